@@ -1,0 +1,202 @@
+/* Server addresses: their text form, and resolving them within a deadline. */
+#include "base/address.h"
+
+#include "base/system.h"
+#include "base/text.h"
+
+#include <netdb.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define SOCKET_PATH_BYTES_MAX (sizeof((struct sockaddr_un){0}.sun_path) - 1)
+
+static const char *after_prefix(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
+}
+
+static enum cairn_status parse_path(struct address *address, const char *path, struct error *error)
+{
+    if (after_prefix(path, "///"))
+        path += 2;
+    if (*path == '\0')
+        return FAIL(error, CAIRN_INVALID, "the path is missing");
+    if (strlen(path) > SOCKET_PATH_BYTES_MAX)
+        return FAIL(error, CAIRN_INVALID, "the path is too long: a socket's has at most %zu bytes",
+                    SOCKET_PATH_BYTES_MAX);
+    snprintf(address->name, sizeof address->name, "%s", path);
+    snprintf(address->text, sizeof address->text, "unix:%s", address->name);
+    return CAIRN_OK;
+}
+
+static enum cairn_status parse_host(struct address *address, const char *host, struct error *error)
+{
+    bool bracketed = *host == '[';
+    host += bracketed;
+    size_t length = strcspn(host, bracketed ? "]" : ":");
+    const char *rest = host + length;
+    if (bracketed && *rest++ != ']')
+        return FAIL(error, CAIRN_INVALID, "the ] after the host is missing");
+    if (length == 0 || length >= sizeof address->name)
+        return FAIL(error, CAIRN_INVALID, "the host is missing or too long");
+    uint64_t port = DEFAULT_PORT;
+    if (*rest && (*rest != ':' || !number_parse(rest + 1, UINT16_MAX, &port)))
+        return FAIL(error, CAIRN_INVALID, "the port must be a number up to 65535");
+    memcpy(address->name, host, length);
+    address_set_port(address, (uint16_t)port);
+    return CAIRN_OK;
+}
+
+enum cairn_status address_parse(struct address *address, const char *text, struct error *error)
+{
+    const char *path = after_prefix(text, "unix:");
+    const char *tcp = after_prefix(text, "tcp://");
+    const char *rdma = after_prefix(text, "rdma://");
+    *address = (struct address){.scheme = path ? SCHEME_UNIX : tcp ? SCHEME_TCP : SCHEME_RDMA};
+    enum cairn_status status;
+    if (path)
+        status = parse_path(address, path, error);
+    else if (tcp || rdma)
+        status = parse_host(address, tcp ? tcp : rdma, error);
+    else
+        status =
+            FAIL(error, CAIRN_INVALID, "expected unix:PATH, tcp://HOST:PORT or rdma://HOST:PORT");
+    if (status != CAIRN_OK)
+        error_prefix(error, "address \"%s\"", text);
+    return status;
+}
+
+bool address_of_user_socket(struct address *address)
+{
+    const char *directory = getenv("XDG_RUNTIME_DIR");
+    if (!directory || *directory != '/')
+        return false;
+    char text[sizeof address->text];
+    struct error ignored;
+    snprintf(text, sizeof text, "unix:%s/cairn/socket", directory);
+    return address_parse(address, text, &ignored) == CAIRN_OK;
+}
+
+void address_set_port(struct address *address, uint16_t port)
+{
+    bool v6 = strchr(address->name, ':') != NULL;
+    address->port = port;
+    snprintf(address->text, sizeof address->text, "%s://%s%s%s:%u",
+             address->scheme == SCHEME_RDMA ? "rdma" : "tcp", v6 ? "[" : "", address->name,
+             v6 ? "]" : "", port);
+}
+
+/* getaddrinfo() has no deadline, so it runs on a thread that the caller may leave behind. */
+struct resolution {
+    pthread_mutex_t mutex;
+    pthread_cond_t finished;
+    unsigned users;
+    struct address address;
+    int result;
+    struct addrinfo *found;
+};
+
+static int look_up(const struct address *address, int flags, struct addrinfo **found)
+{
+    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = flags};
+    return getaddrinfo(address->name, NULL, &hints, found);
+}
+
+static void resolution_unlock_and_leave(struct resolution *resolution)
+{
+    bool last = --resolution->users == 0;
+    pthread_cond_signal(&resolution->finished);
+    pthread_mutex_unlock(&resolution->mutex);
+    if (!last)
+        return;
+    if (resolution->found)
+        freeaddrinfo(resolution->found);
+    free(resolution);
+}
+
+static void *resolution_run(void *argument)
+{
+    struct resolution *resolution = argument;
+    struct addrinfo *found = NULL;
+    int result = look_up(&resolution->address, 0, &found);
+    pthread_mutex_lock(&resolution->mutex);
+    resolution->result = result;
+    resolution->found = found;
+    resolution_unlock_and_leave(resolution);
+    return NULL;
+}
+
+static int look_up_until(const struct address *address, uint64_t deadline_ns,
+                         struct addrinfo **found)
+{
+    struct resolution *resolution = malloc(sizeof *resolution);
+    if (!resolution)
+        return EAI_MEMORY;
+    *resolution = (struct resolution){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
+                                      .users = 2, .address = *address, .result = EAI_INPROGRESS};
+    pthread_t thread;
+    if (!thread_start(&thread, "cairn-resolve", resolution_run, resolution)) {
+        free(resolution);
+        return EAI_MEMORY;
+    }
+    pthread_detach(thread);
+    pthread_mutex_lock(&resolution->mutex);
+    while (resolution->users == 2 &&
+           cond_wait_until(&resolution->finished, &resolution->mutex, deadline_ns))
+        continue;
+    int result = resolution->result;
+    *found = resolution->found;
+    resolution->found = NULL;
+    resolution_unlock_and_leave(resolution);
+    return result;
+}
+
+enum cairn_status address_resolve(const struct address *address, uint64_t deadline_ns,
+                                  struct endpoint *endpoints, size_t *count, struct error *error)
+{
+    *count = 0;
+    if (address->scheme == SCHEME_UNIX) {
+        struct endpoint *endpoint = &endpoints[(*count)++];
+        *endpoint = (struct endpoint){.local.sun_family = AF_UNIX, .bytes = sizeof endpoint->local};
+        memcpy(endpoint->local.sun_path, address->name, strlen(address->name));
+        return CAIRN_OK;
+    }
+    struct addrinfo *found = NULL;
+    int result = look_up(address, AI_NUMERICHOST, &found);
+    if (result != 0)
+        result = look_up_until(address, deadline_ns, &found);
+    if (result == EAI_INPROGRESS)
+        return FAIL(error, CAIRN_TIMEOUT, "the host name was not resolved in time");
+    if (result != 0)
+        return FAIL(error, CAIRN_UNAVAILABLE, "resolve the host: %s", gai_strerror(result));
+    for (const struct addrinfo *at = found; at && *count < ENDPOINTS_MAX; at = at->ai_next) {
+        struct endpoint *endpoint = &endpoints[(*count)++];
+        *endpoint = (struct endpoint){.bytes = at->ai_addrlen};
+        memcpy(endpoint, at->ai_addr, at->ai_addrlen);
+        endpoint_set_port(endpoint, address->port);
+    }
+    freeaddrinfo(found);
+    return CAIRN_OK;
+}
+
+uint16_t endpoint_port(const struct endpoint *endpoint)
+{
+    return ntohs(endpoint->any.sa_family == AF_INET ? endpoint->v4.sin_port
+                                                    : endpoint->v6.sin6_port);
+}
+
+void endpoint_set_port(struct endpoint *endpoint, uint16_t port)
+{
+    if (endpoint->any.sa_family == AF_INET)
+        endpoint->v4.sin_port = htons(port);
+    else
+        endpoint->v6.sin6_port = htons(port);
+}
+
+bool endpoint_is_loopback(const struct endpoint *endpoint)
+{
+    if (endpoint->any.sa_family == AF_INET)
+        return ntohl(endpoint->v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+    return IN6_IS_ADDR_LOOPBACK(&endpoint->v6.sin6_addr);
+}

@@ -1,0 +1,61 @@
+/* A list of memory ranges that one transfer consumes from the front. */
+#include "base/spans.h"
+
+#include "base/macros.h"
+
+#include <assert.h>
+#include <limits.h>
+#include <stdlib.h>
+
+void spans_add(struct spans *spans, const void *address, size_t bytes)
+{
+    if (bytes == 0 || spans->failed)
+        return;
+    if (spans->count > spans->first) {
+        struct iovec *last = &spans->all[spans->count - 1];
+        if ((uintptr_t)last->iov_base + last->iov_len == (uintptr_t)address) {
+            last->iov_len += bytes;
+            spans->bytes += bytes;
+            return;
+        }
+    }
+    if (spans->count == spans->capacity) {
+        size_t capacity = MAX(2 * spans->capacity, 8);
+        struct iovec *all = reallocarray(spans->all, capacity, sizeof *all);
+        if (!all) {
+            spans->failed = true;
+            return;
+        }
+        spans->all = all;
+        spans->capacity = capacity;
+    }
+    spans->all[spans->count++] = (struct iovec){(void *)address, bytes};
+    spans->bytes += bytes;
+}
+
+void spans_consume(struct spans *spans, uint64_t bytes)
+{
+    assert(bytes <= spans->bytes);
+    spans->bytes -= bytes;
+    while (bytes > 0) {
+        struct iovec *span = &spans->all[spans->first];
+        size_t step = MIN(bytes, span->iov_len);
+        span->iov_base = (char *)span->iov_base + step;
+        span->iov_len -= step;
+        bytes -= step;
+        if (span->iov_len == 0)
+            spans->first++;
+    }
+}
+
+struct iovec *spans_window(const struct spans *spans, size_t *count)
+{
+    *count = MIN(spans->count - spans->first, IOV_MAX);
+    return *count ? &spans->all[spans->first] : NULL;
+}
+
+void spans_free(struct spans *spans)
+{
+    free(spans->all);
+    *spans = (struct spans){0};
+}

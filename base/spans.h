@@ -1,0 +1,27 @@
+/* A list of memory ranges that one transfer consumes from the front. */
+#ifndef CAIRN_BASE_SPANS_H
+#define CAIRN_BASE_SPANS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/uio.h>
+
+/* All zeros is an empty list. */
+struct spans {
+    struct iovec *all;
+    size_t first; /* the ranges before it are consumed */
+    size_t count;
+    size_t capacity;
+    uint64_t bytes; /* not yet consumed */
+    bool failed;    /* out of memory */
+};
+
+/* Skips an empty range, and joins one that continues the last. */
+void spans_add(struct spans *spans, const void *address, size_t bytes);
+void spans_consume(struct spans *spans, uint64_t bytes);
+/* The next ranges, as many as one system call takes. */
+struct iovec *spans_window(const struct spans *spans, size_t *count);
+void spans_free(struct spans *spans);
+
+#endif

@@ -1,0 +1,84 @@
+/* What both the server and the client ask of the operating system. */
+#include "base/system.h"
+
+#include "base/clock.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+unsigned core_count(void)
+{
+    cpu_set_t cores;
+    if (sched_getaffinity(0, sizeof cores, &cores) == 0)
+        return (unsigned)CPU_COUNT(&cores);
+    return (unsigned)MAX(1, sysconf(_SC_NPROCESSORS_ONLN));
+}
+
+uint64_t random_u64(void)
+{
+    uint64_t value = 0;
+    while (value == 0)
+        arc4random_buf(&value, sizeof value);
+    return value;
+}
+
+bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
+{
+    sigset_t all;
+    sigset_t previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    int result = pthread_create(thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    if (result != 0) {
+        errno = result;
+        return false;
+    }
+    pthread_setname_np(*thread, name);
+    return true;
+}
+
+bool cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, uint64_t deadline_ns)
+{
+    struct timespec deadline = timespec_from_ns(deadline_ns);
+    return pthread_cond_clockwait(cond, mutex, CLOCK_MONOTONIC, &deadline) != ETIMEDOUT;
+}
+
+void eventfd_raise(int fd)
+{
+    eventfd_write(fd, 1);
+}
+
+void eventfd_clear(int fd)
+{
+    eventfd_t count;
+    eventfd_read(fd, &count);
+}
+
+uint8_t *map_shared(int fd, uint64_t bytes)
+{
+    bytes = round_up(bytes, (uint64_t)sysconf(_SC_PAGESIZE));
+    uint8_t *room = mmap(NULL, bytes + HUGE_PAGE_BYTES, PROT_NONE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (room == MAP_FAILED)
+        return NULL;
+    size_t lead = round_up((uintptr_t)room, HUGE_PAGE_BYTES) - (uintptr_t)room;
+    uint8_t *base = mmap(room + lead, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0);
+    if (base == MAP_FAILED) {
+        int cause = errno;
+        munmap(room, bytes + HUGE_PAGE_BYTES);
+        errno = cause;
+        return NULL;
+    }
+    if (lead > 0)
+        munmap(room, lead);
+    munmap(base + bytes, HUGE_PAGE_BYTES - lead);
+    madvise(base, bytes, MADV_DONTFORK);
+    madvise(base, bytes, MADV_DONTDUMP);
+    return base;
+}

@@ -1,0 +1,30 @@
+/* What both the server and the client ask of the operating system. */
+#ifndef CAIRN_BASE_SYSTEM_H
+#define CAIRN_BASE_SYSTEM_H
+
+#include "base/macros.h"
+
+#include <pthread.h>
+#include <stdbool.h>
+
+#define HUGE_PAGE_BYTES (2 * MIB)
+
+/* The cores that this process may run on. */
+unsigned core_count(void);
+/* Unpredictable and never 0. */
+uint64_t random_u64(void);
+
+/* Starts a named thread that takes no signals. On failure errno has the cause. */
+bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
+/* Waits on the monotonic clock. False once the deadline has passed. */
+bool cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, uint64_t deadline_ns);
+
+/* Makes a non-blocking eventfd readable, and unreadable again. */
+void eventfd_raise(int fd);
+void eventfd_clear(int fd);
+
+/* Maps a shared file at a huge-page boundary, which its huge pages need. Children do not inherit
+ * the mapping and core dumps leave it out. NULL with errno on failure. */
+uint8_t *map_shared(int fd, uint64_t bytes);
+
+#endif

@@ -1,0 +1,143 @@
+/* Text that people type and read: hex, numbers and sizes. */
+#include "base/text.h"
+
+#include "base/macros.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+/* The length of the printable character at `text`, or 0. Independent of the locale. */
+static size_t printable_bytes(const char *text)
+{
+    static const uint32_t LEAST[] = {0, 0, 0xa0 /* past the C1 controls */, 0x800, 0x10000};
+    uint8_t lead = (uint8_t)text[0];
+    if (lead < 0x80)
+        return lead >= ' ' && lead != 0x7f;
+    if (lead < 0xc0 || lead >= 0xf8)
+        return 0;
+    size_t bytes = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
+    uint32_t code = lead & (0x7fu >> bytes);
+    for (size_t i = 1; i < bytes; i++) {
+        if ((text[i] & 0xc0) != 0x80)
+            return 0;
+        code = code << 6 | (text[i] & 0x3fu);
+    }
+    bool surrogate = code >= 0xd800 && code <= 0xdfff;
+    bool moves_text = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+    return code < LEAST[bytes] || code > 0x10ffff || surrogate || moves_text ? 0 : bytes;
+}
+
+bool text_is_printable(const char *text)
+{
+    for (size_t bytes; (bytes = printable_bytes(text)) != 0;)
+        text += bytes;
+    return *text == '\0';
+}
+
+void text_make_printable(char *text)
+{
+    while (*text) {
+        size_t bytes = printable_bytes(text);
+        if (bytes == 0)
+            *text++ = '?';
+        text += bytes;
+    }
+}
+
+size_t text_bom_bytes(const char *text, size_t bytes)
+{
+    return bytes >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+}
+
+static const char HEX_DIGITS[] = "0123456789abcdef";
+
+void hex_format(char *text, const uint8_t *bytes, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        *text++ = HEX_DIGITS[bytes[i] >> 4];
+        *text++ = HEX_DIGITS[bytes[i] & 15];
+    }
+    *text = '\0';
+}
+
+bool hex_parse(uint8_t *bytes, const char *text, size_t digits)
+{
+    if (digits % 2 != 0)
+        return false;
+    for (size_t i = 0; i < digits; i++) {
+        const char *digit = memchr(HEX_DIGITS, tolower((unsigned char)text[i]), 16);
+        if (!digit)
+            return false;
+        unsigned high = i % 2 ? (unsigned)bytes[i / 2] << 4 : 0;
+        bytes[i / 2] = (uint8_t)(high | (unsigned)(digit - HEX_DIGITS));
+    }
+    return true;
+}
+
+bool number_parse(const char *text, uint64_t max, uint64_t *value)
+{
+    if (!isdigit((unsigned char)*text))
+        return false;
+    char *end;
+    errno = 0;
+    *value = strtoull(text, &end, 10);
+    return errno == 0 && *end == '\0' && *value <= max;
+}
+
+/* Reads digits with an optional fraction, and returns what follows them, or NULL. */
+static const char *parse_decimal(const char *text, long double *value)
+{
+    size_t length = strspn(text, "0123456789.");
+    char *end;
+    *value = strtold(text, &end);
+    return length > 0 && end == text + length ? end : NULL;
+}
+
+bool size_parse(const char *text, uint64_t *bytes)
+{
+    static const char PREFIXES[] = "kmgtp";
+    long double value;
+    const char *unit = parse_decimal(text, &value);
+    if (!unit)
+        return false;
+    unit += strspn(unit, " ");
+    const char *prefix = *unit ? strchr(PREFIXES, tolower((unsigned char)*unit)) : NULL;
+    if (prefix) {
+        unit++;
+        bool decimal = strcasecmp(unit, "b") == 0;
+        for (const char *step = PREFIXES; step <= prefix; step++)
+            value *= decimal ? 1000 : 1024;
+        if (tolower((unsigned char)*unit) == 'i')
+            unit++;
+    }
+    if ((*unit && strcasecmp(unit, "b") != 0) || value > (long double)(UINT64_C(1) << 60))
+        return false;
+    *bytes = (uint64_t)(value + 0.5L);
+    return true;
+}
+
+bool seconds_parse(const char *text, uint32_t *ms)
+{
+    long double seconds;
+    const char *rest = parse_decimal(text, &seconds);
+    if (!rest || (*rest && strcmp(rest, "s") != 0) || seconds <= 0 || seconds * 1000 > INT32_MAX)
+        return false;
+    *ms = MAX(1u, (uint32_t)(seconds * 1000 + 0.5L));
+    return true;
+}
+
+struct size_text size_format(uint64_t bytes)
+{
+    static const char *const UNITS[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB"};
+    double value = (double)bytes;
+    size_t unit = 0;
+    for (; value >= 1024 && unit + 1 < COUNT_OF(UNITS); unit++)
+        value /= 1024;
+    struct size_text size;
+    snprintf(size.text, sizeof size.text, "%.*f %s", unit == 0 ? 0 : 1, value, UNITS[unit]);
+    return size;
+}

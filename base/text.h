@@ -1,0 +1,35 @@
+/* Text that people type and read: hex, numbers and sizes. */
+#ifndef CAIRN_BASE_TEXT_H
+#define CAIRN_BASE_TEXT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* True for well-formed UTF-8 without control characters. */
+bool text_is_printable(const char *text);
+/* Replaces every byte that text_is_printable() objects to with '?'. */
+void text_make_printable(char *text);
+/* The length of a UTF-8 byte-order mark at the start of the text, or 0. */
+size_t text_bom_bytes(const char *text, size_t bytes);
+
+/* Writes 2 * count lower-case digits and a NUL. */
+void hex_format(char *text, const uint8_t *bytes, size_t count);
+/* Reads an even number of digits, in either case, into digits / 2 bytes. */
+bool hex_parse(uint8_t *bytes, const char *text, size_t digits);
+
+/* Decimal digits alone, up to `max`. */
+bool number_parse(const char *text, uint64_t max, uint64_t *value);
+/* "4096", "4G", "4 GiB" (powers of 1024), "4GB" (powers of 1000) or "1.5GiB", in any case. */
+bool size_parse(const char *text, uint64_t *bytes);
+/* "0.5" or "30": a positive number of seconds. */
+bool seconds_parse(const char *text, uint32_t *ms);
+
+struct size_text {
+    char text[24];
+};
+
+/* "803.2 MiB" */
+struct size_text size_format(uint64_t bytes);
+
+#endif

@@ -1,0 +1,319 @@
+/*
+ * libcairn: the client library of Cairn, a KV-cache store for hybrid models.
+ *
+ * Every function may be called from any thread. The library never prints, exits or installs a
+ * signal handler. A function that fails leaves its reason in cairn_last_error().
+ *
+ * Functions that take `const struct cairn_options *` (NULL: the defaults) have a deadline, and
+ * block unless the options name a queue. With a queue they return CAIRN_PENDING and later deliver
+ * exactly one completion, or return an error and deliver none; all that their arguments point to,
+ * except the options, must stay valid until then. Once a call has returned or completed, in any
+ * way, nothing touches its buffers.
+ *
+ * Structs that may grow start with `struct_bytes` or are allocated by the library. The others,
+ * and all enum values, are fixed.
+ */
+#ifndef CAIRN_H
+#define CAIRN_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define CAIRN_API __attribute__((visibility("default")))
+
+#define CAIRN_VERSION "0.1.0"
+
+#define CAIRN_HASH_BYTES_MIN 8
+#define CAIRN_HASH_BYTES_MAX 64
+#define CAIRN_FINGERPRINT_BYTES 16
+#define CAIRN_MESSAGE_BYTES 512
+
+/* The outcome of a call or of one object. The numbers are also the wire protocol's. */
+enum cairn_status {
+    CAIRN_OK = 0,
+    CAIRN_MISS = 1,           /* nothing is stored under the key */
+    CAIRN_WRONG_SIZE = 2,     /* the buffer's size is not the object's */
+    CAIRN_WRONG_POSITION = 3, /* misaligned, beyond the chain, or contradicts the prefix tree */
+    CAIRN_WRONG_KEY = 4,      /* no such group or shard, or a hash of a wrong length */
+    CAIRN_FULL = 5,           /* no room before the deadline */
+    CAIRN_TOO_LARGE = 6,      /* the object can never fit in this server */
+    CAIRN_VOIDED = 7,         /* a delete or purge overtook the put */
+    CAIRN_CORRUPT = 8,        /* the disk's copy failed its checksum and was dropped */
+    CAIRN_DISK_ERROR = 9,
+    CAIRN_NO_DISK = 10,        /* the server has no disk tier */
+    CAIRN_UNKNOWN_LAYOUT = 11, /* the server has no such layout */
+    CAIRN_BAD_LAYOUT = 12,     /* not a valid layout, or its sizes contradict earlier ones */
+    CAIRN_UNDECLARED = 13,     /* the shard's size is neither in the layout nor declared */
+    CAIRN_INVALID = 14,        /* a bad argument */
+    CAIRN_LIMIT = 15,          /* beyond one of the documented limits */
+    CAIRN_UNSUPPORTED = 16,
+    CAIRN_TIMEOUT = 17,
+    CAIRN_CANCELLED = 18,
+    CAIRN_UNAVAILABLE = 19, /* the server cannot be reached, or has stopped answering */
+    CAIRN_PROTOCOL_ERROR = 20,
+    CAIRN_NO_MEMORY = 21,
+    CAIRN_SYSTEM_ERROR = 22,
+    CAIRN_PENDING = 23, /* an asynchronous call has started */
+    CAIRN_AGAIN = 24,   /* on the wire only: send this object in another request */
+};
+
+/* The library's version, which may be later than the CAIRN_VERSION compiled against. */
+CAIRN_API const char *cairn_version(void);
+/* A stable name such as "wrong_size", and a phrase for people. Neither is ever NULL. */
+CAIRN_API const char *cairn_status_name(enum cairn_status status);
+CAIRN_API const char *cairn_status_text(enum cairn_status status);
+/* Why this thread's last failed call failed. After a call that succeeded as a whole but refused
+ * an object for its size, position or key, why the first such object was refused. */
+CAIRN_API const char *cairn_last_error(void);
+/* Frees what the library allocated for the caller, where a function says so. */
+CAIRN_API void cairn_free(void *memory);
+
+/* ---- Clients ---- */
+
+struct cairn_client;
+
+#define CAIRN_CONNECT_LAZY 1u       /* succeed with the server down; each call connects */
+#define CAIRN_CONNECT_NO_MAPPING 2u /* over unix:, stream payloads instead of mapping the pool */
+
+struct cairn_config {
+    uint32_t struct_bytes; /* sizeof(struct cairn_config) */
+    uint32_t flags;        /* CAIRN_CONNECT_* */
+    uint32_t timeout_ms;   /* each call's deadline; 0: 60 s */
+    uint32_t threads;      /* threads that move one call's bytes; 0: one a core, at most 8 */
+};
+
+/* `address` is unix:PATH, tcp://HOST:PORT or rdma://HOST:PORT. NULL takes $CAIRN_SERVER, else
+ * finds a local server at its default addresses. `config` may be NULL. */
+CAIRN_API enum cairn_status cairn_connect(const char *address, const struct cairn_config *config,
+                                          struct cairn_client **client);
+/* Makes the client's running and later calls fail with CAIRN_CANCELLED, so that a program can
+ * collect its threads before cairn_close(). */
+CAIRN_API void cairn_shutdown(struct cairn_client *client);
+/* Cancels asynchronous calls and waits for them, then frees the client and its caches. No
+ * blocking call may be running. Queues outlive the client. */
+CAIRN_API void cairn_close(struct cairn_client *client);
+/* How payloads move now: "mapped", "stream" or "rdma"; "none" while there is no connection. */
+CAIRN_API const char *cairn_data_path(struct cairn_client *client);
+
+/* Registers long-lived memory, such as an engine's pool, so that RDMA need not pin it for each
+ * transfer. It must stay mapped until it is unregistered. Ranges may not overlap. */
+CAIRN_API enum cairn_status cairn_register(struct cairn_client *client, void *address,
+                                           size_t bytes);
+/* Fails with CAIRN_INVALID while an RDMA transfer uses the range. */
+CAIRN_API enum cairn_status cairn_unregister(struct cairn_client *client, void *address);
+
+/* ---- Options and asynchronous calls ---- */
+
+struct cairn_queue;
+
+/* For cairn_put(): never wait for room. The object may be evicted before it reaches the disk. */
+#define CAIRN_NO_WAIT 1u
+/* For cairn_lookup(): only ask. Hold nothing and read nothing from the disk. */
+#define CAIRN_NO_HOLD 2u
+
+struct cairn_options {
+    uint32_t struct_bytes;     /* sizeof(struct cairn_options) */
+    uint32_t flags;            /* CAIRN_NO_WAIT, CAIRN_NO_HOLD */
+    uint32_t timeout_ms;       /* 0: the client's */
+    uint32_t hold_ms;          /* 0: 30 s for cairn_lookup(), no hold for cairn_exists() */
+    struct cairn_queue *queue; /* NULL: block */
+    uint64_t id;               /* names the call in its queue; unique among unfinished calls */
+};
+
+/* CAIRN_OPTIONS(.timeout_ms = 500) is a pointer to options, in C. */
+#define CAIRN_OPTIONS(...)                                                                         \
+    (&(struct cairn_options){.struct_bytes = sizeof(struct cairn_options), __VA_ARGS__})
+
+struct cairn_completion {
+    uint64_t id;
+    enum cairn_status status;          /* what the blocking call would have returned */
+    char message[CAIRN_MESSAGE_BYTES]; /* and what it would have left in cairn_last_error() */
+};
+
+/* A queue collects completions, of any number of clients. */
+CAIRN_API enum cairn_status cairn_queue_create(struct cairn_queue **queue);
+/* Cancels the queue's calls and waits until they have stopped. */
+CAIRN_API void cairn_queue_destroy(struct cairn_queue *queue);
+/* Readable while a completion waits. Poll it; never read or close it. */
+CAIRN_API int cairn_queue_fd(const struct cairn_queue *queue);
+/* Takes one completion, or returns CAIRN_TIMEOUT. 0 does not wait; a negative time has no end. */
+CAIRN_API enum cairn_status cairn_queue_next(struct cairn_queue *queue, int32_t timeout_ms,
+                                             struct cairn_completion *completion);
+/* Asks a call to stop early; CAIRN_MISS if none has that id. Its completion still comes, with any
+ * outcome, and only then are its buffers the caller's again. */
+CAIRN_API enum cairn_status cairn_queue_cancel(struct cairn_queue *queue, uint64_t id);
+
+/* ---- Layouts and chains ---- */
+
+struct cairn_cache;
+
+/* For a layout without `bytes`: the size of one shard's objects, or 0 if it has none. */
+struct cairn_shard_size {
+    uint32_t group;
+    uint32_t shard;
+    uint64_t bytes;
+};
+
+/* Opens the namespace of a layout, given as JSON, and registers it if it is new. The client
+ * repeats this by itself after a server restart. A lazy client succeeds with the server down. */
+CAIRN_API enum cairn_status cairn_open(struct cairn_client *client, const char *layout_json,
+                                       const struct cairn_shard_size *sizes, size_t size_count,
+                                       const struct cairn_options *options,
+                                       struct cairn_cache **cache);
+/* Optional, since cairn_close() does it. No call on the cache may be unfinished. */
+CAIRN_API void cairn_cache_close(struct cairn_cache *cache);
+/* These strings live as long as the cache. The fingerprint is in lower-case hex, and the layout
+ * is JSON with every default spelled out. */
+CAIRN_API const char *cairn_cache_name(const struct cairn_cache *cache);
+CAIRN_API const char *cairn_cache_fingerprint(const struct cairn_cache *cache);
+CAIRN_API const char *cairn_cache_layout(const struct cairn_cache *cache);
+
+/* A prompt's prefix hashes, end to end: hash i covers all tokens up to (i + 1) * unit_tokens. */
+struct cairn_chain {
+    const uint8_t *hashes;
+    uint32_t hash_bytes;
+    uint32_t count;
+};
+
+enum cairn_hash { CAIRN_HASH_SHA256 = 0, CAIRN_HASH_XXH3_128 = 1 };
+
+/* Hashes tokens into a chain, dropping a partial unit. Free it with cairn_free(). XXH3 is not
+ * safe where end users choose the tokens. */
+CAIRN_API enum cairn_status cairn_chain_from_tokens(const struct cairn_cache *cache,
+                                                    const uint32_t *tokens, size_t token_count,
+                                                    const void *salt, size_t salt_bytes,
+                                                    enum cairn_hash hash,
+                                                    struct cairn_chain **chain);
+
+/* ---- Objects ---- */
+
+struct cairn_segment {
+    void *address;
+    size_t bytes;
+};
+
+/* One object of a batch. A call with a chain names it by `end_token`, and one without by `hash`. */
+struct cairn_object {
+    uint32_t group;
+    uint32_t shard;
+    uint32_t end_token;
+    uint32_t hash_bytes;
+    const uint8_t *hash;
+    const struct cairn_segment *segments; /* its bytes, in order; for gets and puts only */
+    uint32_t segment_count;
+    enum cairn_status status; /* out */
+    uint64_t moved_bytes;     /* out: 0 for a put of a key that was already committed */
+};
+
+/*
+ * These take any number of objects, and a chain or NULL. They return CAIRN_OK when every object
+ * got an answer, which its `status` holds. When the call fails as a whole, the objects that had
+ * no answer yet carry the call's status.
+ */
+CAIRN_API enum cairn_status cairn_put(struct cairn_cache *cache, const struct cairn_chain *chain,
+                                      struct cairn_object *objects, size_t count,
+                                      const struct cairn_options *options);
+/* The buffers of an object whose status is not CAIRN_OK are undefined. */
+CAIRN_API enum cairn_status cairn_get(struct cairn_cache *cache, const struct cairn_chain *chain,
+                                      struct cairn_object *objects, size_t count,
+                                      const struct cairn_options *options);
+/* Not a use of the objects. With `hold_ms` it holds those present and reads them from the disk. */
+CAIRN_API enum cairn_status cairn_exists(struct cairn_cache *cache, const struct cairn_chain *chain,
+                                         struct cairn_object *objects, size_t count,
+                                         const struct cairn_options *options);
+/* Ends one hold of cairn_exists() on each object. */
+CAIRN_API enum cairn_status cairn_release(struct cairn_cache *cache,
+                                          const struct cairn_chain *chain,
+                                          struct cairn_object *objects, size_t count,
+                                          const struct cairn_options *options);
+/* Durable when it returns. CAIRN_MISS marks the objects that were not there. */
+CAIRN_API enum cairn_status cairn_delete(struct cairn_cache *cache, const struct cairn_chain *chain,
+                                         struct cairn_object *objects, size_t count,
+                                         const struct cairn_options *options);
+
+#define CAIRN_INFO_IN_RAM 1u
+#define CAIRN_INFO_ON_DISK 2u /* durable */
+#define CAIRN_INFO_HELD 4u
+
+struct cairn_info {
+    uint64_t bytes;
+    uint64_t stored_at_s; /* Unix time of the put */
+    uint64_t reserved[2];
+    uint32_t flags; /* CAIRN_INFO_* */
+    uint32_t gets;  /* since the put or the server's start */
+    uint32_t group;
+    uint32_t shard;
+    uint32_t end_token;   /* 0: not placed in the prefix tree */
+    uint8_t hash_bytes;
+    uint8_t parent_bytes; /* 0: unplaced, or the first boundary of its prompt */
+    uint8_t hash[CAIRN_HASH_BYTES_MAX];
+    uint8_t parent[CAIRN_HASH_BYTES_MAX];
+};
+
+/* Fills infos[i] where objects[i] is present. Not a use of the objects. */
+CAIRN_API enum cairn_status cairn_stat(struct cairn_cache *cache, const struct cairn_chain *chain,
+                                       struct cairn_object *objects, size_t count,
+                                       struct cairn_info *infos,
+                                       const struct cairn_options *options);
+
+/* Returns once all that the layout stored before the call is durable. */
+CAIRN_API enum cairn_status cairn_flush(struct cairn_cache *cache,
+                                        const struct cairn_options *options);
+/* Deletes every object of the layout, durably. `deleted` may be NULL. */
+CAIRN_API enum cairn_status cairn_purge(struct cairn_cache *cache, uint64_t *deleted,
+                                        const struct cairn_options *options);
+
+/* ---- Lookups ---- */
+
+struct cairn_position {
+    uint32_t group;
+    uint32_t shard;
+    uint32_t end_token;
+};
+
+struct cairn_hit {
+    uint32_t tokens;           /* the longest prefix from which the model can resume */
+    uint32_t attention_tokens; /* where attention blocks end: the place to save a snapshot */
+    uint64_t hold;             /* for cairn_release_hold(); 0: nothing is held */
+    size_t object_count;
+    const struct cairn_position *objects; /* exactly what resuming needs */
+};
+
+/* Finds the hit within `limit_tokens` (any number; it is clamped to the chain) and holds its
+ * objects until they are released or the hold expires. Free `hit` with cairn_free(). */
+CAIRN_API enum cairn_status cairn_lookup(struct cairn_cache *cache, const struct cairn_chain *chain,
+                                         int64_t limit_tokens, const struct cairn_options *options,
+                                         struct cairn_hit **hit);
+/* Succeeds for a hold that has already ended. Any client may release any hold of the layout. */
+CAIRN_API enum cairn_status cairn_release_hold(struct cairn_cache *cache, uint64_t hold,
+                                               const struct cairn_options *options);
+
+/* ---- Inspection ---- */
+
+struct cairn_page {
+    uint64_t cursor; /* of the next page; 0 after the last */
+    size_t count;    /* may be 0 on any page */
+    const struct cairn_info *infos;
+};
+
+/* Lists the layout's objects, from cursor 0. An object that is there from the first page to the
+ * last is listed exactly once. Free `page` with cairn_free(). */
+CAIRN_API enum cairn_status cairn_list(struct cairn_cache *cache, uint64_t cursor,
+                                       const struct cairn_options *options,
+                                       struct cairn_page **page);
+/* The server's limits, use and counters as a JSON object. Free `json` with cairn_free(). */
+CAIRN_API enum cairn_status cairn_server_status(struct cairn_client *client,
+                                                const struct cairn_options *options, char **json);
+/* The server's layouts and their use as a JSON array. Free `json` with cairn_free(). */
+CAIRN_API enum cairn_status cairn_server_layouts(struct cairn_client *client,
+                                                 const struct cairn_options *options, char **json);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

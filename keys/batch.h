@@ -1,0 +1,35 @@
+/* The objects that one request names, and why one of them is refused. */
+#ifndef CAIRN_KEYS_BATCH_H
+#define CAIRN_KEYS_BATCH_H
+
+#include "keys/chain.h"
+#include "keys/layout.h"
+
+#define BATCH_OBJECTS_MAX 16384
+
+struct batch_entry {
+    uint32_t group;
+    uint32_t shard;
+    uint32_t end_token; /* with a chain */
+    struct slice hash;  /* without one */
+    uint64_t bytes;     /* the buffer's, for gets and puts */
+};
+
+struct batch {
+    bool chained;
+    struct cairn_chain chain;
+    uint32_t count;
+    struct batch_entry *entries;
+};
+
+/* Checks the entry against the layout: CAIRN_OK, CAIRN_WRONG_KEY or CAIRN_WRONG_POSITION. */
+enum cairn_status batch_check_entry(const struct layout *layout, const struct batch *batch,
+                                    const struct batch_entry *entry, struct error *reason);
+/* The hash in a checked entry's key. */
+struct slice batch_entry_hash(const struct layout *layout, const struct batch *batch,
+                              const struct batch_entry *entry);
+/* Puts the entry's name before the reason. */
+void batch_name_entry(const struct batch *batch, const struct batch_entry *entry,
+                      struct error *reason);
+
+#endif

@@ -1,0 +1,38 @@
+/* The hit rule: the longest prefix from which every group can resume (docs/layouts.md). */
+#ifndef CAIRN_KEYS_HIT_H
+#define CAIRN_KEYS_HIT_H
+
+#include "keys/layout.h"
+
+/* What a store has of one prompt. */
+struct coverage {
+    const struct layout *layout;
+    uint64_t groups;       /* those that take part; blobs never do */
+    uint32_t chain_tokens; /* where the chain ends */
+    /* Whether every shard has the object. Asked only for unit multiples within the chain. */
+    bool (*present)(void *context, uint32_t group, uint32_t end_token);
+    void *context;
+};
+
+struct hit {
+    uint32_t tokens;
+    uint32_t attention_tokens;
+    uint32_t reach[LAYOUT_GROUPS_MAX]; /* where each attention group's run ends */
+};
+
+/* The objects of one group at first_token, first_token + block_tokens, and so on. */
+struct run {
+    uint32_t group;
+    uint32_t first_token;
+    uint32_t count;
+};
+
+#define HIT_RUNS_MAX (2 * LAYOUT_GROUPS_MAX)
+
+/* Asks present() a number of times that is linear in the chain, for each group. */
+void hit_find(const struct coverage *coverage, int64_t limit_tokens, struct hit *hit);
+/* Fills in exactly the objects that resuming needs, and returns the number of runs. */
+size_t hit_needs(const struct coverage *coverage, const struct hit *hit,
+                 struct run runs[HIT_RUNS_MAX]);
+
+#endif
