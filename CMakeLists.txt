@@ -15,3 +15,4 @@ include(cmake/dependencies.cmake)
 
 add_subdirectory(base)
 add_subdirectory(keys)
+add_subdirectory(wire)

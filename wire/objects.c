@@ -1,0 +1,118 @@
+/* The parts that several messages share. */
+#include "wire/objects.h"
+
+#include <stdlib.h>
+
+#define ENTRY_BYTES_MIN 9
+
+void write_chain(struct writer *out, const struct cairn_chain *chain)
+{
+    write_u8(out, chain->count ? (uint8_t)chain->hash_bytes : 0);
+    write_u32(out, chain->count);
+    write_raw(out, chain->hashes, (size_t)chain->count * chain->hash_bytes);
+}
+
+void read_chain(struct reader *in, struct cairn_chain *chain)
+{
+    chain->hash_bytes = read_u8(in);
+    chain->count = read_count(in, MAX(1, chain->hash_bytes), CHAIN_HASHES_MAX);
+    chain->hashes = read_raw(in, (size_t)chain->count * chain->hash_bytes).data;
+    if (chain->count > 0 && !hash_length_is_valid(chain->hash_bytes))
+        reader_fail(in);
+}
+
+static void write_hash(struct writer *out, const uint8_t *hash, size_t bytes)
+{
+    write_u8(out, (uint8_t)bytes);
+    write_raw(out, hash, bytes);
+}
+
+void write_batch(struct writer *out, const struct batch *batch, bool sized)
+{
+    write_u8(out, batch->chained);
+    if (batch->chained)
+        write_chain(out, &batch->chain);
+    write_u32(out, batch->count);
+    for (uint32_t i = 0; i < batch->count; i++) {
+        const struct batch_entry *entry = &batch->entries[i];
+        write_u32(out, entry->group);
+        write_u32(out, entry->shard);
+        if (batch->chained)
+            write_u32(out, entry->end_token);
+        else
+            write_hash(out, entry->hash.data, entry->hash.bytes);
+        if (sized)
+            write_u64(out, entry->bytes);
+    }
+}
+
+void read_batch(struct reader *in, struct batch *batch, bool sized)
+{
+    uint8_t chained = read_u8(in);
+    *batch = (struct batch){.chained = chained == 1};
+    if (chained > 1)
+        reader_fail(in);
+    if (batch->chained)
+        read_chain(in, &batch->chain);
+    uint32_t count = read_count(in, ENTRY_BYTES_MIN, BATCH_OBJECTS_MAX);
+    batch->entries = calloc(count + 1, sizeof *batch->entries);
+    if (!batch->entries) {
+        reader_fail(in);
+        return;
+    }
+    batch->count = count;
+    for (uint32_t i = 0; i < count; i++) {
+        struct batch_entry *entry = &batch->entries[i];
+        entry->group = read_u32(in);
+        entry->shard = read_u32(in);
+        if (batch->chained)
+            entry->end_token = read_u32(in);
+        else
+            entry->hash = read_raw(in, read_u8(in));
+        if (sized)
+            entry->bytes = read_u64(in);
+    }
+}
+
+/* An info starts with its length, so that later versions can add fields at its end. */
+void write_info(struct writer *out, const struct cairn_info *info)
+{
+    write_u16(out, (uint16_t)(38 + info->hash_bytes + info->parent_bytes));
+    write_u32(out, info->group);
+    write_u32(out, info->shard);
+    write_u32(out, info->end_token);
+    write_u32(out, info->flags);
+    write_u32(out, info->gets);
+    write_u64(out, info->bytes);
+    write_u64(out, info->stored_at_s);
+    write_hash(out, info->hash, info->hash_bytes);
+    write_hash(out, info->parent, info->parent_bytes);
+}
+
+static uint8_t read_hash(struct reader *in, uint8_t hash[CAIRN_HASH_BYTES_MAX])
+{
+    uint8_t bytes = read_u8(in);
+    if (bytes > CAIRN_HASH_BYTES_MAX) {
+        reader_fail(in);
+        return 0;
+    }
+    read_into(in, hash, bytes);
+    return bytes;
+}
+
+void read_info(struct reader *in, struct cairn_info *info)
+{
+    struct reader fields = reader_of(read_raw(in, read_u16(in)));
+    *info = (struct cairn_info){0};
+    info->group = read_u32(&fields);
+    info->shard = read_u32(&fields);
+    info->end_token = read_u32(&fields);
+    info->flags = read_u32(&fields);
+    info->gets = read_u32(&fields);
+    info->bytes = read_u64(&fields);
+    info->stored_at_s = read_u64(&fields);
+    info->hash_bytes = read_hash(&fields, info->hash);
+    info->parent_bytes = read_hash(&fields, info->parent);
+    if (fields.failed)
+        reader_fail(in);
+}

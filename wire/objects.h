@@ -1,0 +1,21 @@
+/* The parts that several messages share. A parser that meets bad input fails its reader. */
+#ifndef CAIRN_WIRE_OBJECTS_H
+#define CAIRN_WIRE_OBJECTS_H
+
+#include "keys/batch.h"
+
+void write_chain(struct writer *out, const struct cairn_chain *chain);
+/* The chain borrows the input. */
+void read_chain(struct reader *in, struct cairn_chain *chain);
+
+/* `sized` batches, those of gets and puts, carry each entry's `bytes`. */
+void write_batch(struct writer *out, const struct batch *batch, bool sized);
+/* The batch borrows the input, and its entries are for free(), also after a failure. */
+void read_batch(struct reader *in, struct batch *batch, bool sized);
+
+#define INFO_BYTES_MIN (40 + CAIRN_HASH_BYTES_MIN)
+
+void write_info(struct writer *out, const struct cairn_info *info);
+void read_info(struct reader *in, struct cairn_info *info);
+
+#endif

@@ -1,0 +1,66 @@
+/*
+ * The bodies of replies that have more than one field (docs/protocol.md). A parser that meets bad
+ * input fails its reader, and ignores what follows the fields that it knows.
+ */
+#ifndef CAIRN_WIRE_REPLIES_H
+#define CAIRN_WIRE_REPLIES_H
+
+#include "base/spans.h"
+#include "keys/hit.h"
+#include "wire/objects.h"
+
+struct hello_reply {
+    uint32_t version;
+    uint64_t features;
+    uint64_t boot_id;
+    uint64_t pool_bytes;
+    uint64_t batch_bytes; /* the most that one get or put is granted, unless one object is larger */
+};
+
+void write_hello_reply(struct writer *out, const struct hello_reply *reply);
+void read_hello_reply(struct reader *in, struct hello_reply *reply);
+
+struct attach_reply {
+    uint64_t token; /* mapped: the mapping's id; RDMA: the secret that the queue pair presents */
+    uint16_t port;  /* RDMA: where the queue pair connects */
+};
+
+void write_attach_reply(struct writer *out, const struct attach_reply *reply);
+void read_attach_reply(struct reader *in, struct attach_reply *reply);
+
+struct lookup_reply {
+    uint32_t tokens;
+    uint32_t attention_tokens;
+    uint64_t hold;
+    uint32_t run_count;
+    struct run runs[HIT_RUNS_MAX];
+    struct slice empty_slots; /* a bit for each slot that has no objects; may be cut short */
+};
+
+void write_lookup_reply(struct writer *out, const struct lookup_reply *reply);
+void read_lookup_reply(struct reader *in, struct lookup_reply *reply);
+
+/* Starts the reply to every request with a batch, and to a finish. */
+struct results {
+    struct slice statuses; /* a byte for each object */
+    struct slice reason;   /* why the first refused object was refused */
+};
+
+void write_results(struct writer *out, const uint8_t *statuses, uint32_t count, const char *reason);
+/* Fails unless there are `count` statuses. */
+void read_results(struct reader *in, uint32_t count, struct results *results);
+
+/* Follows the results of a get or put. */
+struct grant {
+    uint64_t ticket; /* 0: there is nothing to finish */
+    uint64_t begun;
+};
+
+/* `ranges` lie in the pool at `pool`. NULL sends none. */
+void write_grant(struct writer *out, const struct grant *grant, const struct spans *ranges,
+                 const uint8_t *pool);
+/* Fails on a range outside the pool. */
+void read_grant(struct reader *in, struct grant *grant, struct spans *ranges, uint8_t *pool,
+                uint64_t pool_bytes);
+
+#endif

@@ -1,0 +1,218 @@
+/* The bodies of requests. One table gives each operation's fields to the encoder and the parser. */
+#include "wire/requests.h"
+
+#include <stdlib.h>
+
+static const char MAGIC[8] = {'C', 'A', 'I', 'R', 'N', 'K', 'V', '\n'};
+
+enum field {
+    END,
+    /* Copied as they lie: see PLAIN_FIELDS. */
+    VERSION,
+    FEATURES,
+    PATH,
+    MAPPING,
+    FINGERPRINT,
+    FLAGS,
+    HOLD_MS,
+    WAIT_MS,
+    LIMIT_TOKENS,
+    HOLD,
+    BEGUN,
+    TICKET,
+    CURSOR,
+    /* With an encoding of their own. */
+    GREETING,
+    LAYOUT_JSON,
+    SIZES,
+    CHAIN,
+    BATCH,
+    SIZED_BATCH,
+    SEGMENTS,
+    LATER_FIELDS, /* what later versions add to a greeting */
+};
+
+static const enum field BODIES[][6] = {
+    [OP_HELLO] = {GREETING, VERSION, FEATURES, LATER_FIELDS},
+    [OP_PING] = {END},
+    [OP_GOODBYE] = {END},
+    [OP_ATTACH] = {PATH, MAPPING},
+    [OP_OPEN] = {LAYOUT_JSON, SIZES},
+    [OP_LOOKUP] = {FINGERPRINT, FLAGS, HOLD_MS, LIMIT_TOKENS, CHAIN},
+    [OP_RELEASE_HOLD] = {FINGERPRINT, HOLD},
+    [OP_EXISTS] = {FINGERPRINT, HOLD_MS, BATCH},
+    [OP_RELEASE] = {FINGERPRINT, BATCH},
+    [OP_STAT] = {FINGERPRINT, BATCH},
+    [OP_DELETE] = {FINGERPRINT, BATCH},
+    [OP_PURGE] = {FINGERPRINT},
+    [OP_FLUSH] = {FINGERPRINT},
+    [OP_GET] = {FINGERPRINT, FLAGS, WAIT_MS, SIZED_BATCH},
+    [OP_PUT] = {FINGERPRINT, FLAGS, WAIT_MS, BEGUN, SIZED_BATCH},
+    [OP_FINISH] = {TICKET, SEGMENTS},
+    [OP_ABORT] = {TICKET},
+    [OP_STATUS] = {END},
+    [OP_LAYOUTS] = {CURSOR},
+    [OP_LIST] = {FINGERPRINT, CURSOR},
+};
+
+#define PLAIN(member) offsetof(struct request_body, member), sizeof((struct request_body){0}.member)
+
+static const struct {
+    size_t offset;
+    size_t bytes;
+} PLAIN_FIELDS[] = {
+    [VERSION] = {PLAIN(version)},
+    [FEATURES] = {PLAIN(features)},
+    [PATH] = {PLAIN(path)},
+    [MAPPING] = {PLAIN(mapping)},
+    [FINGERPRINT] = {PLAIN(fingerprint)},
+    [FLAGS] = {PLAIN(flags)},
+    [HOLD_MS] = {PLAIN(hold_ms)},
+    [WAIT_MS] = {PLAIN(wait_ms)},
+    [LIMIT_TOKENS] = {PLAIN(limit_tokens)},
+    [HOLD] = {PLAIN(hold)},
+    [BEGUN] = {PLAIN(begun)},
+    [TICKET] = {PLAIN(ticket)},
+    [CURSOR] = {PLAIN(cursor)},
+};
+
+_Static_assert(sizeof(struct cairn_shard_size) == 16, "sizes are copied as they lie");
+
+#define SEGMENT_BYTES 20
+
+bool op_is_known(uint16_t op)
+{
+    return op >= OP_HELLO && op < COUNT_OF(BODIES);
+}
+
+bool op_names_layout(enum op op)
+{
+    return BODIES[op][0] == FINGERPRINT;
+}
+
+static void write_segments(struct writer *out, const struct request_body *body)
+{
+    write_u32(out, body->segment_count);
+    for (uint32_t i = 0; i < body->segment_count; i++) {
+        write_u64(out, body->segments[i].address);
+        write_u64(out, body->segments[i].bytes);
+        write_u32(out, body->segments[i].key);
+    }
+}
+
+static void write_field(struct writer *out, enum field field, const struct request_body *body)
+{
+    switch (field) {
+    case GREETING:
+        write_raw(out, MAGIC, sizeof MAGIC);
+        break;
+    case LAYOUT_JSON:
+        write_u32(out, (uint32_t)body->layout_json.bytes);
+        write_raw(out, body->layout_json.data, body->layout_json.bytes);
+        break;
+    case SIZES:
+        write_u32(out, body->size_count);
+        write_raw(out, body->sizes, body->size_count * sizeof *body->sizes);
+        break;
+    case CHAIN:
+        write_chain(out, &body->chain);
+        break;
+    case BATCH:
+    case SIZED_BATCH:
+        write_batch(out, &body->batch, field == SIZED_BATCH);
+        break;
+    case SEGMENTS:
+        write_segments(out, body);
+        break;
+    case LATER_FIELDS:
+        break;
+    default:
+        write_raw(out, (const char *)body + PLAIN_FIELDS[field].offset, PLAIN_FIELDS[field].bytes);
+    }
+}
+
+void request_body_write(struct writer *out, enum op op, const struct request_body *body)
+{
+    for (const enum field *field = BODIES[op]; *field != END; field++)
+        write_field(out, *field, body);
+}
+
+static void read_greeting(struct reader *in)
+{
+    char magic[sizeof MAGIC];
+    read_into(in, magic, sizeof magic);
+    if (memcmp(magic, MAGIC, sizeof magic) != 0)
+        reader_fail(in);
+}
+
+static void read_sizes(struct reader *in, struct request_body *body)
+{
+    body->size_count = read_count(in, sizeof *body->sizes, LAYOUT_SLOTS_MAX);
+    body->sizes = calloc(body->size_count + 1, sizeof *body->sizes);
+    if (body->sizes)
+        read_into(in, body->sizes, body->size_count * sizeof *body->sizes);
+    else
+        reader_fail(in);
+}
+
+static void read_segments(struct reader *in, struct request_body *body)
+{
+    body->segment_count = read_count(in, SEGMENT_BYTES, REMOTE_SEGMENTS_MAX);
+    body->segments = calloc(body->segment_count + 1, sizeof *body->segments);
+    if (!body->segments) {
+        reader_fail(in);
+        return;
+    }
+    for (uint32_t i = 0; i < body->segment_count; i++) {
+        body->segments[i].address = read_u64(in);
+        body->segments[i].bytes = read_u64(in);
+        body->segments[i].key = read_u32(in);
+    }
+}
+
+static void read_field(struct reader *in, enum field field, struct request_body *body)
+{
+    switch (field) {
+    case GREETING:
+        read_greeting(in);
+        break;
+    case LAYOUT_JSON:
+        body->layout_json = read_string(in);
+        break;
+    case SIZES:
+        read_sizes(in, body);
+        break;
+    case CHAIN:
+        read_chain(in, &body->chain);
+        break;
+    case BATCH:
+    case SIZED_BATCH:
+        read_batch(in, &body->batch, field == SIZED_BATCH);
+        break;
+    case SEGMENTS:
+        read_segments(in, body);
+        break;
+    case LATER_FIELDS:
+        read_raw(in, in->left);
+        break;
+    default:
+        read_into(in, (char *)body + PLAIN_FIELDS[field].offset, PLAIN_FIELDS[field].bytes);
+    }
+}
+
+bool request_body_parse(struct request_body *body, enum op op, struct slice bytes)
+{
+    struct reader in = reader_of(bytes);
+    *body = (struct request_body){0};
+    for (const enum field *field = BODIES[op]; *field != END; field++)
+        read_field(&in, *field, body);
+    return reader_done(&in);
+}
+
+void request_body_free(struct request_body *body)
+{
+    free(body->batch.entries);
+    free(body->sizes);
+    free(body->segments);
+    *body = (struct request_body){0};
+}

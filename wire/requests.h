@@ -1,0 +1,54 @@
+/* The bodies of requests (docs/protocol.md). */
+#ifndef CAIRN_WIRE_REQUESTS_H
+#define CAIRN_WIRE_REQUESTS_H
+
+#include "wire/frame.h"
+#include "wire/objects.h"
+
+#define REMOTE_SEGMENTS_MAX 1048576
+
+enum data_path { PATH_NONE = 0, PATH_STREAM = 1, PATH_MAPPED = 2, PATH_RDMA = 3 };
+
+#define PUT_FLAG_NO_WAIT 1U
+
+/* A range of the client's registered memory. */
+struct remote_segment {
+    uint64_t address;
+    uint64_t bytes;
+    uint32_t key;
+};
+
+/* The fields of all requests. Each operation uses a few, which requests.c lists. */
+struct request_body {
+    uint32_t version;
+    uint64_t features;
+    uint32_t path; /* enum data_path */
+    uint64_t mapping;
+    struct fingerprint fingerprint;
+    uint32_t flags;
+    uint32_t hold_ms;
+    uint32_t wait_ms;
+    int64_t limit_tokens;
+    uint64_t hold;
+    uint64_t begun;
+    uint64_t ticket;
+    uint64_t cursor;
+    struct slice layout_json;
+    struct cairn_chain chain;
+    struct batch batch;
+    struct cairn_shard_size *sizes;
+    uint32_t size_count;
+    struct remote_segment *segments;
+    uint32_t segment_count;
+};
+
+bool op_is_known(uint16_t op);
+/* Whether the operation's body starts with a layout's fingerprint. */
+bool op_names_layout(enum op op);
+
+void request_body_write(struct writer *out, enum op op, const struct request_body *body);
+/* False if the bytes are malformed. The body borrows them, and is freed in either case. */
+bool request_body_parse(struct request_body *body, enum op op, struct slice bytes);
+void request_body_free(struct request_body *body);
+
+#endif
