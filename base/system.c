@@ -7,8 +7,10 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 unsigned core_count(void)
@@ -58,6 +60,22 @@ void eventfd_clear(int fd)
 {
     eventfd_t count;
     eventfd_read(fd, &count);
+}
+
+bool make_directories(const char *path)
+{
+    char *copy = strdup(path);
+    bool made = copy != NULL;
+    for (char *end = copy; made && *end != '\0';) {
+        end += strspn(end, "/");
+        end += strcspn(end, "/");
+        char cut = *end;
+        *end = '\0';
+        made = access(copy, F_OK) == 0 || mkdir(copy, 0700) == 0 || errno == EEXIST;
+        *end = cut;
+    }
+    free(copy);
+    return made;
 }
 
 uint8_t *map_shared(int fd, uint64_t bytes)

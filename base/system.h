@@ -8,6 +8,8 @@
 #include <stdbool.h>
 
 #define HUGE_PAGE_BYTES (2 * MIB)
+/* A killed server keeps its locks and ports until the kernel has freed its memory. */
+#define PREDECESSOR_WAIT_MS 2000
 
 /* The cores that this process may run on. */
 unsigned core_count(void);
@@ -22,6 +24,9 @@ bool cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, uint64_t dead
 /* Makes a non-blocking eventfd readable, and unreadable again. */
 void eventfd_raise(int fd);
 void eventfd_clear(int fd);
+
+/* Like mkdir -p, for the owner alone. On failure errno has the cause. */
+bool make_directories(const char *path);
 
 /* Maps a shared file at a huge-page boundary, which its huge pages need. Children do not inherit
  * the mapping and core dumps leave it out. NULL with errno on failure. */

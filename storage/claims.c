@@ -1,0 +1,384 @@
+/*
+ * Claims. A claim takes what fits now and leaves the rest to the next one, so it never waits while
+ * it has RAM pinned, and no mix of claims can deadlock.
+ */
+#include "storage/claims.h"
+
+#include "storage/index.h"
+#include "storage/path.h"
+#include "storage/promote.h"
+#include "storage/room.h"
+#include "storage/spill.h"
+#include "storage/tombstones.h"
+
+#include <inttypes.h>
+
+#define CLAIM_BYTES_MAX (64 * MIB)
+
+enum claim_state {
+    CLAIM_AWAIT_ROOM,     /* in waiting_claims */
+    CLAIM_AWAIT_LOADS,    /* granted objects are on their way from the disk */
+    CLAIM_AWAIT_CALLBACK, /* in ready_claims */
+    CLAIM_GRANTED,
+};
+
+/* An item whose status is CAIRN_AGAIN is undecided. */
+struct item {
+    struct claim *claim;
+    struct node *node;     /* referenced */
+    struct object *object; /* pinned, once granted */
+    uint64_t bytes;
+    uint16_t slot;
+    uint8_t group;
+    bool awaits_load;
+    struct load_waiter load_waiter;
+};
+
+struct claim {
+    struct store *store;
+    struct claim_options options;
+    uint8_t *statuses;
+    enum claim_state state;
+    TAILQ_ENTRY(claim) link;
+    uint64_t deadline_ns;
+    uint32_t loads_left;
+    uint32_t count;
+    struct item items[];
+};
+
+uint64_t store_claim_bytes_max(uint64_t pool_bytes)
+{
+    return MIN(CLAIM_BYTES_MAX, pool_bytes / 4);
+}
+
+static uint8_t *status_of(struct item *item)
+{
+    return &item->claim->statuses[item - item->claim->items];
+}
+
+static void visit_items(struct claim *claim)
+{
+    visit_begin(claim->store);
+    for (uint32_t i = claim->count; i-- > 0;) {
+        if (claim->items[i].node)
+            visit_node(claim->store, claim->items[i].node);
+    }
+}
+
+static void enter_state(struct claim *claim, enum claim_state state)
+{
+    struct store *store = claim->store;
+    if (claim->state == CLAIM_AWAIT_ROOM)
+        TAILQ_REMOVE(&store->waiting_claims, claim, link);
+    else if (claim->state == CLAIM_AWAIT_CALLBACK)
+        TAILQ_REMOVE(&store->ready_claims, claim, link);
+    claim->state = state;
+    if (state == CLAIM_AWAIT_ROOM)
+        TAILQ_INSERT_TAIL(&store->waiting_claims, claim, link);
+    else if (state == CLAIM_AWAIT_CALLBACK)
+        TAILQ_INSERT_TAIL(&store->ready_claims, claim, link);
+}
+
+static void on_loaded(struct load_waiter *waiter, enum cairn_status status)
+{
+    struct item *item = CONTAINER_OF(waiter, struct item, load_waiter);
+    struct claim *claim = item->claim;
+    item->awaits_load = false;
+    if (status != CAIRN_OK) {
+        *status_of(item) = (uint8_t)status;
+        object_unpin(claim->store, item->object);
+        item->object = NULL;
+    }
+    if (--claim->loads_left == 0)
+        enter_state(claim, CLAIM_AWAIT_CALLBACK);
+}
+
+/* A put of a key that is there makes the same promise of durability as the first one did. */
+static void put_again(struct store *store, struct object *object, bool no_wait)
+{
+    store->stats.puts_present++;
+    if (store_has_disk(store) && object->disk_state == DISK_NONE)
+        spill_enqueue(store, object, no_wait);
+    else if (!no_wait)
+        object_require_write(store, object);
+}
+
+/* The status that a write has without moving bytes, or CAIRN_AGAIN. */
+static enum cairn_status settle_write(struct claim *claim, const struct item *item)
+{
+    struct store *store = claim->store;
+    if (tombstones_void(store, item->node, item->slot, claim->options.begun)) {
+        store->stats.puts_voided++;
+        return CAIRN_VOIDED;
+    }
+    struct object *object = node_find_object(item->node, item->slot);
+    if (object)
+        put_again(store, object, claim->options.no_wait);
+    return object ? CAIRN_OK : CAIRN_AGAIN;
+}
+
+/* Decides the item if that takes no room. Otherwise returns the RAM that it needs. */
+static uint64_t examine(struct claim *claim, struct item *item)
+{
+    if (claim->options.write) {
+        *status_of(item) = (uint8_t)settle_write(claim, item);
+        return round_up(item->bytes, PAGE_BYTES);
+    }
+    const struct object *object = node_find_object(item->node, item->slot);
+    if (!object || object->bytes != item->bytes) {
+        *status_of(item) = object ? CAIRN_WRONG_SIZE : CAIRN_MISS;
+        claim->store->stats.get_misses += !object;
+        return 0;
+    }
+    return object->has_ram ? 0 : object_page_bytes(object);
+}
+
+/* Marks the items that fit as granted, and pins those to be read. Returns the RAM they need. */
+static uint64_t choose_items(struct claim *claim, bool may_take_room)
+{
+    struct store *store = claim->store;
+    uint64_t budget = store_claim_bytes_max(store->config.pool_bytes);
+    uint64_t granted = 0;
+    uint64_t needed = 0;
+    for (struct item *item = claim->items; item < claim->items + claim->count; item++) {
+        uint64_t need = *status_of(item) == CAIRN_AGAIN ? examine(claim, item) : 0;
+        if (*status_of(item) != CAIRN_AGAIN || (granted > 0 && granted + item->bytes > budget))
+            continue;
+        struct object *object =
+            claim->options.write ? NULL : node_find_object(item->node, item->slot);
+        /* Pinning an idle object puts its RAM out of reach. */
+        uint64_t pinned = object && object->ram_class != RAM_BUSY ? object_page_bytes(object) : 0;
+        if (needed + need > 0 &&
+            (!may_take_room || needed + need + pinned > room_ram_within_reach(store)))
+            continue;
+        if (object)
+            object_pin(store, item->object = object);
+        *status_of(item) = CAIRN_PENDING;
+        granted += item->bytes;
+        needed += need;
+    }
+    return needed;
+}
+
+static bool grant_write(struct claim *claim, struct item *item)
+{
+    item->object = object_create(item->group, item->slot, item->bytes);
+    return item->object && object_take_ram(claim->store, item->object);
+}
+
+static bool grant_read(struct claim *claim, struct item *item)
+{
+    if (!item->object->has_ram && !promote_start(claim->store, item->object))
+        return false;
+    if (item->object->loading) {
+        item->load_waiter.done = on_loaded;
+        item->awaits_load = true;
+        claim->loads_left++;
+        promote_await(item->object, &item->load_waiter);
+    }
+    return true;
+}
+
+/* False if every item that was undecided still is. */
+static bool try_grant(struct claim *claim, bool may_take_room)
+{
+    struct store *store = claim->store;
+    uint64_t needed = choose_items(claim, may_take_room);
+    if (needed > 0)
+        room_make_ram(store, needed, PRESSURE_BREAK_HOLDS);
+    uint32_t undecided = 0;
+    uint32_t granted = 0;
+    for (struct item *item = claim->items; item < claim->items + claim->count; item++) {
+        undecided += *status_of(item) == CAIRN_AGAIN;
+        if (*status_of(item) != CAIRN_PENDING)
+            continue;
+        granted++;
+        if (claim->options.write ? grant_write(claim, item) : grant_read(claim, item))
+            continue;
+        *status_of(item) = CAIRN_NO_MEMORY;
+        if (item->object)
+            object_unpin(store, item->object);
+        item->object = NULL;
+    }
+    if (undecided > 0 && granted == 0)
+        return false;
+    enter_state(claim, claim->loads_left ? CLAIM_AWAIT_LOADS : CLAIM_AWAIT_CALLBACK);
+    return true;
+}
+
+static void give_up(struct claim *claim)
+{
+    for (uint32_t i = 0; i < claim->count; i++) {
+        if (claim->statuses[i] == CAIRN_AGAIN) {
+            claim->statuses[i] = CAIRN_FULL;
+            claim->store->stats.puts_full += claim->options.write;
+        }
+    }
+    enter_state(claim, CLAIM_AWAIT_CALLBACK);
+}
+
+/* What can be known of the entry before any room is made: CAIRN_AGAIN if it may go ahead. */
+static enum cairn_status admit(const struct claim *claim, const struct item *item,
+                               bool index_has_room, struct error *reason)
+{
+    const struct store *store = claim->store;
+    const struct object *object = node_find_object(item->node, item->slot);
+    if (!claim->options.write && object && object->bytes != item->bytes)
+        return FAIL(reason, CAIRN_WRONG_SIZE,
+                    "the buffer has %" PRIu64 " bytes, but the object has %" PRIu64, item->bytes,
+                    object->bytes);
+    if (claim->options.write == (object != NULL))
+        return CAIRN_AGAIN;
+    if (item->bytes > MIN(OBJECT_BYTES_MAX, store->config.pool_bytes))
+        return FAIL(reason, CAIRN_TOO_LARGE,
+                    "%" PRIu64 " bytes are more than the server's --ram, or than 4 GiB",
+                    item->bytes);
+    if (claim->options.write && store_has_disk(store) && !spill_can_fit(store, item->bytes))
+        return FAIL(reason, CAIRN_TOO_LARGE, "%" PRIu64 " bytes do not fit in the server's --disk",
+                    item->bytes);
+    if (claim->options.write && !index_has_room)
+        return FAIL(reason, CAIRN_FULL, "the index is at its limit of entries");
+    return CAIRN_AGAIN;
+}
+
+static void fill_items(struct claim *claim, struct space *space, const struct batch *batch,
+                       struct verdicts *verdicts)
+{
+    struct store *store = claim->store;
+    bool index_has_room = room_has_entries(store);
+    struct node **nodes = batch_resolve(store, space, batch, true, claim->options.write, verdicts);
+    for (uint32_t i = 0; nodes && i < batch->count; i++) {
+        const struct batch_entry *entry = &batch->entries[i];
+        store->stats.get_misses += verdicts->statuses[i] == CAIRN_MISS;
+        if (!nodes[i])
+            continue;
+        uint32_t slot = layout_slot(space->layout, entry->group, entry->shard);
+        claim->items[i] =
+            (struct item){claim, nodes[i], NULL, entry->bytes, (uint16_t)slot, (uint8_t)entry->group};
+        struct error reason;
+        enum cairn_status status = admit(claim, &claim->items[i], index_has_room, &reason);
+        verdicts->statuses[i] = (uint8_t)status;
+        if (status != CAIRN_AGAIN)
+            verdicts_refuse(verdicts, batch, i, status, &reason);
+    }
+    free(nodes);
+}
+
+struct claim *store_claim(struct store *store, struct space *space, const struct batch *batch,
+                          const struct claim_options *options, struct verdicts *verdicts)
+{
+    struct claim *claim = calloc(1, sizeof *claim + batch->count * sizeof(struct item));
+    if (!claim)
+        return NULL;
+    *claim = (struct claim){store, *options, verdicts->statuses, CLAIM_GRANTED,
+                            .deadline_ns = store_now_ns(store) + options->wait_ms * NS_PER_MS,
+                            .count = batch->count};
+    if (options->begun == 0)
+        claim->options.begun = store->sequence;
+    for (uint32_t i = 0; i < batch->count; i++)
+        claim->items[i].claim = claim;
+    store->stats.claims++;
+    if (options->write)
+        room_trim_entries(store);
+    fill_items(claim, space, batch, verdicts);
+    /* First, so that making room spares the prefix that this request builds on. */
+    visit_items(claim);
+    if (try_grant(claim, options->no_wait || TAILQ_EMPTY(&store->waiting_claims)))
+        return claim;
+    if (options->no_wait)
+        give_up(claim);
+    else
+        enter_state(claim, CLAIM_AWAIT_ROOM);
+    return claim;
+}
+
+uint64_t claims_serve(struct store *store, uint64_t now_ns)
+{
+    uint64_t next_ns = NEVER_NS;
+    bool is_first = true;
+    for (struct claim *claim = TAILQ_FIRST(&store->waiting_claims), *next; claim; claim = next) {
+        next = TAILQ_NEXT(claim, link);
+        bool is_due = claim->deadline_ns <= now_ns;
+        bool worth_trying = is_due || (is_first && room_ram_within_reach(store) > 0);
+        if (worth_trying && try_grant(claim, true))
+            continue;
+        if (is_due) {
+            give_up(claim);
+            continue;
+        }
+        is_first = false;
+        next_ns = MIN(next_ns, claim->deadline_ns);
+    }
+    return next_ns;
+}
+
+bool claims_notify(struct store *store)
+{
+    bool any = !TAILQ_EMPTY(&store->ready_claims);
+    for (struct claim *claim; (claim = TAILQ_FIRST(&store->ready_claims));) {
+        enter_state(claim, CLAIM_GRANTED);
+        claim->options.ready(claim->options.context);
+    }
+    return any;
+}
+
+void claim_spans(const struct claim *claim, struct spans *spans)
+{
+    for (const struct item *item = claim->items; item < claim->items + claim->count; item++) {
+        if (item->object)
+            object_spans(item->object, claim->store->config.pool, item->bytes, spans);
+    }
+}
+
+static enum cairn_status commit(struct claim *claim, struct item *item)
+{
+    struct store *store = claim->store;
+    struct object *object = item->object;
+    enum cairn_status status = settle_write(claim, item);
+    if (status != CAIRN_AGAIN)
+        return status;
+    if (!object_insert(store, item->node, object))
+        return CAIRN_NO_MEMORY;
+    object->stored_at_s = (uint32_t)store->config.clock->unix_s(store->config.clock);
+    if (store_has_disk(store))
+        spill_enqueue(store, object, claim->options.no_wait);
+    store->stats.puts++;
+    store->stats.put_bytes += object->bytes;
+    return CAIRN_OK;
+}
+
+static enum cairn_status count_get(struct store *store, struct object *object)
+{
+    object->gets += object->gets < UINT32_MAX;
+    store->stats.gets++;
+    store->stats.get_bytes += object->bytes;
+    return CAIRN_OK;
+}
+
+void claim_finish(struct claim *claim)
+{
+    for (struct item *item = claim->items; item < claim->items + claim->count; item++) {
+        if (item->object)
+            *status_of(item) = (uint8_t)(claim->options.write
+                                             ? commit(claim, item)
+                                             : count_get(claim->store, item->object));
+    }
+    if (claim->options.write)
+        visit_items(claim);
+    claim_drop(claim);
+}
+
+void claim_drop(struct claim *claim)
+{
+    struct store *store = claim->store;
+    enter_state(claim, CLAIM_GRANTED);
+    for (struct item *item = claim->items; item < claim->items + claim->count; item++) {
+        if (item->awaits_load)
+            LIST_REMOVE(&item->load_waiter, link);
+        if (item->object)
+            object_unpin(store, item->object);
+        node_unref(store, item->node);
+    }
+    store->stats.claims--;
+    free(claim);
+}

@@ -1,0 +1,323 @@
+/* The real disk. */
+#include "storage/disk_rocksdb.h"
+
+#include "storage/directory.h"
+#include "storage/extent_file.h"
+
+#include <pthread.h>
+#include <rocksdb/c.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define MEMTABLE_BYTES_MAX (16 * MIB)
+#define BLOB_BYTES_MIN (64 * KIB)
+#define LOG_LEVEL_HEADER 5
+
+static const char *const FAMILY_NAMES[TABLE_COUNT] = {"default", "payloads"};
+
+struct real_disk {
+    struct disk disk;
+    int directory;
+    int extents;
+    char *index_path;
+    uint64_t memtable_bytes;
+    rocksdb_options_t *options[TABLE_COUNT];
+    rocksdb_readoptions_t *read_options;
+    rocksdb_writeoptions_t *write_options;
+    rocksdb_writebatch_t *batch;
+    uint64_t staged_bytes;
+    bool staged_payloads;
+    bool stage_failed;
+    bool needs_reopen;
+    pthread_rwlock_t reopening; /* readers of `db` on other threads take it */
+    rocksdb_t *db;              /* NULL if it could not be opened again */
+    rocksdb_column_family_handle_t *families[TABLE_COUNT];
+};
+
+static struct real_disk *real(struct disk *disk)
+{
+    return CONTAINER_OF(disk, struct real_disk, disk);
+}
+
+/* Turns RocksDB's message, if any, into a status, and frees it. */
+static enum cairn_status outcome(char *message, const char *action, struct error *error)
+{
+    if (!message)
+        return CAIRN_OK;
+    bool corrupt = strncmp(message, "Corruption", strlen("Corruption")) == 0;
+    error_set(error, "%s: %s", action, message);
+    rocksdb_free(message);
+    return corrupt ? CAIRN_CORRUPT : CAIRN_DISK_ERROR;
+}
+
+/*
+ * RocksDB 7.8 with assertions aborts when some of its files meet a full disk. So payloads stop well
+ * before that, which leaves room for removals and compactions, and the rest stops just before.
+ */
+static enum cairn_status check_space(const struct real_disk *disk, uint64_t bytes, bool is_payload,
+                                     struct error *error)
+{
+    uint64_t reserve = is_payload ? 8 * disk->memtable_bytes : 2 * disk->memtable_bytes;
+    return directory_check_space(disk->directory, bytes, reserve, error);
+}
+
+/* Sizes follow the limit, so that a small store's logs stay within disk_reserve_bytes(). */
+static rocksdb_options_t *create_options(enum table table, uint64_t memtable_bytes)
+{
+    rocksdb_options_t *options = rocksdb_options_create();
+    rocksdb_options_set_create_if_missing(options, 1);
+    rocksdb_options_set_create_missing_column_families(options, 1);
+    rocksdb_options_set_compression(options, rocksdb_no_compression);
+    rocksdb_options_set_write_buffer_size(options, memtable_bytes);
+    rocksdb_options_set_max_total_wal_size(options, 2 * memtable_bytes);
+    rocksdb_options_set_target_file_size_base(options, 2 * memtable_bytes);
+    rocksdb_options_set_max_bytes_for_level_base(options, 4 * memtable_bytes);
+    rocksdb_options_set_level_compaction_dynamic_level_bytes(options, 1);
+    rocksdb_options_set_level0_file_num_compaction_trigger(options, 2);
+    rocksdb_options_set_max_manifest_file_size(options, memtable_bytes / 2);
+    rocksdb_options_set_manifest_preallocation_size(options, 64 * KIB);
+    rocksdb_options_set_max_open_files(options, 512);
+    rocksdb_options_set_info_log_level(options, LOG_LEVEL_HEADER);
+    rocksdb_options_set_stats_dump_period_sec(options, 0);
+    rocksdb_options_set_keep_log_file_num(options, 1);
+    if (table == TABLE_PAYLOADS) {
+        rocksdb_options_set_enable_blob_files(options, 1);
+        rocksdb_options_set_min_blob_size(options, BLOB_BYTES_MIN);
+        rocksdb_options_set_blob_file_size(options, 4 * memtable_bytes);
+        rocksdb_options_set_enable_blob_gc(options, 1);
+        rocksdb_options_set_blob_gc_force_threshold(options, 0.2);
+        /* A removal is tiny and what it frees is not, so sizes alone would never compact it. */
+        rocksdb_options_add_compact_on_deletion_collector_factory(options, 128, 16);
+    }
+    return options;
+}
+
+static enum cairn_status open_db(struct real_disk *disk, struct error *error)
+{
+    enum cairn_status status = check_space(disk, 0, false, error);
+    if (status != CAIRN_OK)
+        return status;
+    char *message = NULL;
+    disk->db = rocksdb_open_column_families(
+        disk->options[TABLE_RECORDS], disk->index_path, TABLE_COUNT, FAMILY_NAMES,
+        (const rocksdb_options_t *const *)disk->options, disk->families, &message);
+    return outcome(message, "open RocksDB", error);
+}
+
+static void close_db(struct real_disk *disk)
+{
+    if (!disk->db)
+        return;
+    for (size_t i = 0; i < TABLE_COUNT; i++)
+        rocksdb_column_family_handle_destroy(disk->families[i]);
+    rocksdb_close(disk->db);
+    disk->db = NULL;
+}
+
+static enum cairn_status scan(struct disk *base, record_fn *visit, void *context,
+                              struct error *error)
+{
+    struct real_disk *disk = real(base);
+    rocksdb_iterator_t *at =
+        rocksdb_create_iterator_cf(disk->db, disk->read_options, disk->families[TABLE_RECORDS]);
+    enum cairn_status status = CAIRN_OK;
+    for (rocksdb_iter_seek_to_first(at); status == CAIRN_OK && rocksdb_iter_valid(at);
+         rocksdb_iter_next(at)) {
+        struct slice key;
+        struct slice value;
+        key.data = (const uint8_t *)rocksdb_iter_key(at, &key.bytes);
+        value.data = (const uint8_t *)rocksdb_iter_value(at, &value.bytes);
+        status = visit(context, key, value, error);
+    }
+    char *message = NULL;
+    if (status == CAIRN_OK)
+        rocksdb_iter_get_error(at, &message);
+    rocksdb_iter_destroy(at);
+    return status == CAIRN_OK ? outcome(message, "read the records", error) : status;
+}
+
+/* The parts end to end, for free(). NULL without memory. */
+static char *gather(const struct spans *parts)
+{
+    char *whole = malloc(parts->bytes + 1);
+    char *end = whole;
+    for (size_t i = 0; whole && i < parts->count; i++)
+        end = mempcpy(end, parts->all[i].iov_base, parts->all[i].iov_len);
+    return whole;
+}
+
+static void stage(struct disk *base, enum table table, struct slice key, const struct spans *value)
+{
+    struct real_disk *disk = real(base);
+    const char *name = (const char *)key.data;
+    disk->staged_bytes += key.bytes + (value ? value->bytes : 0);
+    disk->staged_payloads |= value && table == TABLE_PAYLOADS;
+    if (!value) {
+        rocksdb_writebatch_delete_cf(disk->batch, disk->families[table], name, key.bytes);
+        return;
+    }
+    char *gathered = value->count == 1 ? NULL : gather(value);
+    const char *bytes = value->count == 1 ? value->all[0].iov_base : gathered;
+    if (bytes)
+        rocksdb_writebatch_put_cf(disk->batch, disk->families[table], name, key.bytes, bytes,
+                                  value->bytes);
+    disk->stage_failed |= !bytes;
+    free(gathered);
+}
+
+static void drop_staged(struct real_disk *disk)
+{
+    /* A cleared batch would keep its largest size for ever. */
+    rocksdb_writebatch_destroy(disk->batch);
+    disk->batch = rocksdb_writebatch_create();
+    disk->staged_bytes = 0;
+    disk->staged_payloads = disk->stage_failed = false;
+}
+
+static enum cairn_status commit(struct disk *base, struct error *error)
+{
+    struct real_disk *disk = real(base);
+    enum cairn_status status =
+        disk->stage_failed ? FAIL_NO_MEMORY(error)
+                           : check_space(disk, disk->staged_bytes, disk->staged_payloads, error);
+    if (status == CAIRN_OK && disk->staged_bytes > 0) {
+        char *message = NULL;
+        rocksdb_write(disk->db, disk->write_options, disk->batch, &message);
+        status = outcome(message, "write the records", error);
+        disk->needs_reopen = status != CAIRN_OK;
+    }
+    drop_staged(disk);
+    return status;
+}
+
+/* RocksDB refuses all writes after an error, until it is opened again. */
+static enum cairn_status repair(struct disk *base, struct error *error)
+{
+    struct real_disk *disk = real(base);
+    drop_staged(disk);
+    enum cairn_status status = check_space(disk, 0, false, error);
+    if (status != CAIRN_OK || !disk->needs_reopen)
+        return status;
+    pthread_rwlock_wrlock(&disk->reopening);
+    close_db(disk);
+    status = open_db(disk, error);
+    pthread_rwlock_unlock(&disk->reopening);
+    disk->needs_reopen = status != CAIRN_OK;
+    return status;
+}
+
+static enum cairn_status get_payload(struct real_disk *disk, struct slice key,
+                                     const struct spans *into, struct error *error)
+{
+    if (!disk->db)
+        return FAIL(error, CAIRN_UNAVAILABLE, "RocksDB is closed after a failure");
+    char *message = NULL;
+    rocksdb_pinnableslice_t *value =
+        rocksdb_get_pinned_cf(disk->db, disk->read_options, disk->families[TABLE_PAYLOADS],
+                              (const char *)key.data, key.bytes, &message);
+    if (!value)
+        return message ? outcome(message, "read its payload", error)
+                       : FAIL(error, CAIRN_CORRUPT, "its payload is missing");
+    size_t bytes;
+    const char *data = rocksdb_pinnableslice_value(value, &bytes);
+    for (size_t i = 0; bytes == into->bytes && i < into->count; i++) {
+        memcpy(into->all[i].iov_base, data, into->all[i].iov_len);
+        data += into->all[i].iov_len;
+    }
+    rocksdb_pinnableslice_destroy(value);
+    return bytes == into->bytes ? CAIRN_OK
+                                : FAIL(error, CAIRN_CORRUPT, "its payload has %zu bytes", bytes);
+}
+
+static enum cairn_status read_payload(struct disk *base, struct slice key, const struct spans *into,
+                                      struct error *error)
+{
+    struct real_disk *disk = real(base);
+    pthread_rwlock_rdlock(&disk->reopening);
+    enum cairn_status status = get_payload(disk, key, into, error);
+    pthread_rwlock_unlock(&disk->reopening);
+    return status;
+}
+
+static enum cairn_status write_extent(struct disk *base, uint64_t offset, const void *data,
+                                      uint64_t bytes, struct error *error)
+{
+    enum cairn_status status = check_space(real(base), bytes, true, error);
+    return status == CAIRN_OK ? extent_file_write(real(base)->extents, offset, data, bytes, error)
+                              : status;
+}
+
+static enum cairn_status read_extent(struct disk *base, uint64_t offset, void *data, uint64_t bytes,
+                                     struct error *error)
+{
+    return extent_file_read(real(base)->extents, offset, data, bytes, error);
+}
+
+static enum cairn_status sync_extents(struct disk *base, struct error *error)
+{
+    return fdatasync(real(base)->extents) == 0
+               ? CAIRN_OK
+               : FAIL(error, CAIRN_DISK_ERROR, "sync " EXTENT_FILE ": %m");
+}
+
+static void discard_extent(struct disk *base, uint64_t offset, uint64_t bytes)
+{
+    extent_file_discard(real(base)->extents, offset, bytes);
+}
+
+static void close_disk(struct disk *base)
+{
+    struct real_disk *disk = real(base);
+    close_db(disk);
+    for (size_t i = 0; i < TABLE_COUNT; i++)
+        rocksdb_options_destroy(disk->options[i]);
+    rocksdb_readoptions_destroy(disk->read_options);
+    rocksdb_writeoptions_destroy(disk->write_options);
+    rocksdb_writebatch_destroy(disk->batch);
+    if (disk->extents >= 0)
+        close(disk->extents);
+    if (disk->directory >= 0)
+        close(disk->directory);
+    free(disk->index_path);
+    free(disk);
+}
+
+enum cairn_status disk_rocksdb_open(const char *path, uint64_t limit_bytes, struct disk **opened,
+                                    bool *is_direct, struct error *error)
+{
+    struct real_disk *disk = malloc(sizeof *disk);
+    if (!disk)
+        return FAIL_NO_MEMORY(error);
+    *disk = (struct real_disk){
+        .disk = {scan, stage, commit, repair, read_payload, write_extent, read_extent, sync_extents,
+                 discard_extent, close_disk},
+        .directory = -1,
+        .extents = -1,
+        .memtable_bytes = MIN(MEMTABLE_BYTES_MAX, disk_reserve_bytes(limit_bytes) / 8),
+        .read_options = rocksdb_readoptions_create(),
+        .write_options = rocksdb_writeoptions_create(),
+        .batch = rocksdb_writebatch_create(),
+        .reopening = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
+    };
+    for (enum table table = 0; table < TABLE_COUNT; table++)
+        disk->options[table] = create_options(table, disk->memtable_bytes);
+    /* The pool is the cache. */
+    rocksdb_readoptions_set_fill_cache(disk->read_options, 0);
+    rocksdb_writeoptions_set_sync(disk->write_options, 1);
+    if (asprintf(&disk->index_path, "%s/" INDEX_DIRECTORY, path) < 0)
+        disk->index_path = NULL;
+    enum cairn_status status =
+        disk->index_path ? directory_open(path, &disk->directory, error) : FAIL_NO_MEMORY(error);
+    if (status == CAIRN_OK)
+        status = open_db(disk, error);
+    if (status == CAIRN_OK)
+        status = extent_file_open(disk->directory, &disk->extents, is_direct, error);
+    if (status != CAIRN_OK) {
+        error_prefix(error, "open the store in %s", path);
+        close_disk(&disk->disk);
+        return status;
+    }
+    *opened = &disk->disk;
+    return CAIRN_OK;
+}

@@ -1,0 +1,122 @@
+/* Flushes, waits for the journal, and disk failures. */
+#include "storage/durability.h"
+
+#include "storage/index.h"
+#include "storage/journal.h"
+
+#define RETRY_NS NS_PER_S
+#define FAILURES_PER_WARNING 60
+
+static bool covers(const struct waiter *waiter, const struct object *object)
+{
+    return (!waiter->space || waiter->space == object->node->space) &&
+           object->sequence <= waiter->sequence;
+}
+
+static void add_waiter(struct store *store, struct waiter *waiter, struct space *space,
+                       uint64_t objects)
+{
+    *waiter = (struct waiter){waiter->done, CAIRN_PENDING, .space = space,
+                              .sequence = store->sequence, .objects_left = objects,
+                              .commit_number = journal_covering_commit(store)};
+    TAILQ_INSERT_TAIL(&store->disk.waiters, waiter, link);
+}
+
+void store_await_journal(struct store *store, struct waiter *waiter)
+{
+    add_waiter(store, waiter, NULL, 0);
+}
+
+/* Reports a loss once: the caller can then store the objects again. */
+static bool take_lost_puts(struct store *store, struct space *only)
+{
+    bool lost = false;
+    for (struct space *space = only ? only : store->spaces; space;
+         space = only ? NULL : store_next_space(store, space)) {
+        lost |= space->lost_puts;
+        space->lost_puts = false;
+    }
+    return lost;
+}
+
+void store_flush(struct store *store, struct space *space, struct waiter *waiter)
+{
+    add_waiter(store, waiter, space,
+               space ? space->unwritten_objects : store->stats.unwritten_objects);
+    waiter->is_flush = true;
+    if (!store_has_disk(store))
+        waiter->status =
+            FAIL(&waiter->error, CAIRN_NO_DISK, "%s", cairn_status_text(CAIRN_NO_DISK));
+    struct object *object;
+    TAILQ_FOREACH (object, &store->disk.queue, in_queue) {
+        if (covers(waiter, object))
+            object_require_write(store, object);
+    }
+}
+
+void store_cancel_wait(struct store *store, struct waiter *waiter)
+{
+    TAILQ_REMOVE(&store->disk.waiters, waiter, link);
+}
+
+void durability_note_settled(struct store *store, const struct object *object)
+{
+    struct waiter *waiter;
+    TAILQ_FOREACH (waiter, &store->disk.waiters, link) {
+        if (waiter->objects_left > 0 && covers(waiter, object))
+            waiter->objects_left--;
+    }
+}
+
+void durability_fail(struct store *store, const struct error *cause)
+{
+    struct disk_tier *disk = &store->disk;
+    if (disk->failure_count++ % FAILURES_PER_WARNING == 0)
+        store_warn(store, "the disk tier fails, so new objects stay in RAM alone: %s", cause->text);
+    disk->failing = true;
+    disk->retry_ns = store_now_ns(store) + RETRY_NS;
+    store->stats.disk_errors++;
+    struct waiter *waiter;
+    TAILQ_FOREACH (waiter, &disk->waiters, link) {
+        /* Deletes go on for as long as records can be written. */
+        if (waiter->status == CAIRN_PENDING && (waiter->is_flush || disk->journal.broken))
+            waiter->status =
+                FAIL(&waiter->error, CAIRN_DISK_ERROR, "the disk tier fails: %s", cause->text);
+    }
+}
+
+static enum cairn_status outcome(struct store *store, struct waiter *waiter)
+{
+    const struct journal *journal = &store->disk.journal;
+    if (waiter->status != CAIRN_PENDING)
+        return waiter->status;
+    if (journal->incomplete)
+        return FAIL(&waiter->error, CAIRN_NO_MEMORY,
+                    "the server ran out of memory for a record; restart it");
+    if (waiter->objects_left > 0 || journal->finished_number < waiter->commit_number)
+        return CAIRN_PENDING;
+    if (waiter->is_flush && take_lost_puts(store, waiter->space))
+        return FAIL(&waiter->error, CAIRN_DISK_ERROR,
+                    "objects were evicted from RAM while the disk was failing, and are lost");
+    return CAIRN_OK;
+}
+
+bool durability_notify(struct store *store)
+{
+    struct waiter *waiter;
+    TAILQ_FOREACH (waiter, &store->disk.waiters, link)
+        waiter->status = outcome(store, waiter);
+    bool any = false;
+    /* A callback may add or cancel waiters, so the search starts over after each. */
+    for (waiter = TAILQ_FIRST(&store->disk.waiters); waiter;) {
+        if (waiter->status == CAIRN_PENDING) {
+            waiter = TAILQ_NEXT(waiter, link);
+            continue;
+        }
+        TAILQ_REMOVE(&store->disk.waiters, waiter, link);
+        waiter->done(waiter);
+        any = true;
+        waiter = TAILQ_FIRST(&store->disk.waiters);
+    }
+    return any;
+}

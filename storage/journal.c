@@ -1,0 +1,360 @@
+/* Orders and commits the changes to the disk's records. */
+#include "storage/journal.h"
+
+#include "storage/durability.h"
+#include "storage/index.h"
+
+enum change { CHANGE_NONE, CHANGE_PUT, CHANGE_REMOVE };
+
+struct journal_entry {
+    STAILQ_ENTRY(journal_entry) link;
+    enum change change;
+    bool has_payload;           /* the change is to TABLE_PAYLOADS too */
+    struct object *object;      /* pinned: the one whose record this puts */
+    struct disk_copy *released; /* free once this is committed */
+    uint32_t key_bytes;
+    uint32_t value_bytes;
+    uint8_t data[]; /* the key, then the value */
+};
+
+struct commit {
+    struct job job;
+    struct store *store;
+    bool is_retry;
+    uint64_t failure_count; /* at its start */
+    enum cairn_status status;
+    struct error error;
+};
+
+/* Frees `value`, which may be NULL. NULL without memory. */
+static struct journal_entry *append(struct store *store, enum change change, struct slice key,
+                                    struct writer *value)
+{
+    struct writer none = {0};
+    value = value ? value : &none;
+    struct journal_entry *entry =
+        value->failed ? NULL : malloc(sizeof *entry + key.bytes + value->bytes);
+    if (entry) {
+        *entry = (struct journal_entry){.change = change,
+                                        .key_bytes = (uint32_t)key.bytes,
+                                        .value_bytes = (uint32_t)value->bytes};
+        if (key.bytes > 0)
+            memcpy(entry->data, key.data, key.bytes);
+        if (value->bytes > 0)
+            memcpy(entry->data + key.bytes, value->data, value->bytes);
+        STAILQ_INSERT_TAIL(&store->disk.journal.open, entry, link);
+    } else if (change != CHANGE_NONE && !store->disk.journal.incomplete) {
+        store->disk.journal.incomplete = true;
+        store_warn(store, "out of memory for a record: flushes and deletes fail until a restart");
+    }
+    writer_free(value);
+    return entry;
+}
+
+static struct journal_entry *append_removal(struct store *store, struct record_key key)
+{
+    return append(store, CHANGE_REMOVE, record_key_slice(&key), NULL);
+}
+
+/* The record is made when a commit starts, so that a failing disk cannot pile them up. */
+void journal_record_layout(struct store *store, struct space *space)
+{
+    space->record_stale = store_has_disk(store);
+    store->disk.journal.has_stale_layouts |= space->record_stale;
+}
+
+static void append_stale_layouts(struct store *store)
+{
+    for (struct space *space = store->spaces; space; space = store_next_space(store, space)) {
+        if (!space->record_stale)
+            continue;
+        struct record_key key = layout_record_key(space);
+        struct writer value = {0};
+        layout_record_write(&value, space);
+        append(store, CHANGE_PUT, record_key_slice(&key), &value);
+        store->disk.used_bytes += layout_charge_bytes(space->layout) - space->record_charge;
+        space->record_charge = layout_charge_bytes(space->layout);
+        space->record_stale = false;
+    }
+    store->disk.journal.has_stale_layouts = false;
+}
+
+void journal_forget_layout(struct store *store, struct space *space)
+{
+    if (space->record_charge == 0)
+        return;
+    append_removal(store, layout_record_key(space));
+    store->disk.used_bytes -= space->record_charge;
+}
+
+static void record_node(struct store *store, const struct node *node, bool is_on_disk)
+{
+    store->disk.used_bytes += node_charge_bytes(node);
+    if (is_on_disk)
+        return;
+    struct record_key key = node_record_key(node);
+    struct writer value = {0};
+    node_record_write(&value, node);
+    append(store, CHANGE_PUT, record_key_slice(&key), &value);
+}
+
+/* A placed node has a record for as long as anything recorded lies at or below it. */
+static void retain_place(struct store *store, struct node *node, bool is_on_disk)
+{
+    for (; node && node->record_refs++ == 0 && node->end_token != 0; node = node->parent)
+        record_node(store, node, is_on_disk);
+}
+
+static void release_place(struct store *store, struct node *node)
+{
+    for (; node && --node->record_refs == 0 && node->end_token != 0; node = node->parent) {
+        append_removal(store, node_record_key(node));
+        store->disk.used_bytes -= node_charge_bytes(node);
+    }
+}
+
+void journal_record_place(struct store *store, struct node *node)
+{
+    record_node(store, node, false);
+    retain_place(store, node->parent, false);
+}
+
+void journal_adopt_object(struct store *store, struct object *object)
+{
+    store->disk.used_bytes += object->disk->charge_bytes;
+    retain_place(store, object->node, true);
+}
+
+static void end_write(struct store *store, struct object *object)
+{
+    store->disk.writing_bytes -= object_page_bytes(object);
+    object_unpin(store, object);
+}
+
+void journal_record_object(struct store *store, struct object *object)
+{
+    struct record_key key = object_record_key(object);
+    struct writer value = {0};
+    object_record_write(&value, object);
+    retain_place(store, object->node, false);
+    object_set_disk_state(store, object, DISK_COMMITTING);
+    struct journal_entry *entry = append(store, CHANGE_PUT, record_key_slice(&key), &value);
+    if (entry) {
+        entry->object = object;
+        entry->has_payload = disk_copy_is_inline(object->disk);
+        return;
+    }
+    journal_forget_object(store, object);
+    object_set_disk_state(store, object, DISK_NONE);
+    end_write(store, object);
+}
+
+/* Without an entry the record may remain, so its space stays taken. */
+static void release_with(struct store *store, struct journal_entry *entry, struct disk_copy *copy)
+{
+    if (!entry) {
+        disk_copy_free(copy);
+        return;
+    }
+    entry->released = copy;
+    store->disk.releasing_bytes += copy->charge_bytes;
+}
+
+static void take_copy(struct store *store, struct journal_entry *entry, struct object *object)
+{
+    if (entry)
+        entry->has_payload = disk_copy_is_inline(object->disk);
+    release_with(store, entry, object->disk);
+    object->disk = NULL;
+    release_place(store, object->node);
+}
+
+void journal_forget_object(struct store *store, struct object *object)
+{
+    take_copy(store, append_removal(store, object_record_key(object)), object);
+}
+
+void journal_discard(struct store *store, struct disk_copy *copy)
+{
+    release_with(store, append(store, CHANGE_NONE, (struct slice){0}, NULL), copy);
+}
+
+void journal_forget_key(struct store *store, struct slice key)
+{
+    struct journal_entry *entry = append(store, CHANGE_REMOVE, key, NULL);
+    if (entry)
+        entry->has_payload = true;
+}
+
+static bool stage_entry(const struct store_config *config, const struct journal_entry *entry)
+{
+    struct disk *disk = config->disk;
+    struct slice key = {entry->data, entry->key_bytes};
+    struct iovec bytes = {(void *)(entry->data + key.bytes), entry->value_bytes};
+    struct spans value = {.all = &bytes, .count = 1, .bytes = entry->value_bytes};
+    struct spans payload = {0};
+    bool is_put = entry->change == CHANGE_PUT;
+    if (is_put && entry->has_payload)
+        object_spans(entry->object, config->pool, entry->object->bytes, &payload);
+    bool staged = !payload.failed;
+    if (staged && entry->has_payload)
+        disk->stage(disk, TABLE_PAYLOADS, key, is_put ? &payload : NULL);
+    if (staged && entry->change != CHANGE_NONE)
+        disk->stage(disk, TABLE_RECORDS, key, is_put ? &value : NULL);
+    spans_free(&payload);
+    return staged;
+}
+
+static enum cairn_status write_entries(const struct store_config *config,
+                                       const struct journal_entries *entries, struct error *error)
+{
+    struct disk *disk = config->disk;
+    const struct journal_entry *entry;
+    bool has_new_extents = false;
+    STAILQ_FOREACH (entry, entries, link)
+        has_new_extents |= entry->object && !entry->has_payload;
+    enum cairn_status status = has_new_extents ? disk->sync_extents(disk, error) : CAIRN_OK;
+    STAILQ_FOREACH (entry, entries, link) {
+        /* The repair before the next commit drops what is staged. */
+        if (status == CAIRN_OK && !stage_entry(config, entry))
+            status = FAIL_NO_MEMORY(error);
+    }
+    return status == CAIRN_OK ? disk->commit(disk, error) : status;
+}
+
+static void commit_work(struct job *job)
+{
+    struct commit *commit = CONTAINER_OF(job, struct commit, job);
+    const struct journal_entries *entries = &commit->store->disk.journal.committed;
+    struct disk *disk = commit->store->config.disk;
+    commit->status = commit->is_retry ? disk->repair(disk, &commit->error) : CAIRN_OK;
+    if (commit->status == CAIRN_OK)
+        commit->status = write_entries(&commit->store->config, entries, &commit->error);
+    if (commit->status != CAIRN_OK)
+        return;
+    const struct journal_entry *entry;
+    STAILQ_FOREACH (entry, entries, link) {
+        for (uint32_t i = 0; entry->released && i < entry->released->extents.count; i++) {
+            struct extent extent = extent_list_items(&entry->released->extents)[i];
+            disk->discard_extent(disk, extent_offset(extent), extent_bytes(extent));
+        }
+    }
+}
+
+static void complete_entry(struct store *store, struct journal_entry *entry)
+{
+    if (entry->object) {
+        store->stats.disk_written_bytes += entry->object->bytes;
+        if (entry->object->node)
+            object_set_disk_state(store, entry->object, DISK_DURABLE);
+        end_write(store, entry->object);
+    }
+    if (entry->released) {
+        store->disk.used_bytes -= entry->released->charge_bytes;
+        store->disk.releasing_bytes -= entry->released->charge_bytes;
+        allocator_return(store->disk.allocator, &entry->released->extents);
+        disk_copy_free(entry->released);
+    }
+    free(entry);
+}
+
+/*
+ * After a failure nobody knows which extents or records reached the disk. So each put of an object
+ * becomes a removal, which frees its RAM too, and the object is written anew. The rest is retried.
+ */
+static void roll_back(struct store *store)
+{
+    struct journal *journal = &store->disk.journal;
+    STAILQ_CONCAT(&journal->committed, &journal->open);
+    STAILQ_CONCAT(&journal->open, &journal->committed);
+    struct journal_entry *entry;
+    STAILQ_FOREACH (entry, &journal->open, link) {
+        struct object *object = entry->object;
+        if (!object)
+            continue;
+        entry->object = NULL;
+        entry->change = CHANGE_REMOVE;
+        if (object->node) {
+            take_copy(store, entry, object);
+            object_set_disk_state(store, object, DISK_QUEUED);
+        }
+        end_write(store, object);
+    }
+}
+
+static void free_entries(struct store *store, struct journal_entries *entries,
+                         void (*free_entry)(struct store *store, struct journal_entry *entry))
+{
+    struct journal_entry *entry = STAILQ_FIRST(entries);
+    STAILQ_INIT(entries);
+    for (struct journal_entry *next; entry; entry = next) {
+        next = STAILQ_NEXT(entry, link);
+        free_entry(store, entry);
+    }
+}
+
+static void commit_done(struct job *job)
+{
+    struct commit *commit = CONTAINER_OF(job, struct commit, job);
+    struct store *store = commit->store;
+    struct journal *journal = &store->disk.journal;
+    journal->running = false;
+    journal->broken = commit->status != CAIRN_OK;
+    if (journal->broken) {
+        roll_back(store);
+        durability_fail(store, &commit->error);
+    } else {
+        journal->finished_number = journal->started_count;
+        free_entries(store, &journal->committed, complete_entry);
+        if (commit->is_retry && commit->failure_count == store->disk.failure_count)
+            store->disk.failing = false;
+    }
+    free(commit);
+}
+
+static bool has_changes(const struct journal *journal)
+{
+    return !STAILQ_EMPTY(&journal->open) || journal->has_stale_layouts;
+}
+
+uint64_t journal_covering_commit(const struct store *store)
+{
+    const struct journal *journal = &store->disk.journal;
+    return journal->started_count + (has_changes(journal) || store->disk.failing);
+}
+
+void journal_run(struct store *store, uint64_t now_ns)
+{
+    struct journal *journal = &store->disk.journal;
+    bool is_retry = store->disk.failing && now_ns >= store->disk.retry_ns;
+    if (journal->running || !(is_retry || (has_changes(journal) && !journal->broken)))
+        return;
+    struct commit *commit = malloc(sizeof *commit);
+    if (!commit) {
+        journal->broken = true;
+        roll_back(store);
+        durability_fail(store, &(struct error){"out of memory"});
+        return;
+    }
+    *commit = (struct commit){
+        {JOB_COMMIT, commit_work, commit_done}, store, is_retry, store->disk.failure_count};
+    if (journal->has_stale_layouts)
+        append_stale_layouts(store);
+    STAILQ_CONCAT(&journal->committed, &journal->open);
+    journal->started_count++;
+    journal->running = true;
+    store->config.executor->submit(store->config.executor, &commit->job);
+}
+
+static void abandon_entry(struct store *store, struct journal_entry *entry)
+{
+    if (entry->object)
+        end_write(store, entry->object);
+    disk_copy_free(entry->released);
+    free(entry);
+}
+
+void journal_clear(struct store *store)
+{
+    free_entries(store, &store->disk.journal.open, abandon_entry);
+}

@@ -1,0 +1,34 @@
+/*
+ * Orders the changes to the disk's records, and commits them in groups. A commit syncs the extents
+ * first, then writes the records, and only then frees the extents of the removed ones.
+ */
+#ifndef CAIRN_STORAGE_JOURNAL_H
+#define CAIRN_STORAGE_JOURNAL_H
+
+#include "storage/records.h"
+
+/* These two do nothing without a disk tier. */
+void journal_record_layout(struct store *store, struct space *space);
+void journal_forget_layout(struct store *store, struct space *space);
+/* For a node that is placed after its objects were recorded. */
+void journal_record_place(struct store *store, struct node *node);
+
+/* For a written object. Takes over the writer's pin, and makes the object DISK_COMMITTING. */
+void journal_record_object(struct store *store, struct object *object);
+/* Removes the object's record, and takes its disk copy. */
+void journal_forget_object(struct store *store, struct object *object);
+/* Takes a copy that never had a record. */
+void journal_discard(struct store *store, struct disk_copy *copy);
+/* Removes a record that recovery could not use, and a payload under its key. */
+void journal_forget_key(struct store *store, struct slice key);
+
+/* Counts a recovered object, and the places of the nodes above it, as recorded. */
+void journal_adopt_object(struct store *store, struct object *object);
+
+/* The number of the commit that will have all changes so far. */
+uint64_t journal_covering_commit(const struct store *store);
+/* Starts a commit if one is needed and possible. */
+void journal_run(struct store *store, uint64_t now_ns);
+void journal_clear(struct store *store);
+
+#endif

@@ -1,0 +1,95 @@
+/* Applies the hit rule to the tree. */
+#include "storage/holds.h"
+#include "storage/index.h"
+#include "storage/path.h"
+#include "storage/promote.h"
+#include "storage/spaces.h"
+
+/* The node at the token, or NULL. Something else keeps it alive while the path is open. */
+static struct node *node_at(struct path *path, uint32_t end_token)
+{
+    struct node *node;
+    if (path_get(path, end_token, false, &node) == CAIRN_OK)
+        node->refs--;
+    return node;
+}
+
+static bool is_whole(void *context, uint32_t group, uint32_t end_token)
+{
+    struct path *path = context;
+    const struct node *node = node_at(path, end_token);
+    return node && node->groups[group].shards == path->space->shards_needed[group];
+}
+
+/* One entry for each boundary of each run. NULL without memory. */
+static struct hold_entry *list_entries(struct path *path, const struct lookup *lookup,
+                                       size_t *count)
+{
+    size_t total = 0;
+    for (size_t i = 0; i < lookup->run_count; i++)
+        total += lookup->runs[i].count;
+    struct hold_entry *entries = calloc(total + 1, sizeof *entries);
+    *count = 0;
+    for (size_t i = 0; entries && i < lookup->run_count; i++) {
+        const struct run *run = &lookup->runs[i];
+        uint32_t block = path->space->layout->groups[run->group].block_tokens;
+        for (uint32_t k = 0; k < run->count; k++)
+            entries[(*count)++] =
+                (struct hold_entry){node_at(path, run->first_token + k * block), run->group};
+    }
+    return entries;
+}
+
+/* In the order in which the caller is told to load them. */
+static void prefetch_entries(struct store *store, const struct hold_entry *entries, size_t count)
+{
+    struct prefetch prefetch = {store};
+    for (size_t i = 0; i < count && !prefetch.stopped; i++) {
+        struct node *node = entries[i].node;
+        /* Making room may take this node's other objects, so the count is read afresh. */
+        for (uint32_t k = 0; k < node->object_count; k++) {
+            if (node->tier_objects[TIER_RAM] == node->object_count)
+                break;
+            if (node->objects[k]->group == entries[i].group)
+                prefetch_object(&prefetch, node->objects[k]);
+        }
+    }
+}
+
+static enum cairn_status hold_hit(struct path *path, struct lookup *lookup, uint32_t hold_ms,
+                                  struct error *error)
+{
+    struct store *store = path->store;
+    size_t count;
+    struct hold_entry *entries = list_entries(path, lookup, &count);
+    if (!entries)
+        return FAIL_NO_MEMORY(error);
+    visit_begin(store);
+    for (size_t i = count; i-- > 0;)
+        visit_node(store, entries[i].node);
+    lookup->hold = holds_add(store, entries, count, hold_ms);
+    if (lookup->hold && store_has_disk(store))
+        prefetch_entries(store, entries, count);
+    free(entries);
+    return CAIRN_OK;
+}
+
+enum cairn_status store_lookup(struct store *store, struct space *space,
+                               const struct cairn_chain *chain, int64_t limit_tokens,
+                               uint32_t hold_ms, struct lookup *lookup, struct error *error)
+{
+    struct path path;
+    path_open(&path, store, space, chain);
+    uint32_t unit = space->layout->unit_tokens;
+    uint32_t chain_tokens = MIN(chain->count, TOKENS_MAX / unit) * unit;
+    struct coverage coverage = {space->layout, space_groups(space), chain_tokens, is_whole, &path};
+    hit_find(&coverage, limit_tokens, &lookup->hit);
+    lookup->run_count = hit_needs(&coverage, &lookup->hit, lookup->runs);
+    lookup->hold = 0;
+    store->stats.lookups++;
+    store->stats.lookup_tokens += (uint64_t)MAX(0, MIN(limit_tokens, (int64_t)chain_tokens));
+    store->stats.hit_tokens += lookup->hit.tokens;
+    enum cairn_status status = hold_ms ? hold_hit(&path, lookup, hold_ms, error) : CAIRN_OK;
+    path_close(&path);
+    return status;
+}

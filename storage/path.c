@@ -1,0 +1,207 @@
+/* Matches chains and batches against the tree. */
+#include "storage/path.h"
+
+#include "keys/sizes.h"
+#include "storage/index.h"
+#include "storage/room.h"
+
+#include <inttypes.h>
+
+static struct slice hash_at(const struct path *path, uint32_t end_token)
+{
+    return chain_hash_at(path->chain, path->space->layout->unit_tokens, end_token);
+}
+
+/* How many spine nodes come before the token. */
+static uint32_t depth_before(const struct path *path, uint32_t end_token)
+{
+    return (end_token - 1) / path->space->layout->step_tokens;
+}
+
+static bool fits(const struct path *path, const struct node *node, uint32_t end_token)
+{
+    uint32_t depth = depth_before(path, end_token);
+    return node->end_token == end_token &&
+           (depth == 0 || (node->parent && node->parent == path->spine[depth - 1]));
+}
+
+static enum cairn_status cut(struct path *path, uint32_t depth, enum cairn_status cause)
+{
+    path->depth = depth;
+    path->end = cause;
+    return cause;
+}
+
+/* Creates the missing nodes among the first `depth`, and takes a reference to the last. */
+static enum cairn_status get_ancestors(struct path *path, uint32_t depth, struct node **last)
+{
+    uint32_t first = MIN(path->built, depth);
+    *last = first > 0 ? path->spine[first - 1] : NULL;
+    if (*last)
+        (*last)->refs++;
+    for (uint32_t i = first; i < depth; i++) {
+        uint32_t end_token = (i + 1) * path->space->layout->step_tokens;
+        struct node *node = node_get(path->store, path->space, hash_at(path, end_token));
+        /* A node that was missing when the path was opened is there if the chain repeats itself. */
+        if (!node || node->refs > 1) {
+            node_unref(path->store, node);
+            node_unref(path->store, *last);
+            memset(&path->spine[first], 0, (i - first) * sizeof(struct node *));
+            return cut(path, i, node ? CAIRN_WRONG_POSITION : CAIRN_NO_MEMORY);
+        }
+        node_place(path->store, node, *last, end_token);
+        node_unref(path->store, *last);
+        *last = path->spine[i] = node;
+    }
+    path->built = MAX(path->built, depth);
+    return CAIRN_OK;
+}
+
+/* Checks a placed node's position, or gives an unplaced one its own. */
+static enum cairn_status settle(struct path *path, struct node *node, uint32_t end_token)
+{
+    if (node->end_token != 0 && !fits(path, node, end_token))
+        return CAIRN_WRONG_POSITION;
+    uint32_t depth = depth_before(path, end_token);
+    if (node->end_token == 0) {
+        if (depth > path->built && !room_has_entries(path->store))
+            return CAIRN_FULL;
+        struct node *parent;
+        enum cairn_status status = get_ancestors(path, depth, &parent);
+        if (status != CAIRN_OK)
+            return status;
+        node_place(path->store, node, parent, end_token);
+        node_unref(path->store, parent);
+    }
+    if (end_token % path->space->layout->step_tokens == 0) {
+        path->spine[depth] = node;
+        path->built = MAX(path->built, depth + 1);
+    }
+    return CAIRN_OK;
+}
+
+void path_open(struct path *path, struct store *store, struct space *space,
+               const struct cairn_chain *chain)
+{
+    const struct layout *layout = space->layout;
+    uint64_t tokens = MIN((uint64_t)chain->count * layout->unit_tokens, TOKENS_MAX);
+    uint32_t depth = layout->step_tokens ? (uint32_t)(tokens / layout->step_tokens) : 0;
+    *path = (struct path){store, space, chain, calloc(depth + 1, sizeof(struct node *)), depth};
+    if (!path->spine)
+        cut(path, 0, CAIRN_NO_MEMORY);
+    for (uint32_t i = 0; i < path->depth; i++) {
+        uint32_t end_token = (i + 1) * layout->step_tokens;
+        struct node *node = tree_find(&space->tree, hash_at(path, end_token));
+        enum cairn_status status = node ? settle(path, node, end_token) : CAIRN_OK;
+        if (status != CAIRN_OK)
+            cut(path, MIN(i, path->depth), status);
+    }
+}
+
+void path_close(struct path *path)
+{
+    free(path->spine);
+}
+
+enum cairn_status path_get(struct path *path, uint32_t end_token, bool create, struct node **found)
+{
+    uint32_t step = path->space->layout->step_tokens;
+    bool on_spine = end_token % step == 0;
+    *found = NULL;
+    if (end_token / step > path->depth || !path->spine)
+        return path->end;
+    if (on_spine && path->spine[end_token / step - 1]) {
+        *found = path->spine[end_token / step - 1];
+        (*found)->refs++;
+        return CAIRN_OK;
+    }
+    struct slice hash = hash_at(path, end_token);
+    if (!create && (on_spine || !tree_find(&path->space->tree, hash)))
+        return CAIRN_MISS;
+    struct node *node = node_get(path->store, path->space, hash);
+    enum cairn_status status = node ? settle(path, node, end_token) : CAIRN_NO_MEMORY;
+    if (status == CAIRN_OK)
+        *found = node;
+    else
+        node_unref(path->store, node);
+    return status;
+}
+
+void verdicts_refuse(struct verdicts *verdicts, const struct batch *batch, uint32_t index,
+                     enum cairn_status status, const struct error *reason)
+{
+    verdicts->statuses[index] = (uint8_t)status;
+    if (verdicts->reason.text[0] != '\0')
+        return;
+    verdicts->reason = *reason;
+    batch_name_entry(batch, &batch->entries[index], &verdicts->reason);
+}
+
+static enum cairn_status check_size(const struct space *space, const struct batch_entry *entry,
+                                    bool create, struct error *reason)
+{
+    if (space->layout->groups[entry->group].kind == GROUP_BLOB)
+        return CAIRN_OK;
+    uint64_t bytes = space->sizes[layout_slot(space->layout, entry->group, entry->shard)];
+    if (bytes == SIZE_UNDECLARED && create)
+        return FAIL(reason, CAIRN_UNDECLARED, "%s", cairn_status_text(CAIRN_UNDECLARED));
+    if (bytes == 0)
+        return FAIL(reason, CAIRN_WRONG_SIZE, "the shard was declared to have no objects");
+    if (bytes != SIZE_UNDECLARED && bytes != entry->bytes)
+        return FAIL(reason, CAIRN_WRONG_SIZE,
+                    "the buffer has %" PRIu64 " bytes, but the layout's objects have %" PRIu64,
+                    entry->bytes, bytes);
+    return CAIRN_OK;
+}
+
+static enum cairn_status get_by_hash(struct store *store, struct space *space, struct slice hash,
+                                     bool create, struct node **node)
+{
+    if (!create && !tree_find(&space->tree, hash))
+        return CAIRN_MISS;
+    *node = node_get(store, space, hash);
+    return *node ? CAIRN_OK : CAIRN_NO_MEMORY;
+}
+
+static enum cairn_status get_entry(struct path *path, const struct batch *batch,
+                                   const struct batch_entry *entry, bool create, struct node **node,
+                                   struct error *reason)
+{
+    enum cairn_status status = batch->chained
+                                   ? path_get(path, entry->end_token, create, node)
+                                   : get_by_hash(path->store, path->space, entry->hash, create, node);
+    if (status == CAIRN_WRONG_POSITION)
+        error_set(reason, "the chain contradicts the prefix tree: one of its hashes up to here is "
+                          "known at another token or after another hash");
+    else if (status == CAIRN_FULL)
+        error_set(reason, "the index is at its limit of entries");
+    else if (status == CAIRN_NO_MEMORY)
+        error_set(reason, "the server is out of memory");
+    return status;
+}
+
+struct node **batch_resolve(struct store *store, struct space *space, const struct batch *batch,
+                            bool sized, bool create, struct verdicts *verdicts)
+{
+    struct node **nodes = calloc(batch->count + 1, sizeof(struct node *));
+    if (!nodes) {
+        memset(verdicts->statuses, CAIRN_NO_MEMORY, batch->count);
+        return NULL;
+    }
+    struct path path;
+    path_open(&path, store, space, &batch->chain);
+    for (uint32_t i = 0; i < batch->count; i++) {
+        const struct batch_entry *entry = &batch->entries[i];
+        struct error reason;
+        enum cairn_status status = batch_check_entry(space->layout, batch, entry, &reason);
+        if (status == CAIRN_OK && sized)
+            status = check_size(space, entry, create, &reason);
+        if (status == CAIRN_OK)
+            status = get_entry(&path, batch, entry, create, &nodes[i], &reason);
+        verdicts->statuses[i] = (uint8_t)status;
+        if (status != CAIRN_OK && status != CAIRN_MISS)
+            verdicts_refuse(verdicts, batch, i, status, &reason);
+    }
+    path_close(&path);
+    return nodes;
+}

@@ -1,0 +1,38 @@
+/*
+ * A request's chain, matched against the tree. Opening it places the unplaced nodes that it names.
+ * It holds no references, so nothing may be evicted or deleted while it is open.
+ */
+#ifndef CAIRN_STORAGE_PATH_H
+#define CAIRN_STORAGE_PATH_H
+
+#include "storage/state.h"
+
+struct path {
+    struct store *store;
+    struct space *space;
+    const struct cairn_chain *chain;
+    struct node **spine;   /* spine[i] ends at (i + 1) * step_tokens, or is NULL */
+    uint32_t depth;        /* of the spine, up to the first contradiction */
+    uint32_t built;        /* the nodes before this one all exist */
+    enum cairn_status end; /* what lies beyond `depth` */
+};
+
+void path_open(struct path *path, struct store *store, struct space *space,
+               const struct cairn_chain *chain);
+void path_close(struct path *path);
+
+/*
+ * The node at a multiple of the unit within the chain, with a reference taken. Without `create`
+ * it may be CAIRN_MISS. CAIRN_WRONG_POSITION if the tree has one of the chain's hashes elsewhere.
+ */
+enum cairn_status path_get(struct path *path, uint32_t end_token, bool create, struct node **node);
+
+/* Gets the node of each entry of the batch as above, or NULL, and gives each its verdict.
+ * `sized` also checks the entries' sizes. The array is for free(); NULL without memory. */
+struct node **batch_resolve(struct store *store, struct space *space, const struct batch *batch,
+                            bool sized, bool create, struct verdicts *verdicts);
+/* Gives the entry its status, and the batch the reason if it has none yet. */
+void verdicts_refuse(struct verdicts *verdicts, const struct batch *batch, uint32_t index,
+                     enum cairn_status status, const struct error *reason);
+
+#endif

@@ -1,0 +1,174 @@
+/* The requests on objects that move no payload: exists, release, stat, list, delete and purge. */
+#include "storage/index.h"
+#include "storage/path.h"
+#include "storage/promote.h"
+#include "storage/spaces.h"
+#include "storage/tombstones.h"
+
+#define PAGE_OBJECTS 1024 /* a page ends with the bucket that reaches this */
+#define PAGE_BUCKETS_MAX 65536
+
+struct query {
+    struct store *store;
+    uint64_t now_ns;
+    uint32_t hold_ms;
+    struct prefetch prefetch;
+    info_fn *describe;
+    void *context;
+};
+
+typedef void object_fn(struct query *query, struct object *object);
+
+static struct object *entry_object(const struct space *space, const struct batch_entry *entry,
+                                   const struct node *node)
+{
+    return node ? node_find_object(node, layout_slot(space->layout, entry->group, entry->shard))
+                : NULL;
+}
+
+/* Calls `act` for each entry that is present, and then `follow_up`, which may evict. */
+static void for_each_object(struct query *query, struct space *space, const struct batch *batch,
+                            struct verdicts *verdicts, object_fn *act, object_fn *follow_up)
+{
+    struct node **nodes = batch_resolve(query->store, space, batch, false, false, verdicts);
+    query->now_ns = store_now_ns(query->store);
+    for (uint32_t i = 0; nodes && i < batch->count; i++) {
+        struct object *object = entry_object(space, &batch->entries[i], nodes[i]);
+        if (object && act)
+            act(query, object);
+        else if (!object && nodes[i])
+            verdicts->statuses[i] = CAIRN_MISS;
+    }
+    for (uint32_t i = 0; nodes && i < batch->count; i++) {
+        struct object *object = follow_up ? entry_object(space, &batch->entries[i], nodes[i]) : NULL;
+        if (object)
+            follow_up(query, object);
+        node_unref(query->store, nodes[i]);
+    }
+    free(nodes);
+}
+
+static void hold_object(struct query *query, struct object *object)
+{
+    if (object->hold_until_ns <= query->now_ns)
+        object->holds = 0;
+    object->holds += object->holds < UINT16_MAX;
+    object->hold_until_ns = MAX(object->hold_until_ns, query->now_ns + query->hold_ms * NS_PER_MS);
+}
+
+static void prefetch_held(struct query *query, struct object *object)
+{
+    prefetch_object(&query->prefetch, object);
+}
+
+void store_exists(struct store *store, struct space *space, const struct batch *batch,
+                  uint32_t hold_ms, struct verdicts *verdicts)
+{
+    struct query query = {store, .hold_ms = hold_ms, .prefetch.store = store};
+    for_each_object(&query, space, batch, verdicts, hold_ms ? hold_object : NULL,
+                    hold_ms && store_has_disk(store) ? prefetch_held : NULL);
+}
+
+static void release_object(struct query *query, struct object *object)
+{
+    (void)query;
+    if (object->holds > 0 && --object->holds == 0)
+        object->hold_until_ns = 0;
+}
+
+void store_release(struct store *store, struct space *space, const struct batch *batch,
+                   struct verdicts *verdicts)
+{
+    for_each_object(&(struct query){store}, space, batch, verdicts, release_object, NULL);
+}
+
+static uint8_t copy_hash(uint8_t *into, const struct node *node)
+{
+    if (!node)
+        return 0;
+    memcpy(into, node_hash(node).data, node->hash_bytes);
+    return node->hash_bytes;
+}
+
+static void describe_object(struct query *query, struct object *object)
+{
+    const struct node *node = object->node;
+    struct cairn_info info = {
+        .bytes = object->bytes,
+        .stored_at_s = object->stored_at_s,
+        .flags = (object->has_ram && !object->loading ? CAIRN_INFO_IN_RAM : 0) |
+                 (object->disk_state == DISK_DURABLE ? CAIRN_INFO_ON_DISK : 0) |
+                 (object_is_held(object, query->now_ns) ? CAIRN_INFO_HELD : 0),
+        .gets = object->gets,
+        .group = object->group,
+        .shard = object->slot - node->space->layout->groups[object->group].first_slot,
+        .end_token = node->end_token,
+    };
+    info.hash_bytes = copy_hash(info.hash, node);
+    info.parent_bytes = copy_hash(info.parent, node->parent);
+    query->describe(query->context, &info);
+}
+
+void store_stat(struct store *store, struct space *space, const struct batch *batch,
+                struct verdicts *verdicts, info_fn *describe, void *context)
+{
+    struct query query = {store, .describe = describe, .context = context};
+    for_each_object(&query, space, batch, verdicts, describe_object, NULL);
+}
+
+enum cairn_status store_list(struct store *store, struct space *space, uint64_t *cursor,
+                             info_fn *describe, void *context, struct error *error)
+{
+    /* Positions depend on the seed, so a cursor says which start it belongs to. */
+    uint64_t tag = store->config.seed % 65521 * TREE_END;
+    uint64_t position = *cursor % TREE_END;
+    if (*cursor != 0 && *cursor - position != tag)
+        return FAIL(error, CAIRN_INVALID, "the cursor is not from this run of the server");
+    struct query query = {store, store_now_ns(store), .describe = describe, .context = context};
+    uint32_t objects = 0;
+    for (uint32_t buckets = 0;
+         position != TREE_END && objects < PAGE_OBJECTS && buckets < PAGE_BUCKETS_MAX; buckets++) {
+        const struct node *node = tree_next_bucket(&space->tree, &position);
+        for (; node; node = node->next_in_bucket) {
+            for (uint32_t i = 0; i < node->object_count; i++)
+                describe_object(&query, node->objects[i]);
+            objects += node->object_count;
+        }
+    }
+    *cursor = position == TREE_END ? 0 : tag + position;
+    return CAIRN_OK;
+}
+
+static void delete_object(struct query *query, struct object *object)
+{
+    object_remove(query->store, object);
+    query->store->stats.deletes++;
+}
+
+void store_delete(struct store *store, struct space *space, const struct batch *batch,
+                  struct verdicts *verdicts)
+{
+    for_each_object(&(struct query){store}, space, batch, verdicts, delete_object, NULL);
+    for (uint32_t i = 0; i < batch->count; i++) {
+        const struct batch_entry *entry = &batch->entries[i];
+        if (verdicts->statuses[i] == CAIRN_OK || verdicts->statuses[i] == CAIRN_MISS)
+            tombstones_add(store, space, layout_slot(space->layout, entry->group, entry->shard),
+                           batch_entry_hash(space->layout, batch, entry));
+    }
+}
+
+static void empty_node(struct store *store, struct node *node)
+{
+    while (node->object_count > 0)
+        object_remove(store, node->objects[node->object_count - 1]);
+}
+
+uint64_t store_purge(struct store *store, struct space *space)
+{
+    uint64_t objects = space->facts.objects;
+    space_each_node(store, space, empty_node);
+    tombstones_add_purge(store, space);
+    space->lost_puts = false;
+    store->stats.deletes += objects;
+    return objects;
+}

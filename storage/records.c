@@ -1,0 +1,228 @@
+/* The stored records. A value may have more fields at its end than this version knows. */
+#include "storage/records.h"
+
+#include "keys/sizes.h"
+
+#include <endian.h>
+
+#define EXTENT_RECORD_BYTES 16
+/* A key, the fixed fields, one extent, and RocksDB's own bytes for an entry. */
+#define OBJECT_RECORD_BYTES 160
+#define NODE_RECORD_BYTES 32
+
+static size_t disk_copy_bytes(uint64_t object_bytes)
+{
+    return sizeof(struct disk_copy) + piece_count(object_bytes) * sizeof(uint64_t);
+}
+
+struct disk_copy *disk_copy_create(uint64_t object_bytes)
+{
+    return calloc(1, disk_copy_bytes(object_bytes));
+}
+
+struct disk_copy *disk_copy_clone(const struct disk_copy *copy, uint64_t object_bytes)
+{
+    struct disk_copy *clone = disk_copy_create(object_bytes);
+    if (!clone)
+        return NULL;
+    memcpy(clone, copy, disk_copy_bytes(object_bytes));
+    clone->extents = (struct extent_list){0};
+    for (uint32_t i = 0; i < copy->extents.count; i++) {
+        if (!extent_list_append(&clone->extents, extent_list_items(&copy->extents)[i])) {
+            disk_copy_free(clone);
+            return NULL;
+        }
+    }
+    return clone;
+}
+
+void disk_copy_free(struct disk_copy *copy)
+{
+    if (copy)
+        extent_list_clear(&copy->extents);
+    free(copy);
+}
+
+/* RocksDB keeps dead versions until it compacts them. */
+static uint64_t in_rocksdb(uint64_t bytes)
+{
+    return bytes + bytes / 4;
+}
+
+uint64_t object_charge_bytes(uint64_t object_bytes, bool is_inline)
+{
+    uint64_t record = OBJECT_RECORD_BYTES + piece_count(object_bytes) * sizeof(uint64_t);
+    return in_rocksdb(record) +
+           (is_inline ? in_rocksdb(object_bytes) : round_up(object_bytes, PAGE_BYTES));
+}
+
+uint64_t node_charge_bytes(const struct node *node)
+{
+    return in_rocksdb(NODE_RECORD_BYTES + 2 * node->hash_bytes);
+}
+
+uint64_t layout_charge_bytes(const struct layout *layout)
+{
+    return in_rocksdb(strlen(layout->json) + layout->slot_count * sizeof(struct cairn_shard_size));
+}
+
+static void key_append(struct record_key *key, const void *data, size_t bytes)
+{
+    memcpy(key->data + key->bytes, data, bytes);
+    key->bytes += (uint8_t)bytes;
+}
+
+/* Numbers in keys are big-endian, so that keys sort by them. */
+static struct record_key key_start(enum record_kind kind, const struct space *space)
+{
+    struct record_key key = {1, {kind}};
+    uint64_t id = htobe64(space->facts.id);
+    key_append(&key, &id, sizeof id);
+    return key;
+}
+
+struct record_key layout_record_key(const struct space *space)
+{
+    return key_start(RECORD_LAYOUT, space);
+}
+
+struct record_key node_record_key(const struct node *node)
+{
+    struct record_key key = key_start(RECORD_NODE, node->space);
+    key_append(&key, node_hash(node).data, node->hash_bytes);
+    return key;
+}
+
+struct record_key object_record_key(const struct object *object)
+{
+    struct record_key key = key_start(RECORD_OBJECT, object->node->space);
+    uint16_t slot = htobe16(object->slot);
+    key_append(&key, node_hash(object->node).data, object->node->hash_bytes);
+    key_append(&key, &slot, sizeof slot);
+    return key;
+}
+
+static bool is_declared(const struct space *space, const struct group *group, uint32_t shard)
+{
+    return group->bytes == 0 && space->sizes[group->first_slot + shard] != SIZE_UNDECLARED;
+}
+
+void layout_record_write(struct writer *out, const struct space *space)
+{
+    const struct layout *layout = space->layout;
+    write_string(out, ""); /* the default tenant */
+    write_string(out, layout->json);
+    size_t count_at = out->bytes;
+    uint32_t count = 0;
+    write_u32(out, count);
+    for (uint32_t i = 0; i < layout->group_count; i++) {
+        for (uint32_t shard = 0; shard < layout->groups[i].shards; shard++) {
+            if (!is_declared(space, &layout->groups[i], shard))
+                continue;
+            write_u32(out, i);
+            write_u32(out, shard);
+            write_u64(out, space->sizes[layout_slot(layout, i, shard)]);
+            count++;
+        }
+    }
+    if (!out->failed)
+        memcpy(out->data + count_at, &count, sizeof count);
+}
+
+void node_record_write(struct writer *out, const struct node *node)
+{
+    struct slice parent = node->parent ? node_hash(node->parent) : (struct slice){0};
+    write_u32(out, node->end_token);
+    write_u8(out, (uint8_t)parent.bytes);
+    write_raw(out, parent.data, parent.bytes);
+}
+
+void object_record_write(struct writer *out, const struct object *object)
+{
+    const struct disk_copy *copy = object->disk;
+    write_u64(out, object->bytes);
+    write_u64(out, object->sequence);
+    write_u64(out, object->stored_at_s);
+    write_u32(out, copy->extents.count);
+    for (uint32_t i = 0; i < copy->extents.count; i++) {
+        struct extent extent = extent_list_items(&copy->extents)[i];
+        write_u32(out, 0); /* the number of the extent file */
+        write_u32(out, extent.pages);
+        write_u64(out, extent.first_page);
+    }
+    write_raw(out, copy->checksums, piece_count(object->bytes) * sizeof *copy->checksums);
+}
+
+static struct extent read_extent(struct reader *in)
+{
+    uint32_t file = read_u32(in);
+    uint32_t pages = read_u32(in);
+    uint64_t first_page = read_u64(in);
+    if (file != 0 || pages == 0 || pages > OBJECT_BYTES_MAX / PAGE_BYTES ||
+        first_page > REGION_BYTES_MAX / PAGE_BYTES - pages)
+        reader_fail(in);
+    return (struct extent){first_page, pages};
+}
+
+static struct slice read_array(struct reader *in, size_t entry_bytes)
+{
+    return read_raw(in, read_count(in, entry_bytes, UINT32_MAX) * entry_bytes);
+}
+
+static bool parse_object(struct record *record, struct reader *key, struct reader *value)
+{
+    record->hash = read_raw(key, key->left - MIN(key->left, sizeof(uint16_t)));
+    record->slot = be16toh(read_u16(key));
+    record->bytes = read_u64(value);
+    record->sequence = read_u64(value);
+    record->stored_at_s = read_u64(value);
+    record->extents = read_array(value, EXTENT_RECORD_BYTES);
+    if (record->bytes > OBJECT_BYTES_MAX || record->sequence > INT64_MAX)
+        return false;
+    record->checksums = read_raw(value, piece_count(record->bytes) * sizeof(uint64_t));
+    struct reader extents = reader_of(record->extents);
+    uint64_t bytes = 0;
+    while (extents.left > 0)
+        bytes += extent_bytes(read_extent(&extents));
+    return !extents.failed && (bytes == 0 || bytes == round_up(record->bytes, PAGE_BYTES));
+}
+
+bool record_parse(struct record *record, struct slice key_bytes, struct slice value_bytes)
+{
+    struct reader key = reader_of(key_bytes);
+    struct reader value = reader_of(value_bytes);
+    *record = (struct record){.kind = read_u8(&key)};
+    record->space_id = be64toh(read_u64(&key));
+    bool valid = true;
+    if (record->kind == RECORD_LAYOUT) {
+        record->tenant = read_string(&value);
+        record->layout_json = read_string(&value);
+        record->sizes = read_array(&value, sizeof(struct cairn_shard_size));
+    } else if (record->kind == RECORD_NODE) {
+        record->hash = read_raw(&key, key.left);
+        record->end_token = read_u32(&value);
+        record->parent_hash = read_raw(&value, read_u8(&value));
+        valid = record->parent_hash.bytes == 0 || hash_length_is_valid(record->parent_hash.bytes);
+    } else {
+        valid = record->kind == RECORD_OBJECT && parse_object(record, &key, &value);
+    }
+    return valid && reader_done(&key) && !value.failed &&
+           (record->kind == RECORD_LAYOUT || hash_length_is_valid(record->hash.bytes));
+}
+
+struct disk_copy *record_disk_copy(const struct record *record)
+{
+    struct disk_copy *copy = disk_copy_create(record->bytes);
+    if (!copy)
+        return NULL;
+    copy->charge_bytes = object_charge_bytes(record->bytes, record->extents.bytes == 0);
+    if (record->checksums.bytes > 0)
+        memcpy(copy->checksums, record->checksums.data, record->checksums.bytes);
+    for (struct reader extents = reader_of(record->extents); extents.left > 0;) {
+        if (!extent_list_append(&copy->extents, read_extent(&extents))) {
+            disk_copy_free(copy);
+            return NULL;
+        }
+    }
+    return copy;
+}

@@ -1,0 +1,83 @@
+/* What the store writes in TABLE_RECORDS (docs/storage.md). */
+#ifndef CAIRN_STORAGE_RECORDS_H
+#define CAIRN_STORAGE_RECORDS_H
+
+#include "storage/state.h"
+
+#define PIECE_BYTES MIB
+
+/* In key order, which is the order that recovery needs. */
+enum record_kind { RECORD_LAYOUT = 'L', RECORD_NODE = 'N', RECORD_OBJECT = 'O' };
+
+/* Where an object lies on the disk. */
+struct disk_copy {
+    uint64_t charge_bytes;      /* against the disk limit, with its record */
+    struct extent_list extents; /* none: the payload is in TABLE_PAYLOADS */
+    uint64_t checksums[];       /* XXH3 of each piece */
+};
+
+static inline uint32_t piece_count(uint64_t object_bytes)
+{
+    return (uint32_t)(round_up(object_bytes, PIECE_BYTES) / PIECE_BYTES);
+}
+
+static inline bool disk_copy_is_inline(const struct disk_copy *copy)
+{
+    return copy->extents.count == 0;
+}
+
+/* These two give NULL without memory. */
+struct disk_copy *disk_copy_create(uint64_t object_bytes);
+struct disk_copy *disk_copy_clone(const struct disk_copy *copy, uint64_t object_bytes);
+void disk_copy_free(struct disk_copy *copy);
+
+/* What things count for against the disk limit. */
+uint64_t object_charge_bytes(uint64_t object_bytes, bool is_inline);
+uint64_t node_charge_bytes(const struct node *node);
+uint64_t layout_charge_bytes(const struct layout *layout);
+
+struct record_key {
+    uint8_t bytes;
+    uint8_t data[11 + CAIRN_HASH_BYTES_MAX];
+};
+
+static inline struct slice record_key_slice(const struct record_key *key)
+{
+    return (struct slice){key->data, key->bytes};
+}
+
+struct record_key layout_record_key(const struct space *space);
+struct record_key node_record_key(const struct node *node);
+struct record_key object_record_key(const struct object *object);
+
+void layout_record_write(struct writer *out, const struct space *space);
+void node_record_write(struct writer *out, const struct node *node);
+void object_record_write(struct writer *out, const struct object *object);
+
+/* Any record. Its slices borrow the key and the value. */
+struct record {
+    enum record_kind kind;
+    uint64_t space_id;
+    struct slice hash; /* of a node or an object */
+    /* A layout's: */
+    struct slice tenant;
+    struct slice layout_json;
+    struct slice sizes; /* struct cairn_shard_size, unaligned */
+    /* A node's: */
+    uint32_t end_token;
+    struct slice parent_hash;
+    /* An object's: */
+    uint32_t slot;
+    uint64_t bytes;
+    uint64_t sequence;
+    uint64_t stored_at_s;
+    struct slice extents;
+    struct slice checksums;
+};
+
+/* False if it is malformed. */
+bool record_parse(struct record *record, struct slice key, struct slice value);
+/* For an object's record. NULL without memory. */
+struct disk_copy *record_disk_copy(const struct record *record);
+
+#endif

@@ -1,0 +1,179 @@
+/* The layouts that the store knows. */
+#include "storage/spaces.h"
+
+#include "keys/sizes.h"
+#include "storage/index.h"
+#include "storage/journal.h"
+#include "storage/records.h"
+
+static void count_shards(struct space *space)
+{
+    for (uint32_t i = 0; i < space->layout->group_count; i++) {
+        const struct group *group = &space->layout->groups[i];
+        space->shards_needed[i] = 0;
+        for (uint32_t shard = 0; shard < group->shards; shard++)
+            space->shards_needed[i] += space->sizes[group->first_slot + shard] != 0;
+    }
+}
+
+struct space *space_create(struct store *store, uint64_t id, struct layout *layout)
+{
+    struct space *space = malloc(sizeof *space);
+    uint64_t *sizes = sizes_create(layout);
+    if (space && sizes) {
+        *space = (struct space){.facts = {id, layout, sizes},
+                                .layout = layout,
+                                .sizes = sizes,
+                                .tree.seed = store->config.seed,
+                                /* It may have been purged and dropped since a put began. */
+                                .purge_sequence = store->tombstones.last_sequence,
+                                .fingerprint = layout->fingerprint};
+        HASH_ADD(by_fingerprint, store->spaces, fingerprint, sizeof space->fingerprint, space);
+    }
+    if (!space || !sizes || !HASH_WAS_ADDED(space->by_fingerprint)) {
+        free(space);
+        free(sizes);
+        layout_free(layout);
+        return NULL;
+    }
+    count_shards(space);
+    store->last_space_id = MAX(store->last_space_id, id);
+    store->stats.layouts++;
+    return space;
+}
+
+static void free_node(struct node *node)
+{
+    for (uint32_t i = 0; i < node->object_count; i++) {
+        extent_list_clear(&node->objects[i]->ram);
+        disk_copy_free(node->objects[i]->disk);
+        free(node->objects[i]);
+    }
+    free(node->objects);
+    free(node);
+}
+
+void space_destroy(struct store *store, struct space *space)
+{
+    for (uint64_t position = 0; position != TREE_END;) {
+        struct node *node = tree_next_bucket(&space->tree, &position);
+        for (struct node *next; node; node = next) {
+            next = node->next_in_bucket;
+            free_node(node);
+        }
+    }
+    HASH_DELETE(by_fingerprint, store->spaces, space);
+    store->stats.layouts--;
+    free(space->tree.buckets);
+    free(space->sizes);
+    layout_free(space->layout);
+    free(space);
+}
+
+enum cairn_status space_declare(struct space *space, const struct cairn_shard_size *sizes,
+                                size_t count, bool *changed, struct error *error)
+{
+    enum cairn_status status =
+        sizes_declare(space->layout, space->sizes, sizes, count, changed, error);
+    count_shards(space);
+    return status;
+}
+
+uint64_t space_groups(const struct space *space)
+{
+    uint64_t groups = 0;
+    for (uint32_t i = 0; i < space->layout->group_count; i++)
+        groups |= space->shards_needed[i] ? group_bit(i) : 0;
+    return groups;
+}
+
+void space_each_node(struct store *store, struct space *space,
+                     void (*visit)(struct store *store, struct node *node))
+{
+    for (uint64_t position = 0; position != TREE_END;) {
+        struct node *node = tree_next_bucket(&space->tree, &position);
+        if (node)
+            node->refs++;
+        while (node) {
+            visit(store, node);
+            struct node *next = node->next_in_bucket;
+            if (next)
+                next->refs++;
+            node_unref(store, node);
+            node = next;
+        }
+    }
+}
+
+struct space *store_find(const struct store *store, const struct fingerprint *fingerprint)
+{
+    struct space *space;
+    HASH_FIND(by_fingerprint, store->spaces, fingerprint, sizeof *fingerprint, space);
+    return space;
+}
+
+struct space *store_next_space(const struct store *store, const struct space *space)
+{
+    return space ? space->by_fingerprint.next : store->spaces;
+}
+
+const struct space_facts *space_facts(const struct space *space)
+{
+    return &space->facts;
+}
+
+static bool is_awaited(const struct store *store, const struct space *space)
+{
+    const struct waiter *waiter;
+    TAILQ_FOREACH (waiter, &store->disk.waiters, link) {
+        if (waiter->space == space)
+            return true;
+    }
+    return false;
+}
+
+/* Its clients open it again by themselves. */
+static bool drop_oldest_empty_space(struct store *store)
+{
+    for (struct space *space = store->spaces; space; space = store_next_space(store, space)) {
+        if (space->tree.node_count == 0 && !is_awaited(store, space)) {
+            journal_forget_layout(store, space);
+            space_destroy(store, space);
+            return true;
+        }
+    }
+    return false;
+}
+
+enum cairn_status store_open(struct store *store, struct slice layout_json,
+                             const struct cairn_shard_size *sizes, size_t size_count,
+                             struct space **opened, struct error *error)
+{
+    struct layout *layout;
+    enum cairn_status status =
+        layout_parse((const char *)layout_json.data, layout_json.bytes, &layout, error);
+    if (status != CAIRN_OK)
+        return status;
+    struct space *space = store_find(store, &layout->fingerprint);
+    bool is_new = !space;
+    if (is_new && store->stats.layouts >= SPACES_MAX && !drop_oldest_empty_space(store)) {
+        layout_free(layout);
+        return FAIL(error, CAIRN_LIMIT,
+                    "the server has its limit of %d layouts, and all have objects; purge one",
+                    SPACES_MAX);
+    }
+    if (is_new)
+        space = space_create(store, store->last_space_id + 1, layout);
+    else
+        layout_free(layout);
+    if (!space)
+        return FAIL_NO_MEMORY(error);
+    bool changed = false;
+    status = space_declare(space, sizes, size_count, &changed, error);
+    if (status != CAIRN_OK && is_new)
+        space_destroy(store, space);
+    else if (is_new || changed)
+        journal_record_layout(store, space);
+    *opened = status == CAIRN_OK ? space : NULL;
+    return status;
+}

@@ -1,0 +1,169 @@
+/* Write-behind. */
+#include "storage/spill.h"
+
+#include "storage/durability.h"
+#include "storage/index.h"
+#include "storage/journal.h"
+#include "storage/payload.h"
+#include "storage/room.h"
+
+#define WRITE_OBJECTS_MAX 512
+#define WRITE_BYTES_MAX (8 * MIB)
+#define WRITE_JOBS_MAX 64
+/* Objects are pinned from the start of their write to their commit. */
+#define WINDOW_BYTES_MAX (512 * MIB)
+
+struct write {
+    struct job job;
+    struct store *store;
+    uint64_t failure_count; /* at its start */
+    enum cairn_status status;
+    struct error error;
+    uint32_t count;
+    struct object *objects[WRITE_OBJECTS_MAX]; /* pinned */
+};
+
+static bool goes_inline(const struct store *store, uint64_t object_bytes)
+{
+    return object_bytes <= store->config.inline_bytes_max;
+}
+
+static uint64_t charge_of(const struct store *store, uint64_t object_bytes)
+{
+    return object_charge_bytes(object_bytes, goes_inline(store, object_bytes));
+}
+
+bool spill_can_fit(const struct store *store, uint64_t object_bytes)
+{
+    return charge_of(store, object_bytes) <= store->disk.capacity_bytes;
+}
+
+void spill_enqueue(struct store *store, struct object *object, bool droppable)
+{
+    object->sequence = ++store->sequence;
+    object->droppable = droppable;
+    object_set_disk_state(store, object, DISK_QUEUED);
+}
+
+static void write_work(struct job *job)
+{
+    struct write *write = CONTAINER_OF(job, struct write, job);
+    for (uint32_t i = 0; i < write->count && write->status == CAIRN_OK; i++)
+        write->status = payload_write(&write->store->config, write->objects[i],
+                                      write->objects[i]->disk, &write->error);
+}
+
+static void undo_write(struct store *store, struct object *object)
+{
+    journal_discard(store, object->disk);
+    object->disk = NULL;
+    if (object->node)
+        object_set_disk_state(store, object, DISK_QUEUED);
+    store->disk.writing_bytes -= object_page_bytes(object);
+    object_unpin(store, object);
+}
+
+static void write_done(struct job *job)
+{
+    struct write *write = CONTAINER_OF(job, struct write, job);
+    struct store *store = write->store;
+    store->disk.write_jobs--;
+    /* A sync that failed meanwhile may have lost these bytes, and no later one would say so. */
+    bool written = write->status == CAIRN_OK && write->failure_count == store->disk.failure_count;
+    for (uint32_t i = 0; i < write->count; i++) {
+        struct object *object = write->objects[written ? i : write->count - 1 - i];
+        if (written && object->node)
+            journal_record_object(store, object);
+        else
+            undo_write(store, object);
+    }
+    if (write->status != CAIRN_OK && !store->disk.failing)
+        durability_fail(store, &write->error);
+    free(write);
+}
+
+static uint64_t window_bytes(const struct store *store)
+{
+    return MIN(WINDOW_BYTES_MAX, MIN(store->config.pool_bytes, store->disk.capacity_bytes) / 4);
+}
+
+static bool has_room_for(const struct store *store, const struct object *object)
+{
+    return store->disk.used_bytes + charge_of(store, object->bytes) <= store->disk.capacity_bytes;
+}
+
+static bool may_start(const struct store *store, const struct object *object)
+{
+    uint64_t writing = store->disk.writing_bytes;
+    return object && has_room_for(store, object) &&
+           (writing == 0 || writing + object_page_bytes(object) <= window_bytes(store));
+}
+
+/* False without memory. */
+static bool add_object(struct store *store, struct write *write, struct object *object)
+{
+    struct disk_copy *copy = disk_copy_create(object->bytes);
+    if (!copy || (!goes_inline(store, object->bytes) &&
+                  !allocator_take(store->disk.allocator, object->bytes, &copy->extents))) {
+        disk_copy_free(copy);
+        return false;
+    }
+    copy->charge_bytes = charge_of(store, object->bytes);
+    store->disk.used_bytes += copy->charge_bytes;
+    store->disk.writing_bytes += object_page_bytes(object);
+    object->disk = copy;
+    object_pin(store, object);
+    object_set_disk_state(store, object, DISK_WRITING);
+    write->objects[write->count++] = object;
+    return true;
+}
+
+static void start_write(struct store *store)
+{
+    struct write *write = calloc(1, sizeof *write);
+    uint64_t bytes = 0;
+    while (write && write->count < WRITE_OBJECTS_MAX && bytes < WRITE_BYTES_MAX) {
+        struct object *object = TAILQ_FIRST(&store->disk.queue);
+        if (!may_start(store, object) || !add_object(store, write, object))
+            break;
+        bytes += object->bytes;
+    }
+    if (!write || write->count == 0) {
+        free(write);
+        durability_fail(store, &(struct error){"out of memory"});
+        return;
+    }
+    write->job = (struct job){JOB_WRITE, write_work, write_done};
+    write->store = store;
+    write->failure_count = store->disk.failure_count;
+    store->disk.write_jobs++;
+    store->config.executor->submit(store->config.executor, &write->job);
+}
+
+/* Space comes free a commit after its eviction, so this evicts for a window of writes at once. */
+static void evict_for(struct store *store, const struct object *next)
+{
+    struct disk_tier *disk = &store->disk;
+    uint64_t needed = charge_of(store, next->bytes);
+    uint64_t ahead = MIN(disk->queued_bytes, MIN(window_bytes(store), disk->capacity_bytes / 16));
+    room_make_disk(store, MAX(needed, ahead), PRESSURE_UNHELD);
+    if (disk->releasing_bytes > 0 || disk->writing_bytes > 0)
+        return;
+    room_make_disk(store, needed, PRESSURE_BREAK_HOLDS);
+    if (disk->releasing_bytes == 0 && disk->read_jobs == 0 && !has_room_for(store, next))
+        durability_fail(store, &(struct error){"--disk is too small for the next object"});
+}
+
+void spill_run(struct store *store)
+{
+    struct disk_tier *disk = &store->disk;
+    while (!disk->failing && disk->write_jobs < WRITE_JOBS_MAX &&
+           may_start(store, TAILQ_FIRST(&disk->queue)))
+        start_write(store);
+    const struct object *next = TAILQ_FIRST(&disk->queue);
+    if (!disk->failing && next && !has_room_for(store, next))
+        evict_for(store, next);
+    /* Node records are charged after the fact, and the limit may be lower than at the last start. */
+    else if (disk->used_bytes - disk->releasing_bytes > disk->capacity_bytes)
+        room_make_disk(store, 0, PRESSURE_BREAK_HOLDS);
+}

@@ -1,0 +1,106 @@
+/* The store's state, which only the files of storage/ see. */
+#ifndef CAIRN_STORAGE_STATE_H
+#define CAIRN_STORAGE_STATE_H
+
+#include "base/clock.h"
+#include "base/hashmap.h"
+#include "storage/store.h"
+#include "storage/tree.h"
+
+struct space {
+    struct space_facts facts;
+    struct layout *layout;
+    uint64_t *sizes;
+    uint16_t shards_needed[LAYOUT_GROUPS_MAX]; /* those not declared to be empty */
+    struct tree tree;
+    uint64_t purge_sequence;
+    uint64_t unwritten_objects;
+    uint64_t record_charge; /* 0: it has no record */
+    bool record_stale;
+    bool lost_puts; /* a plain put was dropped while the disk failed; the next flush says so */
+    struct fingerprint fingerprint;
+    UT_hash_handle by_fingerprint;
+};
+
+TAILQ_HEAD(claim_list, claim);
+TAILQ_HEAD(waiter_list, waiter);
+STAILQ_HEAD(journal_entries, journal_entry);
+
+struct holds {
+    struct hold *by_id; /* uthash also keeps them in order of age */
+    uint64_t last_id;
+    uint64_t entry_count;
+    uint64_t next_expiry_ns;
+};
+
+struct tombstones {
+    struct tombstone *by_key; /* in order of age */
+    uint64_t forgotten_sequence;
+    uint64_t last_sequence;
+};
+
+struct journal {
+    struct journal_entries open;      /* wait for the next commit */
+    struct journal_entries committed; /* the job's, while `running` */
+    uint64_t started_count;
+    uint64_t finished_number; /* the last commit that succeeded */
+    bool running;
+    bool broken;     /* the last commit failed */
+    bool incomplete; /* a change was lost for want of memory */
+    bool has_stale_layouts;
+};
+
+/* L2 */
+struct disk_tier {
+    struct allocator *allocator;
+    uint64_t capacity_bytes; /* the limit, less what RocksDB needs for itself */
+    uint64_t used_bytes;
+    uint64_t releasing_bytes; /* part of those: free once the journal has committed */
+    TAILQ_HEAD(, object) queue;
+    uint64_t queued_bytes;
+    uint64_t writing_bytes; /* DISK_WRITING or DISK_COMMITTING */
+    uint64_t loading_bytes;
+    uint32_t write_jobs;
+    uint32_t read_jobs;
+    bool failing;
+    uint64_t failure_count;
+    uint64_t retry_ns;
+    struct journal journal;
+    struct waiter_list waiters;
+};
+
+struct store {
+    struct store_config config;
+    struct policy *policy;
+    struct space *spaces;
+    uint64_t last_space_id;
+    uint64_t sequence;
+    uint32_t visit;
+    struct allocator *ram;
+    uint64_t ram_class_bytes[RAM_CLASSES];
+    struct disk_tier disk;
+    struct holds holds;
+    struct tombstones tombstones;
+    struct claim_list waiting_claims; /* for room */
+    struct claim_list ready_claims;   /* for their callback */
+    struct store_stats stats;
+};
+
+static inline uint64_t store_now_ns(const struct store *store)
+{
+    return store->config.clock->monotonic_ns(store->config.clock);
+}
+
+static inline bool store_has_disk(const struct store *store)
+{
+    return store->config.disk != NULL;
+}
+
+static inline uint64_t object_page_bytes(const struct object *object)
+{
+    return round_up(object->bytes, PAGE_BYTES);
+}
+
+void store_warn(const struct store *store, const char *format, ...) PRINTF_LIKE(2);
+
+#endif

@@ -1,0 +1,122 @@
+/* The store as a whole: its start, its end, and the step that moves everything along. */
+#include "storage/claims.h"
+#include "storage/durability.h"
+#include "storage/holds.h"
+#include "storage/journal.h"
+#include "storage/recovery.h"
+#include "storage/spaces.h"
+#include "storage/spill.h"
+#include "storage/tombstones.h"
+
+#include "base/text.h"
+
+#include <assert.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+void store_warn(const struct store *store, const char *format, ...)
+{
+    char text[2 * CAIRN_MESSAGE_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    text_make_printable(text);
+    store->config.warn(text);
+}
+
+enum cairn_status store_create(const struct store_config *config, struct store **created,
+                               struct error *error)
+{
+    struct store *store = malloc(sizeof *store);
+    if (!store)
+        return FAIL_NO_MEMORY(error);
+    *store = (struct store){
+        .config = *config,
+        .policy = policy_lru_create(),
+        .sequence = 1,
+        .ram = allocator_create(),
+        .disk.allocator = allocator_create(),
+        .disk.capacity_bytes = config->disk_bytes - disk_reserve_bytes(config->disk_bytes),
+        /* An id from before a restart must not release someone else's hold. */
+        .holds = {.last_id = config->seed / 4 * 2654435761U % INT64_MAX, .next_expiry_ns = NEVER_NS},
+    };
+    TAILQ_INIT(&store->waiting_claims);
+    TAILQ_INIT(&store->ready_claims);
+    TAILQ_INIT(&store->disk.queue);
+    TAILQ_INIT(&store->disk.waiters);
+    STAILQ_INIT(&store->disk.journal.open);
+    STAILQ_INIT(&store->disk.journal.committed);
+    if (store->ram)
+        allocator_give(store->ram, 0, config->pool_bytes / PAGE_BYTES);
+    enum cairn_status status = CAIRN_OK;
+    if (!store->policy || !store->ram || !store->disk.allocator ||
+        allocator_free_bytes(store->ram) == 0)
+        status = FAIL_NO_MEMORY(error);
+    else if (store_has_disk(store))
+        status = recover(store, error);
+    if (status != CAIRN_OK) {
+        store_destroy(store);
+        return status;
+    }
+    *created = store;
+    return CAIRN_OK;
+}
+
+bool store_has_jobs(const struct store *store)
+{
+    return store->disk.read_jobs > 0 || store->disk.write_jobs > 0 || store->disk.journal.running;
+}
+
+void store_destroy(struct store *store)
+{
+    if (!store)
+        return;
+    assert(store->stats.claims == 0 && TAILQ_EMPTY(&store->disk.waiters) && !store_has_jobs(store));
+    holds_expire(store, NEVER_NS);
+    journal_clear(store);
+    tombstones_clear(store);
+    while (store->spaces)
+        space_destroy(store, store->spaces);
+    if (store->policy)
+        store->policy->destroy(store->policy);
+    allocator_destroy(store->ram);
+    allocator_destroy(store->disk.allocator);
+    free(store);
+}
+
+uint64_t store_run(struct store *store)
+{
+    for (;;) {
+        uint64_t now_ns = store_now_ns(store);
+        uint64_t next_ns = holds_expire(store, now_ns);
+        if (store_has_disk(store)) {
+            spill_run(store);
+            journal_run(store, now_ns);
+        }
+        uint64_t claims_ns = claims_serve(store, now_ns);
+        bool notified = claims_notify(store);
+        notified |= durability_notify(store);
+        if (notified)
+            continue;
+        if (store->disk.failing && !store->disk.journal.running)
+            next_ns = MIN(next_ns, store->disk.retry_ns);
+        return MIN(next_ns, claims_ns);
+    }
+}
+
+uint64_t store_sequence(const struct store *store)
+{
+    return store->sequence;
+}
+
+struct store_stats store_stats(const struct store *store)
+{
+    struct store_stats stats = store->stats;
+    stats.ram_limit_bytes = store->config.pool_bytes;
+    stats.ram_bytes = stats.ram_limit_bytes - allocator_free_bytes(store->ram);
+    stats.disk_limit_bytes = store->config.disk_bytes;
+    stats.disk_bytes = store->disk.used_bytes;
+    stats.disk_failing = store->disk.failing;
+    return stats;
+}

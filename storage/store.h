@@ -1,0 +1,178 @@
+/*
+ * The store: the index, both tiers and all that moves between them. One thread owns it, and it
+ * never blocks that thread after store_create(). Callbacks run only inside store_run().
+ */
+#ifndef CAIRN_STORAGE_STORE_H
+#define CAIRN_STORAGE_STORE_H
+
+#include "keys/batch.h"
+#include "keys/hit.h"
+#include "storage/environment.h"
+
+#define SPACES_MAX 4096
+#define HOLD_MS_MAX (60 * 60 * 1000)
+
+struct store;
+struct space; /* one layout's namespace */
+
+struct store_config {
+    uint8_t *pool; /* page-aligned */
+    uint64_t pool_bytes;
+    uint64_t entries_max; /* objects and nodes together */
+    uint64_t seed;        /* of hash tables and hold ids; differs at each start */
+    struct clock *clock;
+    warn_fn *warn;
+    /* The disk tier, if there is one. */
+    struct disk *disk;
+    struct executor *executor;
+    uint64_t disk_bytes;
+    uint64_t inline_bytes_max;
+};
+
+/* Recovers what the disk has. */
+enum cairn_status store_create(const struct store_config *config, struct store **store,
+                               struct error *error);
+/* Claims and waiters must be gone, and store_has_jobs() false. */
+void store_destroy(struct store *store);
+bool store_has_jobs(const struct store *store);
+
+/* Does what has become possible. Call it after any other call or finished job, and at the time
+ * that it returns. */
+uint64_t store_run(struct store *store);
+
+/* Counts commits and deletes. A put that began at this number is voided by later deletes. */
+uint64_t store_sequence(const struct store *store);
+/* The most that one claim is granted, unless its first object is larger. */
+uint64_t store_claim_bytes_max(uint64_t pool_bytes);
+
+/* ---- Layouts. A space stays valid until the next store_open(). ---- */
+
+enum cairn_status store_open(struct store *store, struct slice layout_json,
+                             const struct cairn_shard_size *sizes, size_t size_count,
+                             struct space **space, struct error *error);
+struct space *store_find(const struct store *store, const struct fingerprint *fingerprint);
+
+struct space_facts {
+    uint64_t id; /* rises with each new space */
+    const struct layout *layout;
+    const uint64_t *sizes; /* for each slot */
+    uint64_t objects;
+    uint64_t ram_bytes;
+    uint64_t disk_bytes;
+};
+
+const struct space_facts *space_facts(const struct space *space);
+/* In the order of their ids: NULL gives the first, and follows the last. */
+struct space *store_next_space(const struct store *store, const struct space *space);
+
+/* ---- Questions that are answered at once ---- */
+
+struct lookup {
+    struct hit hit;
+    uint64_t hold; /* 0: none */
+    size_t run_count;
+    struct run runs[HIT_RUNS_MAX];
+};
+
+/* With `hold_ms` it holds the hit's objects and starts to read those on disk. */
+enum cairn_status store_lookup(struct store *store, struct space *space,
+                               const struct cairn_chain *chain, int64_t limit_tokens,
+                               uint32_t hold_ms, struct lookup *lookup, struct error *error);
+void store_release_hold(struct store *store, struct space *space, uint64_t hold);
+
+/* What became of each entry of a batch. The caller provides the statuses, and an empty reason. */
+struct verdicts {
+    uint8_t *statuses;
+    struct error reason; /* for the first entry that was refused */
+};
+
+typedef void info_fn(void *context, const struct cairn_info *info);
+
+void store_exists(struct store *store, struct space *space, const struct batch *batch,
+                  uint32_t hold_ms, struct verdicts *verdicts);
+void store_release(struct store *store, struct space *space, const struct batch *batch,
+                   struct verdicts *verdicts);
+/* Describes the entries that are present, in order. */
+void store_stat(struct store *store, struct space *space, const struct batch *batch,
+                struct verdicts *verdicts, info_fn *describe, void *context);
+/* Describes a page of objects, and moves the cursor, which is 0 at the start and at the end. */
+enum cairn_status store_list(struct store *store, struct space *space, uint64_t *cursor,
+                             info_fn *describe, void *context, struct error *error);
+
+/* These two are durable after store_await_journal(). */
+void store_delete(struct store *store, struct space *space, const struct batch *batch,
+                  struct verdicts *verdicts);
+uint64_t store_purge(struct store *store, struct space *space);
+
+/* ---- Durability ---- */
+
+/* The caller sets `done`, which runs once unless the wait is cancelled. */
+struct waiter {
+    void (*done)(struct waiter *waiter);
+    enum cairn_status status;
+    struct error error;
+    /* The store's: */
+    TAILQ_ENTRY(waiter) link;
+    struct space *space;
+    uint64_t sequence;
+    uint64_t objects_left;
+    uint64_t commit_number; /* of the journal */
+    bool is_flush;
+};
+
+/* Waits until all that the space has stored is durable; with NULL, all that the store has. */
+void store_flush(struct store *store, struct space *space, struct waiter *waiter);
+/* Waits until all deletes so far are durable. Succeeds without a disk tier. */
+void store_await_journal(struct store *store, struct waiter *waiter);
+void store_cancel_wait(struct store *store, struct waiter *waiter);
+
+/* ---- Claims: the right to copy objects out of the pool, or into it ---- */
+
+struct claim;
+
+struct claim_options {
+    bool write;
+    bool no_wait;     /* the objects may be evicted before they are written */
+    uint32_t wait_ms; /* for room */
+    uint64_t begun;   /* store_sequence() when the put began; 0: now */
+    void (*ready)(void *context);
+    void *context;
+};
+
+/*
+ * `ready` runs once, unless the claim is dropped first. Each entry then has its final status, or
+ * CAIRN_PENDING if it is granted, or CAIRN_AGAIN if it needs another claim; at least one has not.
+ * The verdicts must outlive the claim; the batch need not. NULL without memory.
+ */
+struct claim *store_claim(struct store *store, struct space *space, const struct batch *batch,
+                          const struct claim_options *options, struct verdicts *verdicts);
+/* Adds the granted objects' bytes in the pool, end to end. */
+void claim_spans(const struct claim *claim, struct spans *spans);
+/* Commits the granted objects of a write, gives them their final statuses, and frees the claim. */
+void claim_finish(struct claim *claim);
+/* Frees the claim and commits nothing. Nothing may write to its spans any more. */
+void claim_drop(struct claim *claim);
+
+/* ---- Statistics ---- */
+
+/* X(name): what is in use now, then what has happened since the start. */
+#define STORE_GAUGES(X)                                                                            \
+    X(layouts) X(objects) X(nodes) X(holds) X(claims) X(ram_bytes) X(ram_limit_bytes)              \
+    X(disk_bytes) X(disk_limit_bytes) X(unwritten_objects)
+#define STORE_COUNTERS(X)                                                                          \
+    X(lookups) X(lookup_tokens) X(hit_tokens) X(gets) X(get_bytes) X(get_misses) X(puts)           \
+    X(put_bytes) X(puts_present) X(puts_full) X(puts_voided) X(deletes) X(ram_evictions)           \
+    X(disk_evictions) X(dropped_unwritten) X(holds_broken) X(holds_expired) X(disk_read_bytes)     \
+    X(disk_written_bytes) X(disk_errors) X(damaged_objects) X(recovered_objects)
+
+struct store_stats {
+#define X(name) uint64_t name;
+    STORE_GAUGES(X)
+    STORE_COUNTERS(X)
+#undef X
+    bool disk_failing;
+};
+
+struct store_stats store_stats(const struct store *store);
+
+#endif

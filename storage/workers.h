@@ -1,0 +1,18 @@
+/* The real executor: threads for each kind of job, so that writes never hold up reads. */
+#ifndef CAIRN_STORAGE_WORKERS_H
+#define CAIRN_STORAGE_WORKERS_H
+
+#include "storage/environment.h"
+
+struct workers;
+
+enum cairn_status workers_start(struct workers **workers, struct error *error);
+/* No job may be unfinished. */
+void workers_stop(struct workers *workers);
+
+struct executor *workers_executor(struct workers *workers);
+/* Readable while finished jobs wait for workers_collect(), which runs their done(). */
+int workers_fd(const struct workers *workers);
+void workers_collect(struct workers *workers);
+
+#endif
