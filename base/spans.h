@@ -24,4 +24,11 @@ void spans_consume(struct spans *spans, uint64_t bytes);
 struct iovec *spans_window(const struct spans *spans, size_t *count);
 void spans_free(struct spans *spans);
 
+/* A range of another process's memory, registered for RDMA. */
+struct remote_segment {
+    uint64_t address;
+    uint64_t bytes;
+    uint32_t key;
+};
+
 #endif

@@ -4,6 +4,8 @@
 #include "base/clock.h"
 
 #include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -12,6 +14,9 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#define LOCAL_SOCKET_BYTES (1024 * 1024)
+#define KEEPALIVE_S 30
 
 unsigned core_count(void)
 {
@@ -60,6 +65,23 @@ void eventfd_clear(int fd)
 {
     eventfd_t count;
     eventfd_read(fd, &count);
+}
+
+static void set_option(int fd, int level, int name, int value)
+{
+    setsockopt(fd, level, name, &value, sizeof value);
+}
+
+void socket_tune(int fd, bool is_local)
+{
+    if (is_local) {
+        set_option(fd, SOL_SOCKET, SO_SNDBUF, LOCAL_SOCKET_BYTES);
+        return;
+    }
+    set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_S);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_S / 3);
 }
 
 bool make_directories(const char *path)

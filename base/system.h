@@ -25,6 +25,9 @@ bool cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, uint64_t dead
 void eventfd_raise(int fd);
 void eventfd_clear(int fd);
 
+/* Sets a connected socket up for requests and payloads, and for noticing a vanished peer. */
+void socket_tune(int fd, bool is_local);
+
 /* Like mkdir -p, for the owner alone. On failure errno has the cause. */
 bool make_directories(const char *path);
 

@@ -41,6 +41,7 @@ struct claim {
     enum claim_state state;
     TAILQ_ENTRY(claim) link;
     uint64_t deadline_ns;
+    bool has_waited; /* for room */
     uint32_t loads_left;
     uint32_t count;
     struct item items[];
@@ -73,6 +74,7 @@ static void enter_state(struct claim *claim, enum claim_state state)
     else if (claim->state == CLAIM_AWAIT_CALLBACK)
         TAILQ_REMOVE(&store->ready_claims, claim, link);
     claim->state = state;
+    claim->has_waited |= state == CLAIM_AWAIT_ROOM;
     if (state == CLAIM_AWAIT_ROOM)
         TAILQ_INSERT_TAIL(&store->waiting_claims, claim, link);
     else if (state == CLAIM_AWAIT_CALLBACK)
@@ -320,6 +322,11 @@ bool claims_notify(struct store *store)
         claim->options.ready(claim->options.context);
     }
     return any;
+}
+
+bool claim_has_waited(const struct claim *claim)
+{
+    return claim->has_waited;
 }
 
 void claim_spans(const struct claim *claim, struct spans *spans)

@@ -146,6 +146,7 @@ struct claim_options {
  */
 struct claim *store_claim(struct store *store, struct space *space, const struct batch *batch,
                           const struct claim_options *options, struct verdicts *verdicts);
+bool claim_has_waited(const struct claim *claim);
 /* Adds the granted objects' bytes in the pool, end to end. */
 void claim_spans(const struct claim *claim, struct spans *spans);
 /* Commits the granted objects of a write, gives them their final statuses, and frees the claim. */

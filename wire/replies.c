@@ -77,6 +77,7 @@ void write_grant(struct writer *out, const struct grant *grant, const struct spa
     size_t count = ranges ? ranges->count : 0;
     write_u64(out, grant->ticket);
     write_u64(out, grant->begun);
+    write_u8(out, grant->has_waited);
     write_u32(out, (uint32_t)count);
     for (size_t i = 0; i < count; i++) {
         write_u64(out, (uint64_t)((const uint8_t *)ranges->all[i].iov_base - pool));
@@ -89,6 +90,7 @@ void read_grant(struct reader *in, struct grant *grant, struct spans *ranges, ui
 {
     grant->ticket = read_u64(in);
     grant->begun = read_u64(in);
+    grant->has_waited = read_u8(in) != 0;
     for (uint32_t left = read_count(in, RANGE_BYTES, UINT32_MAX); left > 0; left--) {
         uint64_t offset = read_u64(in);
         uint64_t bytes = read_u64(in);

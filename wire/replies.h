@@ -54,6 +54,7 @@ void read_results(struct reader *in, uint32_t count, struct results *results);
 struct grant {
     uint64_t ticket; /* 0: there is nothing to finish */
     uint64_t begun;
+    bool has_waited; /* for room */
 };
 
 /* `ranges` lie in the pool at `pool`. NULL sends none. */

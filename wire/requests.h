@@ -2,6 +2,7 @@
 #ifndef CAIRN_WIRE_REQUESTS_H
 #define CAIRN_WIRE_REQUESTS_H
 
+#include "base/spans.h"
 #include "wire/frame.h"
 #include "wire/objects.h"
 
@@ -10,13 +11,6 @@
 enum data_path { PATH_NONE = 0, PATH_STREAM = 1, PATH_MAPPED = 2, PATH_RDMA = 3 };
 
 #define PUT_FLAG_NO_WAIT 1U
-
-/* A range of the client's registered memory. */
-struct remote_segment {
-    uint64_t address;
-    uint64_t bytes;
-    uint32_t key;
-};
 
 /* The fields of all requests. Each operation uses a few, which requests.c lists. */
 struct request_body {

@@ -1,0 +1,11 @@
+# The libraries are loaded at run time, so only their headers are needed.
+find_path(verbs_INCLUDE_DIR infiniband/verbs.h)
+find_path(rdmacm_INCLUDE_DIR rdma/rdma_cma.h)
+if(verbs_INCLUDE_DIR AND rdmacm_INCLUDE_DIR)
+    add_library(cairn_rdma STATIC cards.c initiator.c memory.c queue_pair.c target.c)
+    target_include_directories(cairn_rdma SYSTEM PRIVATE ${verbs_INCLUDE_DIR} ${rdmacm_INCLUDE_DIR})
+else()
+    message(STATUS "RDMA support is off: libibverbs-dev and librdmacm-dev are not installed")
+    add_library(cairn_rdma STATIC absent.c)
+endif()
+target_link_libraries(cairn_rdma PUBLIC cairn_base ${CMAKE_DL_LIBS})

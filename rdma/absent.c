@@ -1,0 +1,62 @@
+/* The build without the RDMA headers. Each way in fails, so the rest is never reached. */
+#include "rdma/transport.h"
+
+#include <stdlib.h>
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+// NOLINTBEGIN(misc-unused-parameters, readability-non-const-parameter)
+
+enum cairn_status cards_open(size_t *count, struct error *error)
+{
+    return FAIL(error, CAIRN_UNSUPPORTED,
+                "this Cairn was built without RDMA; install libibverbs-dev and librdmacm-dev, and "
+                "build it again");
+}
+
+enum cairn_status target_connect(const struct endpoint *server, uint64_t token, await_fn *await,
+                                 void *context, struct target **target, struct error *error)
+{
+    return cards_open(NULL, error);
+}
+
+enum cairn_status initiator_listen(const struct endpoint *local, struct region *const *pool,
+                                   uint64_t token, uint16_t *port, struct initiator **initiator,
+                                   struct error *error)
+{
+    return cards_open(NULL, error);
+}
+
+void region_deregister(struct region *region)
+{
+}
+
+void target_destroy(struct target *target)
+{
+}
+
+void initiator_destroy(struct initiator *initiator)
+{
+}
+
+#define UNREACHABLE(declaration)                                                                   \
+    declaration                                                                                    \
+    {                                                                                              \
+        abort();                                                                                   \
+    }
+
+UNREACHABLE(struct card *card_at(size_t index))
+UNREACHABLE(size_t card_index(const struct card *card))
+UNREACHABLE(const char *card_name(const struct card *card))
+UNREACHABLE(enum cairn_status region_register(struct card *card, void *address, uint64_t bytes,
+                                              unsigned access, struct region **region,
+                                              struct error *error))
+UNREACHABLE(struct region_piece region_piece_at(const struct region *region, const void *address))
+UNREACHABLE(struct card *target_card(const struct target *target))
+UNREACHABLE(int initiator_fd(const struct initiator *initiator))
+UNREACHABLE(enum cairn_status initiator_start(struct initiator *initiator, bool to_target,
+                                              struct spans *local,
+                                              const struct remote_segment *remote,
+                                              struct error *error))
+UNREACHABLE(enum cairn_status initiator_step(struct initiator *initiator, struct error *error))
+
+// NOLINTEND(misc-unused-parameters, readability-non-const-parameter)

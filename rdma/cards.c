@@ -1,0 +1,120 @@
+/* Loads the RDMA libraries and opens the cards. */
+#include "rdma/verbs.h"
+
+#include "base/text.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+#define REGION_BYTES_MAX GIB
+/* A stall is noticed by the completions that stop coming, so no request may take long. */
+#define MESSAGE_BYTES_MAX MIB
+#define QUEUE_DEPTH_MAX 128
+#define READS_MAX 16
+
+struct verbs verbs;
+
+static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
+static struct card cards[CARDS_MAX];
+static size_t card_count;
+
+static enum cairn_status load_libraries(struct error *error)
+{
+    void *ibverbs = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_GLOBAL);
+    void *rdmacm = ibverbs ? dlopen("librdmacm.so.1", RTLD_NOW) : NULL;
+    bool found = rdmacm != NULL;
+#define LOAD(library, name) found = found && (*(void **)&verbs.name = dlsym(library, #name));
+#define X(name) LOAD(ibverbs, name)
+    VERBS_FUNCTIONS(X)
+#undef X
+#define X(name) LOAD(rdmacm, name)
+    CM_FUNCTIONS(X)
+#undef X
+    return found ? CAIRN_OK
+                 : FAIL(error, CAIRN_UNSUPPORTED,
+                        "RDMA needs the packages libibverbs1, librdmacm1 and ibverbs-providers: %s",
+                        dlerror());
+}
+
+/* The least of three limits. The variable works around a card that overstates its own. */
+static uint64_t limit(uint64_t ours, uint64_t cards_own, const char *variable)
+{
+    const char *text = getenv(variable);
+    uint64_t asked;
+    if (text && size_parse(text, &asked) && asked > 0)
+        ours = MIN(ours, asked);
+    return MAX(1, MIN(ours, cards_own));
+}
+
+static bool card_open(struct card *card, struct ibv_context *context)
+{
+    struct ibv_device_attr device;
+    struct ibv_port_attr port = {0};
+    if (verbs.ibv_query_device(context, &device) != 0 ||
+        verbs.ibv_query_port(context, 1, (struct _compat_ibv_port_attr *)&port) != 0)
+        return false;
+    int scatter = device.max_sge_rd > 0 ? MIN(device.max_sge, device.max_sge_rd) : device.max_sge;
+    *card = (struct card){
+        .context = context,
+        .domain = verbs.ibv_alloc_pd(context),
+        .region_bytes_max = limit(REGION_BYTES_MAX, device.max_mr_size, "CAIRN_RDMA_MAX_REGION"),
+        .message_bytes_max = limit(MESSAGE_BYTES_MAX, port.max_msg_sz, "CAIRN_RDMA_MAX_MESSAGE"),
+        .queue_depth = limit(QUEUE_DEPTH_MAX, device.max_qp_wr, "CAIRN_RDMA_MAX_DEPTH"),
+        .reads_issued_max = limit(READS_MAX, device.max_qp_init_rd_atom, "CAIRN_RDMA_MAX_READS"),
+        .reads_served_max = limit(READS_MAX, device.max_qp_rd_atom, "CAIRN_RDMA_MAX_READS"),
+        .scatter_max = limit(SCATTER_MAX, scatter, "CAIRN_RDMA_MAX_SCATTER"),
+    };
+    return card->domain != NULL;
+}
+
+static enum cairn_status open_all(struct error *error)
+{
+    enum cairn_status status = load_libraries(error);
+    if (status != CAIRN_OK)
+        return status;
+    /* The list is never freed: that would close the devices. */
+    static struct ibv_context **contexts;
+    int count = 0;
+    contexts = verbs.rdma_get_devices(&count);
+    for (int i = 0; contexts && i < count && card_count < CARDS_MAX; i++)
+        card_count += card_open(&cards[card_count], contexts[i]);
+    if (card_count > 0)
+        return CAIRN_OK;
+    return FAIL(error, CAIRN_UNSUPPORTED,
+                "there is no usable RDMA device: check `rdma link` and access to /dev/infiniband, "
+                "or use tcp://");
+}
+
+enum cairn_status cards_open(size_t *count, struct error *error)
+{
+    pthread_mutex_lock(&opening);
+    enum cairn_status status = card_count > 0 ? CAIRN_OK : open_all(error);
+    *count = card_count;
+    pthread_mutex_unlock(&opening);
+    return status;
+}
+
+struct card *card_at(size_t index)
+{
+    return &cards[index];
+}
+
+size_t card_index(const struct card *card)
+{
+    return (size_t)(card - cards);
+}
+
+const char *card_name(const struct card *card)
+{
+    return verbs.ibv_get_device_name(card->context->device);
+}
+
+struct card *card_of(const struct ibv_context *context)
+{
+    for (size_t i = 0; i < card_count; i++) {
+        if (cards[i].context == context)
+            return &cards[i];
+    }
+    return NULL;
+}

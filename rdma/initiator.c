@@ -1,0 +1,244 @@
+/* The server's end of a queue pair. */
+#include "rdma/verbs.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#define POLL_COMPLETIONS 32
+
+struct initiator {
+    struct queue_pair pair;
+    struct rdma_cm_id *listener; /* until a target is accepted */
+    struct region *const *pool;
+    uint64_t token;
+    int fd; /* an epoll over both event channels */
+    /* A READ of one byte, after the WRITEs, lands here. */
+    uint8_t probe;
+    struct region *probe_region;
+    /* The transfer: */
+    struct spans *local; /* NULL: there is none */
+    const struct remote_segment *remote;
+    uint64_t remote_used_bytes;
+    bool needs_probe;
+    bool to_target;
+    uint32_t posted;
+};
+
+static bool watch(const struct initiator *initiator, int fd)
+{
+    return epoll_ctl(initiator->fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){EPOLLIN}) == 0;
+}
+
+static enum cairn_status start_listener(struct initiator *initiator, struct endpoint local,
+                                        struct error *error)
+{
+    endpoint_set_port(&local, 0);
+    initiator->fd = epoll_create1(EPOLL_CLOEXEC);
+    if (initiator->fd < 0 || !watch(initiator, initiator->pair.events->fd) ||
+        verbs.rdma_create_id(initiator->pair.events, &initiator->listener, NULL, RDMA_PS_TCP) != 0)
+        return FAIL(error, CAIRN_SYSTEM_ERROR, "listen for a queue pair: %m");
+    if (verbs.rdma_bind_addr(initiator->listener, &local.any) != 0 ||
+        verbs.rdma_listen(initiator->listener, 4) != 0)
+        return FAIL(error, CAIRN_UNSUPPORTED,
+                    "no RDMA device of the server has the address that was connected to: %m");
+    return CAIRN_OK;
+}
+
+enum cairn_status initiator_listen(const struct endpoint *local, struct region *const *pool,
+                                   uint64_t token, uint16_t *port, struct initiator **created,
+                                   struct error *error)
+{
+    struct initiator *initiator = malloc(sizeof *initiator);
+    if (!initiator)
+        return FAIL_NO_MEMORY(error);
+    *initiator = (struct initiator){.pool = pool, .token = token, .fd = -1};
+    enum cairn_status status = queue_pair_open_events(&initiator->pair, error);
+    if (status == CAIRN_OK)
+        status = start_listener(initiator, *local, error);
+    if (status != CAIRN_OK) {
+        initiator_destroy(initiator);
+        return status;
+    }
+    *port = ntohs(verbs.rdma_get_src_port(initiator->listener));
+    *created = initiator;
+    return CAIRN_OK;
+}
+
+void initiator_destroy(struct initiator *initiator)
+{
+    if (!initiator)
+        return;
+    queue_pair_destroy(&initiator->pair);
+    region_deregister(initiator->probe_region);
+    if (initiator->listener)
+        verbs.rdma_destroy_id(initiator->listener);
+    if (initiator->pair.events)
+        verbs.rdma_destroy_event_channel(initiator->pair.events);
+    if (initiator->fd >= 0)
+        close(initiator->fd);
+    free(initiator);
+}
+
+int initiator_fd(const struct initiator *initiator)
+{
+    return initiator->fd;
+}
+
+static enum cairn_status accept_target(struct initiator *initiator, uint8_t reads_served,
+                                       struct error *error)
+{
+    struct queue_pair *pair = &initiator->pair;
+    enum cairn_status status = queue_pair_create(pair, true, error);
+    if (status == CAIRN_OK)
+        status = region_register(pair->card, &initiator->probe, sizeof initiator->probe,
+                                 ACCESS_LOCAL_WRITE, &initiator->probe_region, error);
+    if (status != CAIRN_OK)
+        return status;
+    /* No responder resources: the target may neither read nor write here. */
+    struct rdma_conn_param parameters = {.initiator_depth =
+                                             MIN(reads_served, pair->card->reads_issued_max)};
+    if (!watch(initiator, pair->completion_events->fd) ||
+        ibv_req_notify_cq(pair->completions, 0) != 0 ||
+        verbs.rdma_accept(pair->id, &parameters) != 0)
+        return FAIL(error, CAIRN_SYSTEM_ERROR, "accept a queue pair: %m");
+    verbs.rdma_destroy_id(initiator->listener);
+    initiator->listener = NULL;
+    return CAIRN_OK;
+}
+
+/* Acknowledges the event. */
+static enum cairn_status handle_event(struct initiator *initiator, struct rdma_cm_event *event,
+                                      struct error *error)
+{
+    struct rdma_cm_event copy = *event;
+    const struct rdma_conn_param *offer = &copy.param.conn;
+    bool is_request = copy.event == RDMA_CM_EVENT_CONNECT_REQUEST;
+    bool has_token = is_request && offer->private_data_len >= sizeof initiator->token &&
+                     memcmp(offer->private_data, &initiator->token, sizeof initiator->token) == 0;
+    verbs.rdma_ack_cm_event(event);
+    if (copy.event == RDMA_CM_EVENT_ESTABLISHED)
+        return CAIRN_OK;
+    if (!is_request)
+        return FAIL(error, CAIRN_UNAVAILABLE, "%s", verbs.rdma_event_str(copy.event));
+    if (!has_token || initiator->pair.id) {
+        verbs.rdma_reject(copy.id, NULL, 0);
+        verbs.rdma_destroy_id(copy.id);
+        return CAIRN_OK;
+    }
+    initiator->pair.id = copy.id;
+    return accept_target(initiator, offer->initiator_depth, error);
+}
+
+enum cairn_status initiator_start(struct initiator *initiator, bool to_target, struct spans *local,
+                                  const struct remote_segment *remote, struct error *error)
+{
+    if (initiator->listener)
+        return FAIL(error, CAIRN_PROTOCOL_ERROR, "the queue pair is not connected");
+    initiator->local = local;
+    initiator->remote = remote;
+    initiator->remote_used_bytes = 0;
+    initiator->to_target = to_target;
+    return CAIRN_OK;
+}
+
+static enum cairn_status post(struct initiator *initiator, struct ibv_send_wr *request,
+                              struct error *error)
+{
+    struct ibv_send_wr *refused;
+    errno = ibv_post_send(initiator->pair.id->qp, request, &refused);
+    if (errno != 0)
+        return FAIL(error, CAIRN_SYSTEM_ERROR, "post an RDMA request: %m");
+    initiator->posted++;
+    return CAIRN_OK;
+}
+
+/* One request reaches one range of the target, from several of the pool. */
+static enum cairn_status post_next(struct initiator *initiator, struct error *error)
+{
+    const struct card *card = initiator->pair.card;
+    while (initiator->remote_used_bytes == initiator->remote->bytes) {
+        initiator->remote++;
+        initiator->remote_used_bytes = 0;
+    }
+    const struct remote_segment *remote = initiator->remote;
+    struct ibv_sge parts[SCATTER_MAX];
+    struct ibv_send_wr request = {
+        .sg_list = parts,
+        .opcode = initiator->to_target ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
+        .wr.rdma = {remote->address + initiator->remote_used_bytes, remote->key},
+    };
+    uint64_t left = MIN(remote->bytes - initiator->remote_used_bytes, card->message_bytes_max);
+    while (left > 0 && request.num_sge < card->scatter_max) {
+        const struct iovec *span = &initiator->local->all[initiator->local->first];
+        struct region_piece piece = region_piece_at(initiator->pool[card_index(card)], span->iov_base);
+        uint32_t bytes = (uint32_t)MIN(left, MIN(span->iov_len, piece.bytes));
+        parts[request.num_sge++] = (struct ibv_sge){(uintptr_t)span->iov_base, bytes, piece.local_key};
+        spans_consume(initiator->local, bytes);
+        initiator->remote_used_bytes += bytes;
+        left -= bytes;
+    }
+    initiator->needs_probe = initiator->to_target;
+    return post(initiator, &request, error);
+}
+
+/* A WRITE completes when the target's card has it, which is before its memory does. The reply goes
+ * by TCP and could overtake it; a READ cannot. */
+static enum cairn_status post_probe(struct initiator *initiator, struct error *error)
+{
+    const struct remote_segment *last = initiator->remote;
+    struct ibv_sge part = {(uintptr_t)&initiator->probe, 1,
+                           region_piece_at(initiator->probe_region, &initiator->probe).local_key};
+    struct ibv_send_wr request = {.sg_list = &part,
+                                  .num_sge = 1,
+                                  .opcode = IBV_WR_RDMA_READ,
+                                  .wr.rdma = {last->address + last->bytes - 1, last->key}};
+    initiator->needs_probe = false;
+    return post(initiator, &request, error);
+}
+
+static enum cairn_status reap(struct initiator *initiator, struct error *error)
+{
+    struct queue_pair *pair = &initiator->pair;
+    struct ibv_cq *queue;
+    void *unused;
+    while (verbs.ibv_get_cq_event(pair->completion_events, &queue, &unused) == 0) {
+        verbs.ibv_ack_cq_events(queue, 1);
+        if (ibv_req_notify_cq(queue, 0) != 0)
+            return FAIL(error, CAIRN_SYSTEM_ERROR, "the completion queue has failed");
+    }
+    struct ibv_wc completions[POLL_COMPLETIONS];
+    for (int count; (count = ibv_poll_cq(pair->completions, POLL_COMPLETIONS, completions)) != 0;) {
+        if (count < 0)
+            return FAIL(error, CAIRN_SYSTEM_ERROR, "the completion queue has failed");
+        for (int i = 0; i < count; i++) {
+            if (completions[i].status != IBV_WC_SUCCESS)
+                return FAIL(error, CAIRN_UNAVAILABLE, "an RDMA transfer failed: %s",
+                            verbs.ibv_wc_status_str(completions[i].status));
+        }
+        initiator->posted -= (uint32_t)count;
+    }
+    return CAIRN_OK;
+}
+
+enum cairn_status initiator_step(struct initiator *initiator, struct error *error)
+{
+    enum cairn_status status = CAIRN_OK;
+    struct rdma_cm_event *event;
+    while (status == CAIRN_OK && verbs.rdma_get_cm_event(initiator->pair.events, &event) == 0)
+        status = handle_event(initiator, event, error);
+    if (status == CAIRN_OK && !initiator->listener)
+        status = reap(initiator, error);
+    if (!initiator->local)
+        return status;
+    while (status == CAIRN_OK && initiator->posted < initiator->pair.card->queue_depth &&
+           (initiator->local->bytes > 0 || initiator->needs_probe))
+        status = initiator->local->bytes > 0 ? post_next(initiator, error)
+                                             : post_probe(initiator, error);
+    if (status == CAIRN_OK && initiator->posted > 0)
+        return CAIRN_PENDING;
+    initiator->local = NULL;
+    return status;
+}

@@ -1,0 +1,67 @@
+/* What both ends of a queue pair have. */
+#include "rdma/verbs.h"
+
+#include <fcntl.h>
+
+/* 4.096 us << 14 is 67 ms a try, so a dead peer is an error within a second. */
+#define ACK_TIMEOUT 14
+
+enum cairn_status queue_pair_open_events(struct queue_pair *pair, struct error *error)
+{
+    pair->events = verbs.rdma_create_event_channel();
+    if (!pair->events || fcntl(pair->events->fd, F_SETFL, O_NONBLOCK) != 0)
+        return FAIL(error, CAIRN_SYSTEM_ERROR, "open /dev/infiniband/rdma_cm: %m");
+    return CAIRN_OK;
+}
+
+static bool create_completions(struct queue_pair *pair, bool is_initiator, uint32_t depth)
+{
+    struct ibv_context *context = pair->card->context;
+    if (is_initiator) {
+        pair->completion_events = verbs.ibv_create_comp_channel(context);
+        if (!pair->completion_events ||
+            fcntl(pair->completion_events->fd, F_SETFL, O_NONBLOCK) != 0)
+            return false;
+    }
+    pair->completions = verbs.ibv_create_cq(context, (int)depth, NULL, pair->completion_events, 0);
+    return pair->completions != NULL;
+}
+
+enum cairn_status queue_pair_create(struct queue_pair *pair, bool is_initiator, struct error *error)
+{
+    pair->card = card_of(pair->id->verbs);
+    if (!pair->card)
+        return FAIL(error, CAIRN_UNSUPPORTED, "the route's RDMA device could not be opened");
+    uint32_t depth = is_initiator ? pair->card->queue_depth : 1;
+    uint8_t timeout = ACK_TIMEOUT;
+    /* Old kernels lack the option, and then take the route's own timeout. */
+    verbs.rdma_set_option(pair->id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout,
+                          sizeof timeout);
+    if (create_completions(pair, is_initiator, depth)) {
+        struct ibv_qp_init_attr attributes = {
+            .send_cq = pair->completions,
+            .recv_cq = pair->completions,
+            .cap = {depth, 1, is_initiator ? pair->card->scatter_max : 1, 1},
+            .qp_type = IBV_QPT_RC,
+            .sq_sig_all = 1,
+        };
+        if (verbs.rdma_create_qp(pair->id, pair->card->domain, &attributes) == 0)
+            return CAIRN_OK;
+    }
+    return FAIL(error, CAIRN_SYSTEM_ERROR, "create a queue pair on %s: %m", card_name(pair->card));
+}
+
+void queue_pair_destroy(struct queue_pair *pair)
+{
+    if (pair->id && pair->id->qp) {
+        verbs.rdma_disconnect(pair->id);
+        verbs.rdma_destroy_qp(pair->id);
+    }
+    if (pair->completions)
+        verbs.ibv_destroy_cq(pair->completions);
+    if (pair->completion_events)
+        verbs.ibv_destroy_comp_channel(pair->completion_events);
+    if (pair->id)
+        verbs.rdma_destroy_id(pair->id);
+    *pair = (struct queue_pair){.events = pair->events};
+}

@@ -1,0 +1,106 @@
+/* The client's end of a queue pair. It posts nothing. */
+#include "rdma/verbs.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#define RESOLVE_MS 2000
+
+struct target {
+    struct queue_pair pair;
+    await_fn *await;
+    void *context;
+};
+
+/* `result` is that of the call which should lead to the event. */
+static enum cairn_status expect(struct target *target, int result, enum rdma_cm_event_type wanted,
+                                struct error *error)
+{
+    struct rdma_cm_event *event = NULL;
+    while (result == 0 && verbs.rdma_get_cm_event(target->pair.events, &event) != 0) {
+        if (errno != EAGAIN && errno != EINTR)
+            break;
+        enum cairn_status status = target->await(target->context, target->pair.events->fd, error);
+        if (status != CAIRN_OK)
+            return status;
+    }
+    if (!event)
+        return FAIL(error, CAIRN_UNAVAILABLE, "%m");
+    enum cairn_status status = CAIRN_OK;
+    if (event->event != wanted)
+        status = FAIL(error, CAIRN_UNAVAILABLE, "%s (status %d)",
+                      verbs.rdma_event_str(event->event), event->status);
+    verbs.rdma_ack_cm_event(event);
+    return status;
+}
+
+static enum cairn_status find_route(struct target *target, struct endpoint server,
+                                    struct error *error)
+{
+    struct queue_pair *pair = &target->pair;
+    int result = verbs.rdma_create_id(pair->events, &pair->id, NULL, RDMA_PS_TCP);
+    if (result == 0)
+        result = verbs.rdma_resolve_addr(pair->id, NULL, &server.any, RESOLVE_MS);
+    enum cairn_status status = expect(target, result, RDMA_CM_EVENT_ADDR_RESOLVED, error);
+    if (status == CAIRN_OK)
+        status = expect(target, verbs.rdma_resolve_route(pair->id, RESOLVE_MS),
+                        RDMA_CM_EVENT_ROUTE_RESOLVED, error);
+    if (status != CAIRN_OK)
+        error_prefix(error, "find an RDMA device with a route to the server");
+    return status;
+}
+
+static enum cairn_status establish(struct target *target, uint64_t token, struct error *error)
+{
+    struct rdma_conn_param parameters = {
+        .private_data = &token,
+        .private_data_len = sizeof token,
+        .responder_resources = target->pair.card->reads_served_max,
+        .retry_count = RETRY_COUNT,
+    };
+    enum cairn_status status = expect(target, verbs.rdma_connect(target->pair.id, &parameters),
+                                      RDMA_CM_EVENT_ESTABLISHED, error);
+    if (status != CAIRN_OK)
+        error_prefix(error, "connect a queue pair on %s", card_name(target->pair.card));
+    return status;
+}
+
+enum cairn_status target_connect(const struct endpoint *server, uint64_t token, await_fn *await,
+                                 void *context, struct target **connected, struct error *error)
+{
+    struct target *target = malloc(sizeof *target);
+    if (!target)
+        return FAIL_NO_MEMORY(error);
+    *target = (struct target){.await = await, .context = context};
+    size_t card_count;
+    enum cairn_status status = cards_open(&card_count, error);
+    if (status == CAIRN_OK)
+        status = queue_pair_open_events(&target->pair, error);
+    if (status == CAIRN_OK)
+        status = find_route(target, *server, error);
+    if (status == CAIRN_OK)
+        status = queue_pair_create(&target->pair, false, error);
+    if (status == CAIRN_OK)
+        status = establish(target, token, error);
+    if (status != CAIRN_OK) {
+        target_destroy(target);
+        return status;
+    }
+    *connected = target;
+    return CAIRN_OK;
+}
+
+struct card *target_card(const struct target *target)
+{
+    return target->pair.card;
+}
+
+void target_destroy(struct target *target)
+{
+    if (!target)
+        return;
+    queue_pair_destroy(&target->pair);
+    if (target->pair.events)
+        verbs.rdma_destroy_event_channel(target->pair.events);
+    free(target);
+}

@@ -1,0 +1,79 @@
+/*
+ * RDMA. A queue pair has two ends: the server's initiator issues one-sided READs and WRITEs, and
+ * the client's target only owns the memory. Requests and replies go over TCP.
+ */
+#ifndef CAIRN_RDMA_TRANSPORT_H
+#define CAIRN_RDMA_TRANSPORT_H
+
+#include "base/address.h"
+#include "base/spans.h"
+
+#define CARDS_MAX 32
+
+/* A device with its protection domain. It lasts as long as the process. */
+struct card;
+
+/* Loads the libraries at the first call. Fails with the cure if there is no card. */
+enum cairn_status cards_open(size_t *count, struct error *error);
+struct card *card_at(size_t index);
+size_t card_index(const struct card *card);
+const char *card_name(const struct card *card);
+
+/* ---- Registered memory ---- */
+
+struct region;
+
+#define ACCESS_LOCAL_WRITE 1U
+#define ACCESS_REMOTE_READ 2U
+#define ACCESS_REMOTE_WRITE 4U
+
+/* Registers a range with one card, in as many pieces as the card needs. */
+enum cairn_status region_register(struct card *card, void *address, uint64_t bytes, unsigned access,
+                                  struct region **region, struct error *error);
+/* Also a fence: nothing reaches the range through this registration afterwards. */
+void region_deregister(struct region *region);
+
+struct region_piece {
+    uint64_t bytes; /* from the address asked for to the piece's end */
+    uint32_t local_key;
+    uint32_t remote_key;
+};
+
+struct region_piece region_piece_at(const struct region *region, const void *address);
+
+/* ---- The client's end ---- */
+
+struct target;
+
+/* Waits until the descriptor is readable, or fails with the reason to give up. */
+typedef enum cairn_status await_fn(void *context, int fd, struct error *error);
+
+enum cairn_status target_connect(const struct endpoint *server, uint64_t token, await_fn *await,
+                                 void *context, struct target **target, struct error *error);
+struct card *target_card(const struct target *target);
+/* The fence: once this returns, no transfer of the queue pair touches memory. */
+void target_destroy(struct target *target);
+
+/* ---- The server's end. It never blocks. ---- */
+
+struct initiator;
+
+/* Listens for one target that presents the token, at `local`'s address and a port of its own.
+ * `pool` has the pool's region for each card, and must outlive the initiator. */
+enum cairn_status initiator_listen(const struct endpoint *local, struct region *const *pool,
+                                   uint64_t token, uint16_t *port, struct initiator **initiator,
+                                   struct error *error);
+/* A fence, like target_destroy(). */
+void initiator_destroy(struct initiator *initiator);
+/* Readable when initiator_step() has something to do. */
+int initiator_fd(const struct initiator *initiator);
+
+/* Sets up one transfer for initiator_step(), which consumes `local`. Both lists have the same
+ * number of bytes, and stay valid until it ends. */
+enum cairn_status initiator_start(struct initiator *initiator, bool to_target, struct spans *local,
+                                  const struct remote_segment *remote, struct error *error);
+/* CAIRN_PENDING while a transfer goes on, and CAIRN_OK when none does: its bytes have then
+ * arrived. After an error the initiator can only be destroyed. */
+enum cairn_status initiator_step(struct initiator *initiator, struct error *error);
+
+#endif

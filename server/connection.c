@@ -1,0 +1,158 @@
+/* A connection's start and end. */
+#include "server/connection.h"
+
+#include "base/system.h"
+#include "base/text.h"
+#include "server/handlers.h"
+#include "server/log.h"
+#include "server/transfers.h"
+
+#include <inttypes.h>
+#include <netdb.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static void name_peer(struct connection *connection)
+{
+    struct endpoint peer = {.bytes = sizeof peer.local};
+    struct ucred process = {0};
+    char host[INET6_ADDRSTRLEN] = "unknown";
+    getpeername(connection->fd, &peer.any, &peer.bytes);
+    connection->is_local = peer.any.sa_family == AF_UNIX;
+    if (connection->is_local) {
+        getsockopt(connection->fd, SOL_SOCKET, SO_PEERCRED, &process, &(socklen_t){sizeof process});
+        snprintf(connection->peer, sizeof connection->peer, "process %d", (int)process.pid);
+        return;
+    }
+    getnameinfo(&peer.any, peer.bytes, host, sizeof host, NULL, 0, NI_NUMERICHOST);
+    snprintf(connection->peer, sizeof connection->peer, "%s port %u", host, endpoint_port(&peer));
+}
+
+static bool awaits_peer(const struct connection *connection)
+{
+    return !connection->is_greeted || !TAILQ_EMPTY(&connection->replies) ||
+           connection->input_state != INPUT_HEADER || connection->received_bytes > 0;
+}
+
+static void on_tick(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd, (void)what;
+    struct connection *connection = argument;
+    connection->idle_ticks = awaits_peer(connection) ? connection->idle_ticks + 1 : 0;
+    if (connection->idle_ticks > STALL_TICKS || !tickets_tick(connection))
+        connection_fail(connection, CAIRN_TIMEOUT, "the client stalled for over %g s",
+                        connection->server->options->stall_ms / 1000.0);
+}
+
+bool connection_watch(struct connection *connection)
+{
+    struct event_base *base = connection->loop->base;
+    int fd = connection->fd;
+    struct timeval period = timeval_from_ms(MAX(1, connection->server->options->stall_ms / STALL_TICKS));
+    connection->readable = event_new(base, fd, EV_READ | EV_PERSIST, input_on_readable, connection);
+    connection->writable = event_new(base, fd, EV_WRITE | EV_PERSIST, output_on_writable, connection);
+    connection->tick = event_new(base, -1, EV_PERSIST, on_tick, connection);
+    return connection->readable && connection->writable && connection->tick &&
+           event_add(connection->tick, &period) == 0 && event_add(connection->readable, NULL) == 0;
+}
+
+void connection_unwatch(struct connection *connection)
+{
+    struct event **events[] = {&connection->readable, &connection->writable, &connection->tick,
+                               &connection->rdma_ready};
+    for (size_t i = 0; i < COUNT_OF(events); i++) {
+        if (*events[i])
+            event_free(*events[i]);
+        *events[i] = NULL;
+    }
+}
+
+void connection_open(struct server *server, int fd, bool offers_rdma)
+{
+    struct connection *connection =
+        server->connection_count < server->connections_max ? malloc(sizeof *connection) : NULL;
+    if (!connection) {
+        struct error error;
+        error_set(&error, "the server has %" PRIu64 " connections, which is its limit "
+                          "(--max-connections, ulimit -n)", server->connection_count);
+        log_warning("refused a connection: %s", error.text);
+        output_last_words(fd, CAIRN_LIMIT, error.text);
+        close(fd);
+        return;
+    }
+    *connection = (struct connection){server, &server->index, fd, .offers_rdma = offers_rdma};
+    TAILQ_INIT(&connection->replies);
+    TAILQ_INIT(&connection->waiting);
+    LIST_INSERT_HEAD(&server->connections, connection, link);
+    server->connection_count++;
+    name_peer(connection);
+    socket_tune(fd, connection->is_local);
+    if (!connection_watch(connection))
+        connection_fail(connection, CAIRN_NO_MEMORY, "the server is out of memory");
+}
+
+static void on_forgotten(struct task *task)
+{
+    free(CONTAINER_OF(task, struct connection, closing_task));
+}
+
+/* On the index thread. The replies that it has posted run before the connection is freed. */
+static void on_closed(struct task *task)
+{
+    struct connection *connection = CONTAINER_OF(task, struct connection, closing_task);
+    handlers_cancel(connection);
+    LIST_REMOVE(connection, link);
+    connection->server->connection_count--;
+    loop_post(connection->loop, task, on_forgotten);
+}
+
+void connection_close(struct connection *connection)
+{
+    if (!connection_is_open(connection))
+        return;
+    connection_unwatch(connection);
+    /* The fence comes before any of the pool is given back. */
+    initiator_destroy(connection->initiator);
+    connection->initiator = NULL;
+    close(connection->fd);
+    connection->fd = -1;
+    if (connection->incoming)
+        request_free(connection->incoming);
+    connection->incoming = NULL;
+    output_discard(connection);
+    for (struct transfer *transfer; (transfer = LIST_FIRST(&connection->tickets));) {
+        LIST_REMOVE(transfer, link);
+        tickets_abandon(connection, transfer);
+    }
+    loop_post(&connection->server->index, &connection->closing_task, on_closed);
+}
+
+void connection_fail(struct connection *connection, enum cairn_status status, const char *format,
+                     ...)
+{
+    if (!connection_is_open(connection))
+        return;
+    char text[CAIRN_MESSAGE_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    log_warning("closed the connection of %s: %s", connection->peer, text);
+    /* In the middle of a reply, these bytes would be taken for its payload. */
+    if (TAILQ_EMPTY(&connection->replies) && !connection->cannot_write)
+        output_last_words(connection->fd, status, text);
+    connection_close(connection);
+}
+
+static void on_shutdown(struct task *task)
+{
+    connection_close(CONTAINER_OF(task, struct connection, shutdown_task));
+}
+
+void connections_close_all(struct server *server)
+{
+    struct connection *connection;
+    LIST_FOREACH (connection, &server->connections, link)
+        loop_post(connection->loop, &connection->shutdown_task, on_shutdown);
+}

@@ -1,0 +1,244 @@
+/* Answers requests from the store. */
+#include "server/handlers.h"
+
+#include "server/connection.h"
+#include "server/report.h"
+#include "server/transfers.h"
+#include "wire/replies.h"
+
+#include <stdlib.h>
+
+/* What a handler works with. `space` is set if the request names a layout. */
+struct handling {
+    struct request *request;
+    const struct request_body *body;
+    struct writer *reply;
+    struct store *store;
+    struct space *space;
+    struct error error;
+};
+
+/* CAIRN_PENDING if the request now waits. Otherwise it is answered, with an error or its reply. */
+typedef enum cairn_status handler_fn(struct handling *context);
+
+static enum cairn_status handle_ping(struct handling *context)
+{
+    write_u64(context->reply, store_sequence(context->store));
+    return CAIRN_OK;
+}
+
+static enum cairn_status handle_open(struct handling *context)
+{
+    const struct request_body *body = context->body;
+    struct space *space;
+    enum cairn_status status = store_open(context->store, body->layout_json, body->sizes,
+                                          body->size_count, &space, &context->error);
+    if (status == CAIRN_OK)
+        write_raw(context->reply, &space_facts(space)->layout->fingerprint,
+                  sizeof(struct fingerprint));
+    return status;
+}
+
+static enum cairn_status handle_lookup(struct handling *context)
+{
+    const struct request_body *body = context->body;
+    struct lookup lookup;
+    enum cairn_status status =
+        store_lookup(context->store, context->space, &body->chain, body->limit_tokens,
+                     body->hold_ms, &lookup, &context->error);
+    if (status != CAIRN_OK)
+        return status;
+    const struct space_facts *facts = space_facts(context->space);
+    uint8_t empty[LAYOUT_SLOTS_MAX / 8] = {0};
+    struct lookup_reply reply = {lookup.hit.tokens, lookup.hit.attention_tokens, lookup.hold,
+                                 (uint32_t)lookup.run_count, .empty_slots.data = empty};
+    memcpy(reply.runs, lookup.runs, lookup.run_count * sizeof *lookup.runs);
+    for (uint32_t slot = 0; slot < facts->layout->slot_count; slot++) {
+        if (facts->sizes[slot] == 0) {
+            empty[slot / 8] |= (uint8_t)(1U << slot % 8);
+            reply.empty_slots.bytes = slot / 8 + 1;
+        }
+    }
+    write_lookup_reply(context->reply, &reply);
+    return CAIRN_OK;
+}
+
+static enum cairn_status handle_release_hold(struct handling *context)
+{
+    store_release_hold(context->store, context->space, context->body->hold);
+    return CAIRN_OK;
+}
+
+static void on_durable(struct waiter *waiter)
+{
+    struct request *request = CONTAINER_OF(waiter, struct request, waiter);
+    if (waiter->status != CAIRN_OK)
+        request_fail(request, waiter->status, &waiter->error);
+    handlers_resume(request);
+}
+
+static enum cairn_status await_journal(struct handling *context)
+{
+    context->request->waiter.done = on_durable;
+    store_await_journal(context->store, &context->request->waiter);
+    return CAIRN_PENDING;
+}
+
+struct infos {
+    struct writer bytes;
+    uint32_t count;
+};
+
+static void add_info(void *context, const struct cairn_info *info)
+{
+    struct infos *infos = context;
+    write_info(&infos->bytes, info);
+    infos->count++;
+}
+
+static void write_infos(struct writer *reply, struct infos *infos)
+{
+    write_u32(reply, infos->count);
+    write_raw(reply, infos->bytes.data, infos->bytes.bytes);
+    reply->failed |= infos->bytes.failed;
+    writer_free(&infos->bytes);
+}
+
+static enum cairn_status handle_batch(struct handling *context)
+{
+    const struct batch *batch = &context->body->batch;
+    enum op op = context->request->header.op;
+    uint8_t statuses[BATCH_OBJECTS_MAX];
+    struct verdicts verdicts = {statuses};
+    struct infos infos = {0};
+    if (op == OP_EXISTS)
+        store_exists(context->store, context->space, batch, context->body->hold_ms, &verdicts);
+    else if (op == OP_RELEASE)
+        store_release(context->store, context->space, batch, &verdicts);
+    else if (op == OP_STAT)
+        store_stat(context->store, context->space, batch, &verdicts, add_info, &infos);
+    else
+        store_delete(context->store, context->space, batch, &verdicts);
+    write_results(context->reply, statuses, batch->count, verdicts.reason.text);
+    if (op == OP_STAT)
+        write_infos(context->reply, &infos);
+    return op == OP_DELETE ? await_journal(context) : CAIRN_OK;
+}
+
+static enum cairn_status handle_purge(struct handling *context)
+{
+    write_u64(context->reply, store_purge(context->store, context->space));
+    return await_journal(context);
+}
+
+static enum cairn_status handle_flush(struct handling *context)
+{
+    context->request->waiter.done = on_durable;
+    store_flush(context->store, context->space, &context->request->waiter);
+    return CAIRN_PENDING;
+}
+
+static enum cairn_status handle_transfer(struct handling *context)
+{
+    return transfer_start(context->request, context->space) ? CAIRN_PENDING
+                                                            : FAIL_NO_MEMORY(&context->error);
+}
+
+static enum cairn_status handle_redeem(struct handling *context)
+{
+    transfer_redeem(context->request);
+    return CAIRN_OK;
+}
+
+static enum cairn_status write_json(struct handling *context, char *json)
+{
+    if (!json)
+        return FAIL_NO_MEMORY(&context->error);
+    write_string(context->reply, json);
+    free(json);
+    return CAIRN_OK;
+}
+
+static enum cairn_status handle_status(struct handling *context)
+{
+    return write_json(context, report_status(context->request->connection->server));
+}
+
+static enum cairn_status handle_layouts(struct handling *context)
+{
+    uint64_t cursor = context->body->cursor;
+    char *json = report_layouts(context->store, &cursor);
+    write_u64(context->reply, cursor);
+    return write_json(context, json);
+}
+
+static enum cairn_status handle_list(struct handling *context)
+{
+    uint64_t cursor = context->body->cursor;
+    struct infos infos = {0};
+    enum cairn_status status =
+        store_list(context->store, context->space, &cursor, add_info, &infos, &context->error);
+    write_u64(context->reply, cursor);
+    write_infos(context->reply, &infos);
+    return status;
+}
+
+static handler_fn *const HANDLERS[] = {
+    [OP_PING] = handle_ping,       [OP_OPEN] = handle_open,
+    [OP_LOOKUP] = handle_lookup,   [OP_RELEASE_HOLD] = handle_release_hold,
+    [OP_EXISTS] = handle_batch,    [OP_RELEASE] = handle_batch,
+    [OP_STAT] = handle_batch,      [OP_DELETE] = handle_batch,
+    [OP_PURGE] = handle_purge,     [OP_FLUSH] = handle_flush,
+    [OP_GET] = handle_transfer,    [OP_PUT] = handle_transfer,
+    [OP_FINISH] = handle_redeem,   [OP_ABORT] = handle_redeem,
+    [OP_STATUS] = handle_status,   [OP_LAYOUTS] = handle_layouts,
+    [OP_LIST] = handle_list,
+};
+
+static enum cairn_status handle(struct handling *context)
+{
+    const struct request_body *body = context->body;
+    enum op op = context->request->header.op;
+    if (body->flags & ~(op == OP_PUT ? PUT_FLAG_NO_WAIT : 0))
+        return FAIL(&context->error, CAIRN_UNSUPPORTED, "unknown flags 0x%x", body->flags);
+    if (body->hold_ms > HOLD_MS_MAX)
+        return FAIL(&context->error, CAIRN_LIMIT, "a hold lasts at most %d s", HOLD_MS_MAX / 1000);
+    if (op_names_layout(op) && !(context->space = store_find(context->store, &body->fingerprint)))
+        return FAIL(&context->error, CAIRN_UNKNOWN_LAYOUT, "%s",
+                    cairn_status_text(CAIRN_UNKNOWN_LAYOUT));
+    return HANDLERS[op](context);
+}
+
+void handlers_run(struct task *task)
+{
+    struct request *request = CONTAINER_OF(task, struct request, task);
+    struct handling context = {request, &request->body, &request->reply,
+                                  request->connection->server->store};
+    enum cairn_status status = handle(&context);
+    if (status == CAIRN_PENDING) {
+        TAILQ_INSERT_TAIL(&request->connection->waiting, request, link);
+        return;
+    }
+    if (status != CAIRN_OK)
+        request_fail(request, status, &context.error);
+    request_return(request);
+}
+
+void handlers_resume(struct request *request)
+{
+    TAILQ_REMOVE(&request->connection->waiting, request, link);
+    request_return(request);
+}
+
+void handlers_cancel(struct connection *connection)
+{
+    for (struct request *request; (request = TAILQ_FIRST(&connection->waiting));) {
+        TAILQ_REMOVE(&connection->waiting, request, link);
+        if (request->transfer)
+            transfer_drop(request->transfer);
+        else
+            store_cancel_wait(connection->server->store, &request->waiter);
+        request->transfer = NULL;
+        request_free(request);
+    }
+}

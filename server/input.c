@@ -1,0 +1,174 @@
+/* Reads frames. It reads exactly what each part needs, so payloads go straight into the pool. */
+#include "server/connection.h"
+
+#include "server/handlers.h"
+#include "server/transfers.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+/* Then the other connections get their turn. */
+#define READS_PER_TURN 32
+
+static bool wants_input(const struct connection *connection)
+{
+    if (connection->input_state != INPUT_HEADER)
+        return connection->input_state == INPUT_BODY || connection->input_state == INPUT_PAYLOAD;
+    return connection->active_requests < ACTIVE_REQUESTS_MAX &&
+           connection->active_bytes < ACTIVE_BYTES_MAX;
+}
+
+void input_adjust(struct connection *connection)
+{
+    if (!connection->readable)
+        return;
+    if (wants_input(connection))
+        event_add(connection->readable, NULL);
+    else
+        event_del(connection->readable);
+}
+
+static struct request *take_incoming(struct connection *connection)
+{
+    struct request *request = connection->incoming;
+    connection->incoming = NULL;
+    connection->input_state = INPUT_HEADER;
+    connection->active_requests++;
+    connection->active_bytes += request->header.body_bytes;
+    return request;
+}
+
+void input_forward(struct connection *connection)
+{
+    loop_post(&connection->server->index, &take_incoming(connection)->task, handlers_run);
+}
+
+void input_answer(struct connection *connection)
+{
+    output_send(take_incoming(connection));
+}
+
+static void route(struct connection *connection)
+{
+    switch (connection->incoming->header.op) {
+    case OP_HELLO:
+        attach_greet(connection);
+        break;
+    case OP_ATTACH:
+        attach_path(connection);
+        break;
+    case OP_GOODBYE:
+        connection->said_goodbye = true;
+        connection_close(connection);
+        break;
+    case OP_GET:
+    case OP_PUT:
+        tickets_request(connection);
+        break;
+    case OP_FINISH:
+    case OP_ABORT:
+        tickets_redeem(connection);
+        break;
+    default:
+        input_forward(connection);
+    }
+}
+
+static void on_body(struct connection *connection)
+{
+    struct request *request = connection->incoming;
+    const struct frame_header *header = &request->header;
+    struct slice bytes = {request->body_bytes, header->body_bytes};
+    connection->received_bytes = 0;
+    if (!op_is_known(header->op)) {
+        REQUEST_FAIL(request, CAIRN_UNSUPPORTED, "the server has no operation %u", header->op);
+        input_answer(connection);
+    } else if (request_body_parse(&request->body, header->op, bytes)) {
+        route(connection);
+    } else {
+        connection_fail(connection, CAIRN_PROTOCOL_ERROR,
+                        "the body of operation %u is malformed or beyond a limit", header->op);
+    }
+}
+
+static void on_header(struct connection *connection)
+{
+    const struct frame_header *header = &connection->header;
+    connection->received_bytes = 0;
+    if (!connection->is_greeted &&
+        (header->op != OP_HELLO || header->body_bytes > GREETING_BODY_BYTES_MAX))
+        connection_fail(connection, CAIRN_PROTOCOL_ERROR, "the first frame is not Cairn's greeting");
+    else if (header->body_bytes > FRAME_BODY_BYTES_MAX)
+        connection_fail(connection, CAIRN_LIMIT, "a body of %u bytes is over the limit of %" PRIu64,
+                        header->body_bytes, FRAME_BODY_BYTES_MAX);
+    else if (header->status != 0 || (header->payload_bytes != 0 && header->op != OP_FINISH))
+        connection_fail(connection, CAIRN_PROTOCOL_ERROR,
+                        "operation %u has a status or a payload that it may not have", header->op);
+    else if (!(connection->incoming = request_create(connection, header)))
+        connection_fail(connection, CAIRN_NO_MEMORY, "the server has no memory for the request");
+    else if (header->body_bytes == 0)
+        on_body(connection);
+    else
+        connection->input_state = INPUT_BODY;
+}
+
+/* Returns the bytes that came: none if it would block, or if the connection has been closed. */
+static size_t receive(struct connection *connection, struct iovec *into, size_t count)
+{
+    ssize_t bytes = readv(connection->fd, into, (int)count);
+    if (bytes == 0 || (bytes < 0 && errno != EAGAIN && errno != EINTR))
+        connection_close(connection);
+    if (bytes <= 0)
+        return 0;
+    connection->idle_ticks = 0;
+    return (size_t)bytes;
+}
+
+static bool read_part(struct connection *connection, void *part, size_t part_bytes,
+                      void (*on_whole)(struct connection *connection))
+{
+    struct iovec rest = {(char *)part + connection->received_bytes,
+                         part_bytes - connection->received_bytes};
+    size_t bytes = receive(connection, &rest, 1);
+    connection->received_bytes += bytes;
+    if (bytes == rest.iov_len)
+        on_whole(connection);
+    return bytes == rest.iov_len;
+}
+
+static bool read_payload(struct connection *connection)
+{
+    struct spans *rest = &connection->incoming->transfer->spans;
+    size_t count;
+    struct iovec *window = spans_window(rest, &count);
+    size_t bytes = receive(connection, window, count);
+    if (bytes == 0)
+        return false;
+    tickets_note_progress(connection);
+    spans_consume(rest, bytes);
+    if (rest->bytes == 0)
+        input_forward(connection);
+    return true;
+}
+
+/* False if there is no more to read for now. */
+static bool read_next(struct connection *connection)
+{
+    struct request *request = connection->incoming;
+    if (connection->input_state == INPUT_PAYLOAD)
+        return read_payload(connection);
+    if (connection->input_state == INPUT_BODY)
+        return read_part(connection, request->body_bytes, request->header.body_bytes, on_body);
+    return read_part(connection, &connection->header, sizeof connection->header, on_header);
+}
+
+void input_on_readable(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd, (void)what;
+    struct connection *connection = argument;
+    for (unsigned i = 0; i < READS_PER_TURN; i++) {
+        if (!connection_is_open(connection) || !wants_input(connection) || !read_next(connection))
+            break;
+    }
+    input_adjust(connection);
+}

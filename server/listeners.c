@@ -1,0 +1,245 @@
+/* The sockets that clients connect to. */
+#include "server/listeners.h"
+
+#include "base/clock.h"
+#include "base/system.h"
+#include "server/connection.h"
+#include "server/log.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define RESOLVE_MS 10000
+#define ACCEPTS_PER_TURN 32
+#define ACCEPT_PAUSE_MS 100
+
+/* A socket file that refuses connections was left by a killed server. */
+static void remove_if_stale(const struct endpoint *endpoint)
+{
+    struct stat file;
+    int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (probe < 0)
+        return;
+    if (lstat(endpoint->local.sun_path, &file) == 0 && S_ISSOCK(file.st_mode) &&
+        connect(probe, &endpoint->any, endpoint->bytes) != 0 && errno == ECONNREFUSED)
+        unlink(endpoint->local.sun_path);
+    close(probe);
+}
+
+static enum cairn_status bind_patiently(int fd, const struct endpoint *endpoint,
+                                        struct error *error)
+{
+    bool is_local = endpoint->any.sa_family == AF_UNIX;
+    uint64_t deadline_ns = monotonic_ns() + PREDECESSOR_WAIT_MS * NS_PER_MS;
+    struct stat file;
+    if (is_local && lstat(endpoint->local.sun_path, &file) == 0 && !S_ISSOCK(file.st_mode))
+        return FAIL(error, CAIRN_INVALID, "the path exists and is not a socket");
+    for (;;) {
+        if (is_local)
+            remove_if_stale(endpoint);
+        if (bind(fd, &endpoint->any, endpoint->bytes) == 0)
+            return CAIRN_OK;
+        if (errno != EADDRINUSE || monotonic_ns() > deadline_ns)
+            return FAIL(error, CAIRN_SYSTEM_ERROR, "%m");
+        sleep_ms(20);
+    }
+}
+
+static enum cairn_status add_socket(struct listener *listener, struct endpoint *endpoint,
+                                    struct error *error)
+{
+    int family = endpoint->any.sa_family;
+    int fd = socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0)
+        return FAIL(error, CAIRN_SYSTEM_ERROR, "%m");
+    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+    if (family == AF_INET6)
+        setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){1}, sizeof(int));
+    if (family != AF_UNIX)
+        endpoint_set_port(endpoint, listener->address.port);
+    if (bind_patiently(fd, endpoint, error) != CAIRN_OK) {
+        close(fd);
+        return CAIRN_SYSTEM_ERROR;
+    }
+    listener->sockets[listener->socket_count++] = fd;
+    if (family != AF_UNIX && getsockname(fd, &endpoint->any, &endpoint->bytes) == 0)
+        address_set_port(&listener->address, endpoint_port(endpoint));
+    return CAIRN_OK;
+}
+
+static bool is_repeated(const struct endpoint *endpoints, size_t index)
+{
+    for (size_t i = 0; i < index; i++) {
+        if (memcmp(&endpoints[i], &endpoints[index], endpoints[index].bytes) == 0)
+            return true;
+    }
+    return false;
+}
+
+static enum cairn_status bind_listener(struct listener *listener, bool insecure,
+                                       struct error *error)
+{
+    struct endpoint endpoints[ENDPOINTS_MAX];
+    size_t count;
+    enum cairn_status status = address_resolve(
+        &listener->address, monotonic_ns() + RESOLVE_MS * NS_PER_MS, endpoints, &count, error);
+    for (size_t i = 0; status == CAIRN_OK && i < count; i++) {
+        struct endpoint endpoint = endpoints[i];
+        if (is_repeated(endpoints, i))
+            continue;
+        status = add_socket(listener, &endpoint, error);
+        /* "localhost" has an IPv6 address also where IPv6 is off. */
+        if (status != CAIRN_OK && count > 1 && (errno == EADDRNOTAVAIL || errno == EAFNOSUPPORT) &&
+            (listener->socket_count > 0 || i + 1 < count))
+            status = CAIRN_OK;
+        else if (status == CAIRN_OK && !insecure && endpoint.any.sa_family != AF_UNIX &&
+                 !endpoint_is_loopback(&endpoint))
+            log_warning("%s is open to all who can reach it: they can read and delete every object",
+                        listener->address.text);
+    }
+    return status;
+}
+
+/* rdma:// starts as TCP, so the two schemes share a port. */
+static struct listener *find_twin(struct listeners *listeners, const struct address *address)
+{
+    for (struct listener *other = listeners->all; other < listeners->all + listeners->count; other++) {
+        if (address->port != 0 && other->address.port == address->port &&
+            strcmp(other->address.name, address->name) == 0)
+            return other;
+    }
+    return NULL;
+}
+
+static enum cairn_status add_listener(struct listeners *listeners, const struct address *address,
+                                      bool insecure, struct error *error)
+{
+    struct listener *twin = find_twin(listeners, address);
+    struct listener *listener = &listeners->all[listeners->count++];
+    *listener = (struct listener){*address};
+    (twin ? twin : listener)->offers_rdma |= address->scheme == SCHEME_RDMA;
+    if (twin || address->scheme == SCHEME_UNIX || bind_listener(listener, insecure, error) == CAIRN_OK)
+        return CAIRN_OK;
+    error_prefix(error, "listen on %s", address->text);
+    return CAIRN_SYSTEM_ERROR;
+}
+
+enum cairn_status listeners_bind(struct listeners *listeners, const struct options *options,
+                                 struct error *error)
+{
+    enum cairn_status status = CAIRN_OK;
+    for (size_t i = 0; status == CAIRN_OK && i < options->listen_count; i++)
+        status = add_listener(listeners, &options->listen[i], options->insecure, error);
+    if (options->listen_count > 0)
+        return status;
+    struct address address;
+    if (!address_of_user_socket(&address))
+        address_parse(&address, SYSTEM_SOCKET_ADDRESS, error);
+    add_listener(listeners, &address, false, error);
+    listeners->all[0].is_optional = true;
+    address_parse(&address, DEFAULT_TCP_ADDRESS, error);
+    return add_listener(listeners, &address, false, error);
+}
+
+bool listeners_have_rdma(const struct listeners *listeners)
+{
+    bool any = false;
+    for (size_t i = 0; i < listeners->count; i++)
+        any |= listeners->all[i].offers_rdma;
+    return any;
+}
+
+static void on_connect(evutil_socket_t fd, short what, void *argument);
+
+/* The event is not persistent, so that it can pause when descriptors run out. */
+static void arm(struct listener *listener, size_t index, bool paused)
+{
+    struct event *event = listener->events[index];
+    struct timeval pause = timeval_from_ms(ACCEPT_PAUSE_MS);
+    event_assign(event, event_get_base(event), listener->sockets[index], paused ? 0 : EV_READ,
+                 on_connect, listener);
+    event_add(event, paused ? &pause : NULL);
+}
+
+static void on_connect(evutil_socket_t fd, short what, void *argument)
+{
+    (void)what;
+    struct listener *listener = argument;
+    bool exhausted = false;
+    for (unsigned i = 0; i < ACCEPTS_PER_TURN; i++) {
+        int client = accept4(fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+        exhausted = client < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM);
+        if (client < 0)
+            break;
+        connection_open(listener->server, client, listener->offers_rdma);
+    }
+    if (exhausted)
+        log_warning("accept on %s: out of descriptors or memory", listener->address.text);
+    for (size_t i = 0; i < listener->socket_count; i++) {
+        if (listener->sockets[i] == fd)
+            arm(listener, i, exhausted);
+    }
+}
+
+/* Only now, since scripts take the file as the sign that the server is ready. */
+static enum cairn_status create_socket_file(struct listener *listener, struct error *error)
+{
+    struct address copy = listener->address;
+    if (!make_directories(dirname(copy.name)))
+        return FAIL(error, CAIRN_SYSTEM_ERROR, "create its directory: %m");
+    enum cairn_status status = bind_listener(listener, false, error);
+    struct stat file;
+    if (status == CAIRN_OK && lstat(listener->address.name, &file) == 0)
+        listener->socket_inode = file.st_ino;
+    return status;
+}
+
+static enum cairn_status start_listener(struct listener *listener, struct error *error)
+{
+    if (listener->address.scheme == SCHEME_UNIX && create_socket_file(listener, error) != CAIRN_OK)
+        return CAIRN_SYSTEM_ERROR;
+    for (size_t i = 0; i < listener->socket_count; i++) {
+        if (listen(listener->sockets[i], SOMAXCONN) != 0)
+            return FAIL(error, CAIRN_SYSTEM_ERROR, "%m");
+        listener->events[i] = event_new(listener->server->index.base, -1, 0, on_connect, listener);
+        if (!listener->events[i])
+            return FAIL_NO_MEMORY(error);
+        arm(listener, i, false);
+    }
+    log_info("listening on %s", listener->address.text);
+    return CAIRN_OK;
+}
+
+enum cairn_status listeners_start(struct listeners *listeners, struct server *server,
+                                  struct error *error)
+{
+    for (size_t i = 0; i < listeners->count; i++) {
+        struct listener *listener = &listeners->all[i];
+        listener->server = server;
+        if (start_listener(listener, error) == CAIRN_OK)
+            continue;
+        error_prefix(error, "listen on %s", listener->address.text);
+        if (!listener->is_optional)
+            return CAIRN_SYSTEM_ERROR;
+        log_warning("%s; local clients will use TCP, which is slower", error->text);
+    }
+    return CAIRN_OK;
+}
+
+void listeners_close(struct listeners *listeners)
+{
+    for (; listeners->count > 0; listeners->count--) {
+        struct listener *listener = &listeners->all[listeners->count - 1];
+        struct stat file;
+        if (listener->socket_inode != 0 && lstat(listener->address.name, &file) == 0 &&
+            file.st_ino == listener->socket_inode)
+            unlink(listener->address.name);
+        for (size_t i = 0; i < listener->socket_count; i++) {
+            if (listener->events[i])
+                event_free(listener->events[i]);
+            close(listener->sockets[i]);
+        }
+    }
+}

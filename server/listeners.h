@@ -1,0 +1,33 @@
+/* The sockets that clients connect to. The index thread owns them. */
+#ifndef CAIRN_SERVER_LISTENERS_H
+#define CAIRN_SERVER_LISTENERS_H
+
+#include "server/options.h"
+
+struct server;
+
+struct listener {
+    struct address address; /* with the real port, where 0 was asked for */
+    bool is_optional;       /* a default socket whose directory may be closed to us */
+    size_t socket_count;
+    int sockets[ENDPOINTS_MAX]; /* none if an earlier listener has the same host and port */
+    struct event *events[ENDPOINTS_MAX];
+    bool offers_rdma;
+    uint64_t socket_inode; /* of the file that we made */
+    struct server *server;
+};
+
+struct listeners {
+    size_t count;
+    struct listener all[LISTENERS_MAX];
+};
+
+/* Takes the ports, where clients are refused until listeners_start(). */
+enum cairn_status listeners_bind(struct listeners *listeners, const struct options *options,
+                                 struct error *error);
+bool listeners_have_rdma(const struct listeners *listeners);
+enum cairn_status listeners_start(struct listeners *listeners, struct server *server,
+                                  struct error *error);
+void listeners_close(struct listeners *listeners);
+
+#endif

@@ -1,0 +1,33 @@
+/* The server's command line. */
+#ifndef CAIRN_SERVER_OPTIONS_H
+#define CAIRN_SERVER_OPTIONS_H
+
+#include "base/address.h"
+
+#include <stdio.h>
+
+#define LISTENERS_MAX 32
+#define IO_THREADS_MAX 256
+
+struct options {
+    struct address listen[LISTENERS_MAX];
+    size_t listen_count; /* 0: the default addresses */
+    uint64_t ram_bytes;
+    const char *directory; /* NULL: no disk tier */
+    uint64_t disk_bytes;
+    uint64_t inline_bytes_max;
+    uint64_t entries_max;
+    uint64_t connections_max;
+    uint64_t io_threads; /* 0: by the number of cores */
+    uint32_t stall_ms;
+    bool insecure;
+    bool help;
+    bool version;
+};
+
+/* The options borrow the arguments. */
+enum cairn_status options_parse(struct options *options, int count, char **arguments,
+                                struct error *error);
+void options_print_help(FILE *out);
+
+#endif

@@ -1,0 +1,67 @@
+/* One request and its reply. */
+#include "server/request.h"
+
+#include "server/connection.h"
+#include "server/transfers.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+/* Bodies up to this size are bounded by the limits on connections and their requests. */
+#define SMALL_BODY_BYTES_MAX (64 * KIB)
+#define LARGE_BODIES_BYTES_MAX GIB
+
+static uint64_t large_bytes(const struct frame_header *header)
+{
+    return header->body_bytes > SMALL_BODY_BYTES_MAX ? header->body_bytes : 0;
+}
+
+struct request *request_create(struct connection *connection, const struct frame_header *header)
+{
+    struct request *request = malloc(sizeof *request);
+    if (!request)
+        return NULL;
+    *request = (struct request){.connection = connection, .header = *header, .passed_fd = -1};
+    uint64_t large = large_bytes(header);
+    if (large == 0 || (connection->server->large_body_bytes += large) <= LARGE_BODIES_BYTES_MAX)
+        request->body_bytes = malloc(header->body_bytes + 1);
+    frame_begin(&request->reply);
+    if (!request->body_bytes || request->reply.failed) {
+        request_free(request);
+        return NULL;
+    }
+    return request;
+}
+
+void request_free(struct request *request)
+{
+    if (request->transfer)
+        transfer_end(request->transfer, END_DROP);
+    if (request->passed_fd >= 0)
+        close(request->passed_fd);
+    if (large_bytes(&request->header) > 0)
+        request->connection->server->large_body_bytes -= large_bytes(&request->header);
+    request_body_free(&request->body);
+    free(request->body_bytes);
+    writer_free(&request->reply);
+    spans_free(&request->output);
+    free(request);
+}
+
+void request_fail(struct request *request, enum cairn_status status, const struct error *error)
+{
+    request->status = status;
+    request->sends_payload = false;
+    frame_begin(&request->reply);
+    write_string(&request->reply, error->text);
+}
+
+static void on_returned(struct task *task)
+{
+    output_send(CONTAINER_OF(task, struct request, task));
+}
+
+void request_return(struct request *request)
+{
+    loop_post(request->connection->loop, &request->task, on_returned);
+}

@@ -1,0 +1,287 @@
+/* The server's start, its index thread, and its stop. */
+#include "server/server.h"
+
+#include "base/clock.h"
+#include "base/system.h"
+#include "base/text.h"
+#include "server/connection.h"
+#include "server/log.h"
+#include "server/transfers.h"
+#include "storage/disk_rocksdb.h"
+#include "storage/extents.h"
+#include "storage/workers.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#define DEFAULT_IO_THREADS_MAX 32
+/* Clients must not take the descriptors that RocksDB needs. */
+#define RESERVED_DESCRIPTORS 700
+
+static uint64_t read_monotonic(struct clock *clock)
+{
+    (void)clock;
+    return monotonic_ns();
+}
+
+static uint64_t read_calendar(struct clock *clock)
+{
+    (void)clock;
+    return (uint64_t)time(NULL);
+}
+
+static struct clock machine_clock = {read_monotonic, read_calendar};
+
+static void warn(const char *text)
+{
+    log_warning("%s", text);
+}
+
+static void on_timer(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd, (void)what, (void)argument;
+}
+
+static void on_jobs_finished(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd, (void)what;
+    workers_collect(argument);
+}
+
+static void on_signal(evutil_socket_t fd, short what, void *argument)
+{
+    (void)what;
+    struct signalfd_siginfo signal;
+    if (read(fd, &signal, sizeof signal) == sizeof signal)
+        ((struct server *)argument)->stopping = true;
+}
+
+static struct event *watch(struct server *server, int fd, event_callback_fn callback,
+                           void *argument)
+{
+    struct event *event = event_new(server->index.base, fd, EV_READ | EV_PERSIST, callback, argument);
+    if (event && event_add(event, NULL) != 0) {
+        event_free(event);
+        return NULL;
+    }
+    return event;
+}
+
+/* Before any thread starts, so that all of them inherit the mask. */
+static enum cairn_status start_loops(struct server *server, struct error *error)
+{
+    sigset_t stops;
+    sigemptyset(&stops);
+    sigaddset(&stops, SIGTERM);
+    sigaddset(&stops, SIGINT);
+    pthread_sigmask(SIG_BLOCK, &stops, NULL);
+    int signals = signalfd(-1, &stops, SFD_CLOEXEC | SFD_NONBLOCK);
+    size_t count = server->options->io_threads ? server->options->io_threads
+                                               : MIN(core_count(), DEFAULT_IO_THREADS_MAX);
+    server->io_loops = calloc(count, sizeof *server->io_loops);
+    bool started = signals >= 0 && server->io_loops && loop_open(&server->index) &&
+                   (server->signal_event = watch(server, signals, on_signal, server)) &&
+                   (server->timer = evtimer_new(server->index.base, on_timer, NULL));
+    while (started && server->io_loop_count < count) {
+        struct loop *loop = &server->io_loops[server->io_loop_count++];
+        started = loop_open(loop) && loop_start_thread(loop);
+    }
+    return started ? CAIRN_OK : FAIL(error, CAIRN_SYSTEM_ERROR, "start the event loops: %m");
+}
+
+static void raise_limits(struct server *server)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_MEMLOCK, &limit) == 0)
+        setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+    server->connections_max = server->options->connections_max;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        server->connections_max = MIN(server->connections_max,
+                                      limit.rlim_cur - MIN(limit.rlim_cur / 2, RESERVED_DESCRIPTORS));
+}
+
+static enum cairn_status open_disk(struct server *server, struct error *error)
+{
+    const struct options *options = server->options;
+    enum cairn_status status = disk_rocksdb_open(options->directory, options->disk_bytes,
+                                                 &server->disk, &server->has_direct_io, error);
+    if (status == CAIRN_OK)
+        status = workers_start(&server->workers, error);
+    if (status != CAIRN_OK)
+        return status;
+    if (!server->has_direct_io)
+        log_warning("the file system of %s refuses direct I/O; using the page cache",
+                    options->directory);
+    server->workers_event =
+        watch(server, workers_fd(server->workers), on_jobs_finished, server->workers);
+    return server->workers_event ? CAIRN_OK : FAIL_NO_MEMORY(error);
+}
+
+static enum cairn_status open_store(struct server *server, struct error *error)
+{
+    const struct options *options = server->options;
+    struct store_config config = {
+        .pool = server->pool.base,
+        .pool_bytes = server->pool.bytes,
+        .entries_max = options->entries_max,
+        .seed = random_u64(),
+        .clock = &machine_clock,
+        .warn = warn,
+        .disk = server->disk,
+        .executor = server->workers ? workers_executor(server->workers) : NULL,
+        .disk_bytes = options->disk_bytes,
+        .inline_bytes_max = options->inline_bytes_max,
+    };
+    enum cairn_status status = store_create(&config, &server->store, error);
+    if (status != CAIRN_OK) {
+        error_prefix(error, "recover the store");
+    } else if (server->disk) {
+        struct store_stats stats = store_stats(server->store);
+        log_info("recovered %" PRIu64 " objects (%s) from %s", stats.objects,
+                 size_format(stats.disk_bytes).text, options->directory);
+    }
+    return status;
+}
+
+static enum cairn_status register_pool(struct server *server, struct error *error)
+{
+    size_t count;
+    enum cairn_status status = cards_open(&count, error);
+    /* Pages cannot become huge once they are pinned. */
+    if (status == CAIRN_OK)
+        pool_await_faults(&server->pool);
+    for (size_t i = 0; status == CAIRN_OK && i < count; i++)
+        status = region_register(card_at(i), server->pool.base, server->pool.bytes,
+                                 ACCESS_LOCAL_WRITE, &server->pool_regions[i], error);
+    if (status != CAIRN_OK)
+        error_prefix(error, "serve rdma://");
+    return status;
+}
+
+static enum cairn_status start(struct server *server, struct error *error)
+{
+    const struct options *options = server->options;
+    raise_limits(server);
+    enum cairn_status status = start_loops(server, error);
+    /* A taken port is reported before the recovery, which may be long. */
+    if (status == CAIRN_OK)
+        status = listeners_bind(&server->listeners, options, error);
+    if (status == CAIRN_OK && options->directory)
+        status = open_disk(server, error);
+    if (status == CAIRN_OK)
+        status = pool_open(&server->pool, options->ram_bytes / PAGE_BYTES * PAGE_BYTES, error);
+    if (status == CAIRN_OK && listeners_have_rdma(&server->listeners))
+        status = register_pool(server, error);
+    if (status == CAIRN_OK)
+        status = open_store(server, error);
+    if (status == CAIRN_OK)
+        status = listeners_start(&server->listeners, server, error);
+    return status;
+}
+
+/* Runs the index thread until the condition holds. */
+static void run_until(struct server *server, bool (*holds)(const void *subject),
+                      const void *subject)
+{
+    for (;;) {
+        uint64_t next_ns;
+        loop_run_tasks(&server->index);
+        do {
+            uint64_t sweep_ns = quarantine_sweep(server);
+            uint64_t store_ns = store_run(server->store);
+            next_ns = MIN(sweep_ns, store_ns);
+        } while (loop_run_tasks(&server->index));
+        if (holds(subject))
+            return;
+        struct timeval delay = timeval_from_ms((uint64_t)ms_until(next_ns));
+        evtimer_add(server->timer, &delay);
+        loop_wait(&server->index);
+    }
+}
+
+static bool is_stopping(const void *server)
+{
+    return ((const struct server *)server)->stopping;
+}
+
+static bool has_no_connections(const void *server)
+{
+    return ((const struct server *)server)->connection_count == 0;
+}
+
+static bool has_no_jobs(const void *store)
+{
+    return !store_has_jobs(store);
+}
+
+static bool is_answered(const void *waiter)
+{
+    return ((const struct waiter *)waiter)->status != CAIRN_PENDING;
+}
+
+static void on_flushed(struct waiter *waiter)
+{
+    (void)waiter;
+}
+
+static enum cairn_status stop(struct server *server, struct error *error)
+{
+    listeners_close(&server->listeners);
+    connections_close_all(server);
+    run_until(server, has_no_connections, server);
+    for (size_t i = 0; i < server->io_loop_count; i++)
+        loop_stop_thread(&server->io_loops[i]);
+    struct waiter flush = {on_flushed, CAIRN_OK};
+    if (server->disk) {
+        log_info("stopping: %" PRIu64 " objects are left to write",
+                 store_stats(server->store).unwritten_objects);
+        store_flush(server->store, NULL, &flush);
+    }
+    run_until(server, is_answered, &flush);
+    run_until(server, has_no_jobs, server->store);
+    if (flush.status != CAIRN_OK)
+        return FAIL(error, flush.status, "flush before stopping: %s", flush.error.text);
+    log_info("stopped");
+    return CAIRN_OK;
+}
+
+static void release(struct server *server)
+{
+    listeners_close(&server->listeners);
+    quarantine_clear(server);
+    store_destroy(server->store);
+    struct event *events[] = {server->timer, server->workers_event, server->signal_event};
+    for (size_t i = 0; i < COUNT_OF(events); i++) {
+        if (events[i])
+            event_free(events[i]);
+    }
+    workers_stop(server->workers);
+    if (server->disk)
+        server->disk->close(server->disk);
+    for (size_t i = 0; i < server->io_loop_count; i++)
+        loop_close(&server->io_loops[i]);
+    free(server->io_loops);
+    loop_close(&server->index);
+    for (size_t i = 0; i < CARDS_MAX; i++)
+        region_deregister(server->pool_regions[i]);
+    pool_close(&server->pool);
+}
+
+enum cairn_status server_run(const struct options *options, struct error *error)
+{
+    struct server server = {options, random_u64(), monotonic_ns()};
+    enum cairn_status status = start(&server, error);
+    if (status == CAIRN_OK) {
+        log_info("ready: Cairn " CAIRN_VERSION " with %s of RAM", size_format(server.pool.bytes).text);
+        run_until(&server, is_stopping, &server);
+        status = stop(&server, error);
+    }
+    release(&server);
+    return status;
+}

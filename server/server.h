@@ -1,0 +1,50 @@
+/*
+ * The server process. The index thread owns the store and the connections that move no payload
+ * through the server. Streaming and RDMA connections move to the I/O threads.
+ */
+#ifndef CAIRN_SERVER_SERVER_H
+#define CAIRN_SERVER_SERVER_H
+
+#include "rdma/transport.h"
+#include "server/listeners.h"
+#include "server/loop.h"
+#include "storage/pool.h"
+#include "storage/store.h"
+
+struct server {
+    /* Fixed after the start, and read by all threads: */
+    const struct options *options;
+    uint64_t boot_id;
+    uint64_t started_ns;
+    uint64_t connections_max;
+    struct pool pool;
+    struct region *pool_regions[CARDS_MAX];
+    struct loop index;
+    struct loop *io_loops;
+    size_t io_loop_count;
+    bool has_direct_io;
+
+    atomic_uint_fast64_t large_body_bytes; /* of all connections' requests */
+
+    /* The index thread's: */
+    struct store *store;
+    struct disk *disk;
+    struct workers *workers;
+    struct listeners listeners;
+    LIST_HEAD(, connection) connections;
+    uint64_t connection_count;
+    uint64_t attached_count;
+    uint64_t last_ticket;
+    LIST_HEAD(, transfer) quarantine;
+    uint64_t quarantine_bytes;
+    uint64_t next_sweep_ns;
+    struct event *timer;
+    struct event *workers_event;
+    struct event *signal_event;
+    bool stopping;
+};
+
+/* Serves until SIGTERM or SIGINT. Fails if it cannot start, or cannot flush at the end. */
+enum cairn_status server_run(const struct options *options, struct error *error);
+
+#endif

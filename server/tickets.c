@@ -1,0 +1,159 @@
+/*
+ * The connection's side of transfers. A granted get or put leaves a ticket here, unless its bytes
+ * went with the reply. The client redeems it with a finish or an abort.
+ */
+#include "server/connection.h"
+
+#include "server/transfers.h"
+
+#include <inttypes.h>
+
+/* A mapped reader shows no progress until it is done, so it gets a tick more for each of these. */
+#define BYTES_PER_EXTRA_TICK (64 * MIB)
+
+static bool may_bring_ticket(const struct request *request)
+{
+    return request->header.op == OP_PUT || request->connection->path != PATH_STREAM;
+}
+
+void tickets_request(struct connection *connection)
+{
+    struct request *request = connection->incoming;
+    connection->ticket_count += may_bring_ticket(request);
+    if (connection->path == PATH_NONE)
+        REQUEST_FAIL(request, CAIRN_INVALID, "attach a data path before a get or put");
+    else if (connection->ticket_count > TICKETS_MAX)
+        REQUEST_FAIL(request, CAIRN_LIMIT, "a connection may have %d unfinished gets and puts",
+                     TICKETS_MAX);
+    if (request->status == CAIRN_OK)
+        input_forward(connection);
+    else
+        input_answer(connection);
+}
+
+void tickets_note_reply(struct request *request)
+{
+    struct connection *connection = request->connection;
+    /* A ticket that the client never hears of is dropped with its request. */
+    if (request->transfer && request->transfer->ticket != 0 && connection_is_open(connection)) {
+        LIST_INSERT_HEAD(&connection->tickets, request->transfer, link);
+        request->transfer = NULL;
+    } else {
+        connection->ticket_count -= may_bring_ticket(request);
+    }
+}
+
+static struct transfer *find_ticket(const struct connection *connection, uint64_t ticket)
+{
+    struct transfer *transfer;
+    LIST_FOREACH (transfer, &connection->tickets, link) {
+        if (transfer->ticket == ticket)
+            return transfer;
+    }
+    return NULL;
+}
+
+/* Whether the request brings exactly the bytes, or the memory, that its path needs. */
+static bool covers_transfer(const struct request *request, const struct transfer *transfer)
+{
+    enum data_path path = request->header.op == OP_FINISH ? request->connection->path : PATH_NONE;
+    uint64_t remote_bytes = 0;
+    for (uint32_t i = 0; i < request->body.segment_count; i++) {
+        if (request->body.segments[i].bytes == 0 || request->body.segments[i].bytes > OBJECT_BYTES_MAX)
+            return false;
+        remote_bytes += request->body.segments[i].bytes;
+    }
+    return request->header.payload_bytes == (path == PATH_STREAM ? transfer->bytes : 0) &&
+           remote_bytes == (path == PATH_RDMA ? transfer->bytes : 0);
+}
+
+static void step_rdma(struct connection *connection)
+{
+    struct error error;
+    enum cairn_status status = initiator_step(connection->initiator, &error);
+    bool is_moving = connection->input_state == INPUT_RDMA;
+    if (is_moving) {
+        connection->idle_ticks = 0;
+        tickets_note_progress(connection);
+    }
+    if (status == CAIRN_OK && is_moving)
+        input_forward(connection);
+    else if (status == CAIRN_UNAVAILABLE && !is_moving)
+        connection_close(connection); /* the client has hung up */
+    else if (status != CAIRN_OK && status != CAIRN_PENDING)
+        connection_fail(connection, status, "%s", error.text);
+}
+
+void tickets_on_rdma_ready(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd, (void)what;
+    step_rdma(argument);
+    input_adjust(argument);
+}
+
+static void start_rdma(struct connection *connection, struct transfer *transfer)
+{
+    struct error error;
+    enum cairn_status status = initiator_start(connection->initiator, !transfer->is_put,
+                                               &transfer->spans, connection->incoming->body.segments, &error);
+    if (status != CAIRN_OK) {
+        connection_fail(connection, status, "%s", error.text);
+        return;
+    }
+    connection->input_state = INPUT_RDMA;
+    step_rdma(connection);
+}
+
+void tickets_redeem(struct connection *connection)
+{
+    struct request *request = connection->incoming;
+    struct transfer *transfer = find_ticket(connection, request->body.ticket);
+    if (!transfer || !covers_transfer(request, transfer)) {
+        connection_fail(connection, CAIRN_PROTOCOL_ERROR,
+                        "ticket %" PRIu64 " is not open, or was granted another number of bytes",
+                        request->body.ticket);
+        return;
+    }
+    LIST_REMOVE(transfer, link);
+    connection->ticket_count--;
+    request->transfer = transfer;
+    if (request->header.payload_bytes > 0)
+        connection->input_state = INPUT_PAYLOAD;
+    else if (request->body.segment_count > 0)
+        start_rdma(connection, transfer);
+    else
+        input_forward(connection);
+}
+
+void tickets_note_progress(struct connection *connection)
+{
+    struct transfer *transfer;
+    LIST_FOREACH (transfer, &connection->tickets, link)
+        transfer->idle_ticks = 0;
+}
+
+static bool is_exposed(const struct connection *connection, const struct transfer *transfer)
+{
+    return connection->path == PATH_MAPPED && transfer->is_put;
+}
+
+bool tickets_tick(struct connection *connection)
+{
+    struct transfer *transfer;
+    LIST_FOREACH (transfer, &connection->tickets, link) {
+        /* Closing would not free what a mapped writer may still write to. But a dead writer's
+         * socket can live on in a child of it. */
+        if (is_exposed(connection, transfer)
+                ? !pool_is_mapped(&connection->server->pool, connection->mapping_id)
+                : ++transfer->idle_ticks > STALL_TICKS + transfer->bytes / BYTES_PER_EXTRA_TICK)
+            return false;
+    }
+    return true;
+}
+
+void tickets_abandon(struct connection *connection, struct transfer *transfer)
+{
+    bool may_be_written = is_exposed(connection, transfer) && !connection->said_goodbye;
+    transfer->mapping_id = connection->mapping_id;
+    transfer_end(transfer, may_be_written ? END_QUARANTINE : END_DROP);
+}

@@ -1,0 +1,143 @@
+/* The index thread's side of transfers. */
+#include "server/transfers.h"
+
+#include "base/clock.h"
+#include "server/connection.h"
+#include "server/handlers.h"
+#include "wire/replies.h"
+
+#include <stdlib.h>
+
+#define SWEEP_NS (50 * NS_PER_MS)
+#define WAIT_MS_MAX (60 * 60 * 1000)
+
+void transfer_drop(struct transfer *transfer)
+{
+    if (transfer->claim)
+        claim_drop(transfer->claim);
+    spans_free(&transfer->spans);
+    free(transfer);
+}
+
+static void finish(struct transfer *transfer)
+{
+    claim_finish(transfer->claim);
+    transfer->claim = NULL;
+}
+
+static void write_statuses(struct request *request, const struct transfer *transfer)
+{
+    write_results(&request->reply, transfer->statuses, transfer->count,
+                  transfer->verdicts.reason.text);
+}
+
+static void on_claim_ready(void *context)
+{
+    struct request *request = context;
+    struct transfer *transfer = request->transfer;
+    struct server *server = transfer->server;
+    enum data_path path = request->connection->path;
+    bool is_granted = memchr(transfer->statuses, CAIRN_PENDING, transfer->count) != NULL;
+    claim_spans(transfer->claim, &transfer->spans);
+    transfer->bytes = transfer->spans.bytes;
+    request->sends_payload = is_granted && path == PATH_STREAM && !transfer->is_put;
+    if (is_granted && !request->sends_payload)
+        transfer->ticket = ++server->last_ticket;
+    write_statuses(request, transfer);
+    struct grant grant = {transfer->ticket, transfer->begun, claim_has_waited(transfer->claim)};
+    write_grant(&request->reply, &grant, path == PATH_MAPPED ? &transfer->spans : NULL, server->pool.base);
+    if (transfer->spans.failed)
+        REQUEST_FAIL(request, CAIRN_NO_MEMORY, "the server is out of memory");
+    if (!is_granted || transfer->spans.failed) {
+        transfer_drop(transfer);
+        request->transfer = NULL;
+    }
+    handlers_resume(request);
+}
+
+bool transfer_start(struct request *request, struct space *space)
+{
+    struct server *server = request->connection->server;
+    const struct request_body *body = &request->body;
+    uint64_t sequence = store_sequence(server->store);
+    struct transfer *transfer = malloc(sizeof *transfer + body->batch.count);
+    if (transfer) {
+        *transfer = (struct transfer){.server = server,
+                                      .is_put = request->header.op == OP_PUT,
+                                      .begun = body->begun ? MIN(body->begun, sequence) : sequence,
+                                      .verdicts.statuses = transfer->statuses,
+                                      .count = body->batch.count};
+        struct claim_options options = {transfer->is_put, body->flags & PUT_FLAG_NO_WAIT,
+                                        MIN(body->wait_ms, WAIT_MS_MAX), transfer->begun,
+                                        on_claim_ready, request};
+        transfer->claim =
+            store_claim(server->store, space, &body->batch, &options, &transfer->verdicts);
+    }
+    if (!transfer || !transfer->claim) {
+        free(transfer);
+        return false;
+    }
+    request->transfer = transfer;
+    return true;
+}
+
+void transfer_redeem(struct request *request)
+{
+    struct transfer *transfer = request->transfer;
+    if (request->header.op == OP_FINISH) {
+        finish(transfer);
+        write_statuses(request, transfer);
+    }
+    transfer_drop(transfer);
+    request->transfer = NULL;
+}
+
+static void on_ended(struct task *task)
+{
+    struct transfer *transfer = CONTAINER_OF(task, struct transfer, task);
+    struct server *server = transfer->server;
+    if (transfer->end == END_QUARANTINE) {
+        LIST_INSERT_HEAD(&server->quarantine, transfer, link);
+        server->quarantine_bytes += transfer->bytes;
+        return;
+    }
+    if (transfer->end == END_FINISH)
+        finish(transfer);
+    transfer_drop(transfer);
+}
+
+void transfer_end(struct transfer *transfer, enum transfer_end end)
+{
+    transfer->end = end;
+    loop_post(&transfer->server->index, &transfer->task, on_ended);
+}
+
+static void release_quarantined(struct server *server, bool all)
+{
+    for (struct transfer *transfer = LIST_FIRST(&server->quarantine), *next; transfer;
+         transfer = next) {
+        next = LIST_NEXT(transfer, link);
+        if (!all && pool_is_mapped(&server->pool, transfer->mapping_id))
+            continue;
+        LIST_REMOVE(transfer, link);
+        server->quarantine_bytes -= transfer->bytes;
+        transfer_drop(transfer);
+    }
+}
+
+uint64_t quarantine_sweep(struct server *server)
+{
+    if (LIST_EMPTY(&server->quarantine))
+        return NEVER_NS;
+    uint64_t now_ns = monotonic_ns();
+    if (now_ns >= server->next_sweep_ns) {
+        release_quarantined(server, false);
+        server->next_sweep_ns = now_ns + SWEEP_NS;
+    }
+    return server->next_sweep_ns;
+}
+
+void quarantine_clear(struct server *server)
+{
+    release_quarantined(server, true);
+}

@@ -1,0 +1,46 @@
+/* The index thread's side of transfers: claims on the store, and their ends. */
+#ifndef CAIRN_SERVER_TRANSFERS_H
+#define CAIRN_SERVER_TRANSFERS_H
+
+#include "server/request.h"
+
+enum transfer_end {
+    END_FINISH,
+    END_DROP,
+    END_QUARANTINE, /* a put whose writer may still have the pool mapped */
+};
+
+/* A get or put from its request to its end. Only the index thread touches the claim. */
+struct transfer {
+    struct task task;
+    struct server *server;
+    struct claim *claim;
+    bool is_put;
+    uint64_t ticket; /* 0: none */
+    uint64_t begun;
+    uint64_t bytes;
+    struct spans spans; /* of the granted objects; consumed as they move */
+    uint64_t idle_ticks;
+    enum transfer_end end;
+    uint64_t mapping_id;       /* in quarantine */
+    LIST_ENTRY(transfer) link; /* among a connection's tickets, or in quarantine */
+    struct verdicts verdicts;
+    uint32_t count;
+    uint8_t statuses[];
+};
+
+/* Handles a get or put. The request then waits for its claim. False without memory. */
+bool transfer_start(struct request *request, struct space *space);
+/* Handles a finish or an abort, once the bytes have moved. */
+void transfer_redeem(struct request *request);
+/* From any thread. Takes the transfer over. */
+void transfer_end(struct transfer *transfer, enum transfer_end end);
+/* From the index thread. */
+void transfer_drop(struct transfer *transfer);
+
+/* Frees the RAM of writers that are gone, and returns when to look again. */
+uint64_t quarantine_sweep(struct server *server);
+/* For the server's end: the pool is never used again. */
+void quarantine_clear(struct server *server);
+
+#endif
