@@ -1,2 +1,2 @@
-add_library(cairn_base STATIC address.c bytes.c error.c spans.c status.c system.c text.c)
+add_library(cairn_base STATIC address.c bytes.c error.c spans.c status.c stream_copy.c system.c text.c)
 target_link_libraries(cairn_base PUBLIC Threads::Threads)

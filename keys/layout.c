@@ -183,7 +183,8 @@ static bool read_name(const json_t *root, struct layout *layout, struct error *e
 {
     const char *name = json_string_value(field(root, "name"));
     if (!name || !*name || strlen(name) > LAYOUT_NAME_BYTES_MAX || !text_is_printable(name))
-        return REFUSE(error, "\"name\" must be a string of 1 to %d bytes, without control characters",
+        return REFUSE(error,
+                      "\"name\" must be a string of 1 to %d bytes, without control characters",
                       LAYOUT_NAME_BYTES_MAX);
     memcpy(layout->name, name, strlen(name) + 1);
     return true;

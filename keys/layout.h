@@ -8,7 +8,7 @@
 
 #define LAYOUT_JSON_BYTES_MAX (64 * KIB)
 #define LAYOUT_NAME_BYTES_MAX 255
-#define LAYOUT_GROUPS_MAX 64 /* a set of groups is one uint64_t */
+#define LAYOUT_GROUPS_MAX 64  /* a set of groups is one uint64_t */
 #define LAYOUT_SLOTS_MAX 4096 /* shards, over all groups */
 #define IDENTITY_DEPTH_MAX 32
 #define TOKENS_MAX INT32_MAX

@@ -173,9 +173,11 @@ static enum cairn_status post_next(struct initiator *initiator, struct error *er
     uint64_t left = MIN(remote->bytes - initiator->remote_used_bytes, card->message_bytes_max);
     while (left > 0 && request.num_sge < card->scatter_max) {
         const struct iovec *span = &initiator->local->all[initiator->local->first];
-        struct region_piece piece = region_piece_at(initiator->pool[card_index(card)], span->iov_base);
+        struct region_piece piece =
+            region_piece_at(initiator->pool[card_index(card)], span->iov_base);
         uint32_t bytes = (uint32_t)MIN(left, MIN(span->iov_len, piece.bytes));
-        parts[request.num_sge++] = (struct ibv_sge){(uintptr_t)span->iov_base, bytes, piece.local_key};
+        parts[request.num_sge++] =
+            (struct ibv_sge){(uintptr_t)span->iov_base, bytes, piece.local_key};
         spans_consume(initiator->local, bytes);
         initiator->remote_used_bytes += bytes;
         left -= bytes;

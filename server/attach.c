@@ -41,8 +41,9 @@ static enum cairn_status attach_rdma(struct connection *connection, struct attac
     struct endpoint local = {.bytes = sizeof local.v6};
     getsockname(connection->fd, &local.any, &local.bytes);
     reply->token = random_u64();
-    enum cairn_status status = initiator_listen(&local, connection->server->pool_regions,
-                                                reply->token, &reply->port, &connection->initiator, error);
+    enum cairn_status status =
+        initiator_listen(&local, connection->server->pool_regions, reply->token, &reply->port,
+                         &connection->initiator, error);
     if (status != CAIRN_OK)
         return status;
     connection->rdma_ready = event_new(connection->loop->base, initiator_fd(connection->initiator),
@@ -101,8 +102,9 @@ static enum cairn_status check_request(const struct connection *connection, stru
     if (path != PATH_STREAM && path != PATH_MAPPED && path != PATH_RDMA)
         return FAIL(error, CAIRN_UNSUPPORTED, "the server has no data path %u", path);
     if (path == PATH_RDMA && !connection->offers_rdma)
-        return FAIL(error, CAIRN_UNSUPPORTED,
-                    "the server does not offer RDMA at this address; start it with --listen rdma://");
+        return FAIL(
+            error, CAIRN_UNSUPPORTED,
+            "the server does not offer RDMA at this address; start it with --listen rdma://");
     return CAIRN_OK;
 }
 

@@ -49,9 +49,11 @@ bool connection_watch(struct connection *connection)
 {
     struct event_base *base = connection->loop->base;
     int fd = connection->fd;
-    struct timeval period = timeval_from_ms(MAX(1, connection->server->options->stall_ms / STALL_TICKS));
+    struct timeval period =
+        timeval_from_ms(MAX(1, connection->server->options->stall_ms / STALL_TICKS));
     connection->readable = event_new(base, fd, EV_READ | EV_PERSIST, input_on_readable, connection);
-    connection->writable = event_new(base, fd, EV_WRITE | EV_PERSIST, output_on_writable, connection);
+    connection->writable =
+        event_new(base, fd, EV_WRITE | EV_PERSIST, output_on_writable, connection);
     connection->tick = event_new(base, -1, EV_PERSIST, on_tick, connection);
     return connection->readable && connection->writable && connection->tick &&
            event_add(connection->tick, &period) == 0 && event_add(connection->readable, NULL) == 0;
@@ -74,8 +76,10 @@ void connection_open(struct server *server, int fd, bool offers_rdma)
         server->connection_count < server->connections_max ? malloc(sizeof *connection) : NULL;
     if (!connection) {
         struct error error;
-        error_set(&error, "the server has %" PRIu64 " connections, which is its limit "
-                          "(--max-connections, ulimit -n)", server->connection_count);
+        error_set(&error,
+                  "the server has %" PRIu64 " connections, which is its limit "
+                  "(--max-connections, ulimit -n)",
+                  server->connection_count);
         log_warning("refused a connection: %s", error.text);
         output_last_words(fd, CAIRN_LIMIT, error.text);
         close(fd);

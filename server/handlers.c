@@ -184,14 +184,14 @@ static enum cairn_status handle_list(struct handling *context)
 }
 
 static handler_fn *const HANDLERS[] = {
-    [OP_PING] = handle_ping,       [OP_OPEN] = handle_open,
-    [OP_LOOKUP] = handle_lookup,   [OP_RELEASE_HOLD] = handle_release_hold,
-    [OP_EXISTS] = handle_batch,    [OP_RELEASE] = handle_batch,
-    [OP_STAT] = handle_batch,      [OP_DELETE] = handle_batch,
-    [OP_PURGE] = handle_purge,     [OP_FLUSH] = handle_flush,
-    [OP_GET] = handle_transfer,    [OP_PUT] = handle_transfer,
-    [OP_FINISH] = handle_redeem,   [OP_ABORT] = handle_redeem,
-    [OP_STATUS] = handle_status,   [OP_LAYOUTS] = handle_layouts,
+    [OP_PING] = handle_ping,     [OP_OPEN] = handle_open,
+    [OP_LOOKUP] = handle_lookup, [OP_RELEASE_HOLD] = handle_release_hold,
+    [OP_EXISTS] = handle_batch,  [OP_RELEASE] = handle_batch,
+    [OP_STAT] = handle_batch,    [OP_DELETE] = handle_batch,
+    [OP_PURGE] = handle_purge,   [OP_FLUSH] = handle_flush,
+    [OP_GET] = handle_transfer,  [OP_PUT] = handle_transfer,
+    [OP_FINISH] = handle_redeem, [OP_ABORT] = handle_redeem,
+    [OP_STATUS] = handle_status, [OP_LAYOUTS] = handle_layouts,
     [OP_LIST] = handle_list,
 };
 
@@ -213,7 +213,7 @@ void handlers_run(struct task *task)
 {
     struct request *request = CONTAINER_OF(task, struct request, task);
     struct handling context = {request, &request->body, &request->reply,
-                                  request->connection->server->store};
+                               request->connection->server->store};
     enum cairn_status status = handle(&context);
     if (status == CAIRN_PENDING) {
         TAILQ_INSERT_TAIL(&request->connection->waiting, request, link);

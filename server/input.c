@@ -97,7 +97,8 @@ static void on_header(struct connection *connection)
     connection->received_bytes = 0;
     if (!connection->is_greeted &&
         (header->op != OP_HELLO || header->body_bytes > GREETING_BODY_BYTES_MAX))
-        connection_fail(connection, CAIRN_PROTOCOL_ERROR, "the first frame is not Cairn's greeting");
+        connection_fail(connection, CAIRN_PROTOCOL_ERROR,
+                        "the first frame is not Cairn's greeting");
     else if (header->body_bytes > FRAME_BODY_BYTES_MAX)
         connection_fail(connection, CAIRN_LIMIT, "a body of %u bytes is over the limit of %" PRIu64,
                         header->body_bytes, FRAME_BODY_BYTES_MAX);

@@ -105,7 +105,8 @@ static enum cairn_status bind_listener(struct listener *listener, bool insecure,
 /* rdma:// starts as TCP, so the two schemes share a port. */
 static struct listener *find_twin(struct listeners *listeners, const struct address *address)
 {
-    for (struct listener *other = listeners->all; other < listeners->all + listeners->count; other++) {
+    for (struct listener *other = listeners->all; other < listeners->all + listeners->count;
+         other++) {
         if (address->port != 0 && other->address.port == address->port &&
             strcmp(other->address.name, address->name) == 0)
             return other;
@@ -120,7 +121,8 @@ static enum cairn_status add_listener(struct listeners *listeners, const struct 
     struct listener *listener = &listeners->all[listeners->count++];
     *listener = (struct listener){*address};
     (twin ? twin : listener)->offers_rdma |= address->scheme == SCHEME_RDMA;
-    if (twin || address->scheme == SCHEME_UNIX || bind_listener(listener, insecure, error) == CAIRN_OK)
+    if (twin || address->scheme == SCHEME_UNIX ||
+        bind_listener(listener, insecure, error) == CAIRN_OK)
         return CAIRN_OK;
     error_prefix(error, "listen on %s", address->text);
     return CAIRN_SYSTEM_ERROR;

@@ -155,7 +155,8 @@ enum cairn_status options_parse(struct options *options, int count, char **argum
 void options_print_help(FILE *out)
 {
     fputs("Usage: cairn-server [--listen ADDRESS]... --ram SIZE [--dir DIR --disk SIZE]\n\n"
-          "Serves a KV cache from RAM and, with --dir, from a disk. SIGTERM flushes and stops it.\n\n",
+          "Serves a KV cache from RAM and, with --dir, from a disk. SIGTERM flushes and stops "
+          "it.\n\n",
           out);
     for (const struct option *option = OPTIONS; option < OPTIONS + COUNT_OF(OPTIONS); option++) {
         fprintf(out, "  --%s%s%s", option->name, option->type == TYPE_FLAG ? "" : " ",

@@ -93,7 +93,8 @@ static json_t *describe_sizes(const struct space_facts *facts)
 static json_t *describe_space(const struct space_facts *facts)
 {
     const struct layout *layout = facts->layout;
-    json_t *space = json_pack("{ss ss}", "name", layout->name, "fingerprint", layout->fingerprint_hex);
+    json_t *space =
+        json_pack("{ss ss}", "name", layout->name, "fingerprint", layout->fingerprint_hex);
     space = with_count(space, "objects", facts->objects);
     space = with_count(space, "ram_bytes", facts->ram_bytes);
     space = with_count(space, "disk_bytes", facts->disk_bytes);

@@ -63,7 +63,8 @@ static void on_signal(evutil_socket_t fd, short what, void *argument)
 static struct event *watch(struct server *server, int fd, event_callback_fn callback,
                            void *argument)
 {
-    struct event *event = event_new(server->index.base, fd, EV_READ | EV_PERSIST, callback, argument);
+    struct event *event =
+        event_new(server->index.base, fd, EV_READ | EV_PERSIST, callback, argument);
     if (event && event_add(event, NULL) != 0) {
         event_free(event);
         return NULL;
@@ -102,8 +103,9 @@ static void raise_limits(struct server *server)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
     server->connections_max = server->options->connections_max;
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
-        server->connections_max = MIN(server->connections_max,
-                                      limit.rlim_cur - MIN(limit.rlim_cur / 2, RESERVED_DESCRIPTORS));
+        server->connections_max =
+            MIN(server->connections_max,
+                limit.rlim_cur - MIN(limit.rlim_cur / 2, RESERVED_DESCRIPTORS));
 }
 
 static enum cairn_status open_disk(struct server *server, struct error *error)
@@ -278,7 +280,8 @@ enum cairn_status server_run(const struct options *options, struct error *error)
     struct server server = {options, random_u64(), monotonic_ns()};
     enum cairn_status status = start(&server, error);
     if (status == CAIRN_OK) {
-        log_info("ready: Cairn " CAIRN_VERSION " with %s of RAM", size_format(server.pool.bytes).text);
+        log_info("ready: Cairn " CAIRN_VERSION " with %s of RAM",
+                 size_format(server.pool.bytes).text);
         run_until(&server, is_stopping, &server);
         status = stop(&server, error);
     }

@@ -59,7 +59,8 @@ static bool covers_transfer(const struct request *request, const struct transfer
     enum data_path path = request->header.op == OP_FINISH ? request->connection->path : PATH_NONE;
     uint64_t remote_bytes = 0;
     for (uint32_t i = 0; i < request->body.segment_count; i++) {
-        if (request->body.segments[i].bytes == 0 || request->body.segments[i].bytes > OBJECT_BYTES_MAX)
+        if (request->body.segments[i].bytes == 0 ||
+            request->body.segments[i].bytes > OBJECT_BYTES_MAX)
             return false;
         remote_bytes += request->body.segments[i].bytes;
     }
@@ -94,8 +95,9 @@ void tickets_on_rdma_ready(evutil_socket_t fd, short what, void *argument)
 static void start_rdma(struct connection *connection, struct transfer *transfer)
 {
     struct error error;
-    enum cairn_status status = initiator_start(connection->initiator, !transfer->is_put,
-                                               &transfer->spans, connection->incoming->body.segments, &error);
+    enum cairn_status status =
+        initiator_start(connection->initiator, !transfer->is_put, &transfer->spans,
+                        connection->incoming->body.segments, &error);
     if (status != CAIRN_OK) {
         connection_fail(connection, status, "%s", error.text);
         return;

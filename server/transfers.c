@@ -45,7 +45,8 @@ static void on_claim_ready(void *context)
         transfer->ticket = ++server->last_ticket;
     write_statuses(request, transfer);
     struct grant grant = {transfer->ticket, transfer->begun, claim_has_waited(transfer->claim)};
-    write_grant(&request->reply, &grant, path == PATH_MAPPED ? &transfer->spans : NULL, server->pool.base);
+    write_grant(&request->reply, &grant, path == PATH_MAPPED ? &transfer->spans : NULL,
+                server->pool.base);
     if (transfer->spans.failed)
         REQUEST_FAIL(request, CAIRN_NO_MEMORY, "the server is out of memory");
     if (!is_granted || transfer->spans.failed) {
@@ -67,9 +68,12 @@ bool transfer_start(struct request *request, struct space *space)
                                       .begun = body->begun ? MIN(body->begun, sequence) : sequence,
                                       .verdicts.statuses = transfer->statuses,
                                       .count = body->batch.count};
-        struct claim_options options = {transfer->is_put, body->flags & PUT_FLAG_NO_WAIT,
-                                        MIN(body->wait_ms, WAIT_MS_MAX), transfer->begun,
-                                        on_claim_ready, request};
+        struct claim_options options = {transfer->is_put,
+                                        body->flags & PUT_FLAG_NO_WAIT,
+                                        MIN(body->wait_ms, WAIT_MS_MAX),
+                                        transfer->begun,
+                                        on_claim_ready,
+                                        request};
         transfer->claim =
             store_claim(server->store, space, &body->batch, &options, &transfer->verdicts);
     }

@@ -255,8 +255,8 @@ static void fill_items(struct claim *claim, struct space *space, const struct ba
         if (!nodes[i])
             continue;
         uint32_t slot = layout_slot(space->layout, entry->group, entry->shard);
-        claim->items[i] =
-            (struct item){claim, nodes[i], NULL, entry->bytes, (uint16_t)slot, (uint8_t)entry->group};
+        claim->items[i] = (struct item){claim,        nodes[i],       NULL,
+                                        entry->bytes, (uint16_t)slot, (uint8_t)entry->group};
         struct error reason;
         enum cairn_status status = admit(claim, &claim->items[i], index_has_room, &reason);
         verdicts->statuses[i] = (uint8_t)status;
@@ -272,7 +272,10 @@ struct claim *store_claim(struct store *store, struct space *space, const struct
     struct claim *claim = calloc(1, sizeof *claim + batch->count * sizeof(struct item));
     if (!claim)
         return NULL;
-    *claim = (struct claim){store, *options, verdicts->statuses, CLAIM_GRANTED,
+    *claim = (struct claim){store,
+                            *options,
+                            verdicts->statuses,
+                            CLAIM_GRANTED,
                             .deadline_ns = store_now_ns(store) + options->wait_ms * NS_PER_MS,
                             .count = batch->count};
     if (options->begun == 0)
@@ -366,9 +369,9 @@ void claim_finish(struct claim *claim)
 {
     for (struct item *item = claim->items; item < claim->items + claim->count; item++) {
         if (item->object)
-            *status_of(item) = (uint8_t)(claim->options.write
-                                             ? commit(claim, item)
-                                             : count_get(claim->store, item->object));
+            *status_of(item) =
+                (uint8_t)(claim->options.write ? commit(claim, item)
+                                               : count_get(claim->store, item->object));
     }
     if (claim->options.write)
         visit_items(claim);

@@ -45,10 +45,9 @@ static enum cairn_status check_is_new(int directory, struct error *error)
 static enum cairn_status write_format(int directory, struct error *error)
 {
     int fd = openat(directory, FORMAT_DRAFT, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    bool written = fd >= 0 && dprintf(fd, FORMAT_PREFIX "%d\n", STORE_FORMAT_VERSION) > 0 &&
-                   fsync(fd) == 0 &&
-                   renameat(directory, FORMAT_DRAFT, directory, FORMAT_FILE) == 0 &&
-                   fsync(directory) == 0;
+    bool written =
+        fd >= 0 && dprintf(fd, FORMAT_PREFIX "%d\n", STORE_FORMAT_VERSION) > 0 && fsync(fd) == 0 &&
+        renameat(directory, FORMAT_DRAFT, directory, FORMAT_FILE) == 0 && fsync(directory) == 0;
     if (!written)
         error_set(error, "write " FORMAT_FILE ": %m");
     if (fd >= 0)

@@ -16,8 +16,11 @@ static bool covers(const struct waiter *waiter, const struct object *object)
 static void add_waiter(struct store *store, struct waiter *waiter, struct space *space,
                        uint64_t objects)
 {
-    *waiter = (struct waiter){waiter->done, CAIRN_PENDING, .space = space,
-                              .sequence = store->sequence, .objects_left = objects,
+    *waiter = (struct waiter){waiter->done,
+                              CAIRN_PENDING,
+                              .space = space,
+                              .sequence = store->sequence,
+                              .objects_left = objects,
                               .commit_number = journal_covering_commit(store)};
     TAILQ_INSERT_TAIL(&store->disk.waiters, waiter, link);
 }

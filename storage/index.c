@@ -63,8 +63,8 @@ static void classify(struct store *store, struct object *object)
 {
     enum ram_class class = RAM_BUSY;
     if (object->node && object->has_ram && object->pins == 0)
-        class = object->disk_state == DISK_QUEUED && !object->droppable ? RAM_UNWRITTEN
-                                                                        : RAM_EVICTABLE;
+        class =
+            object->disk_state == DISK_QUEUED && !object->droppable ? RAM_UNWRITTEN : RAM_EVICTABLE;
     if (object->ram_class != RAM_BUSY)
         store->ram_class_bytes[object->ram_class] -= object_page_bytes(object);
     if (class != RAM_BUSY)

@@ -211,10 +211,11 @@ static enum cairn_status write_entries(const struct store_config *config,
     struct disk *disk = config->disk;
     const struct journal_entry *entry;
     bool has_new_extents = false;
-    STAILQ_FOREACH (entry, entries, link)
-        has_new_extents |= entry->object && !entry->has_payload;
+    STAILQ_FOREACH(entry, entries, link)
+    has_new_extents |= entry->object && !entry->has_payload;
     enum cairn_status status = has_new_extents ? disk->sync_extents(disk, error) : CAIRN_OK;
-    STAILQ_FOREACH (entry, entries, link) {
+    STAILQ_FOREACH(entry, entries, link)
+    {
         /* The repair before the next commit drops what is staged. */
         if (status == CAIRN_OK && !stage_entry(config, entry))
             status = FAIL_NO_MEMORY(error);
@@ -233,7 +234,8 @@ static void commit_work(struct job *job)
     if (commit->status != CAIRN_OK)
         return;
     const struct journal_entry *entry;
-    STAILQ_FOREACH (entry, entries, link) {
+    STAILQ_FOREACH(entry, entries, link)
+    {
         for (uint32_t i = 0; entry->released && i < entry->released->extents.count; i++) {
             struct extent extent = extent_list_items(&entry->released->extents)[i];
             disk->discard_extent(disk, extent_offset(extent), extent_bytes(extent));
@@ -268,7 +270,8 @@ static void roll_back(struct store *store)
     STAILQ_CONCAT(&journal->committed, &journal->open);
     STAILQ_CONCAT(&journal->open, &journal->committed);
     struct journal_entry *entry;
-    STAILQ_FOREACH (entry, &journal->open, link) {
+    STAILQ_FOREACH(entry, &journal->open, link)
+    {
         struct object *object = entry->object;
         if (!object)
             continue;

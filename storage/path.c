@@ -167,9 +167,9 @@ static enum cairn_status get_entry(struct path *path, const struct batch *batch,
                                    const struct batch_entry *entry, bool create, struct node **node,
                                    struct error *reason)
 {
-    enum cairn_status status = batch->chained
-                                   ? path_get(path, entry->end_token, create, node)
-                                   : get_by_hash(path->store, path->space, entry->hash, create, node);
+    enum cairn_status status =
+        batch->chained ? path_get(path, entry->end_token, create, node)
+                       : get_by_hash(path->store, path->space, entry->hash, create, node);
     if (status == CAIRN_WRONG_POSITION)
         error_set(reason, "the chain contradicts the prefix tree: one of its hashes up to here is "
                           "known at another token or after another hash");

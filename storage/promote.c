@@ -11,7 +11,7 @@
 struct load {
     struct job job;
     struct store *store;
-    struct object *object; /* pinned */
+    struct object *object;  /* pinned */
     struct disk_copy *copy; /* its own, since a delete frees the object's */
     struct record_key key;
     enum cairn_status status;
@@ -77,8 +77,8 @@ bool promote_start(struct store *store, struct object *object)
         disk_copy_free(copy);
         return false;
     }
-    *load = (struct load){{JOB_READ, load_work, load_done}, store, object, copy,
-                          .key = object_record_key(object)};
+    *load = (struct load){
+        {JOB_READ, load_work, load_done}, store, object, copy, .key = object_record_key(object)};
     object_pin(store, object);
     object->loading = true;
     object->load = load;
@@ -99,9 +99,8 @@ void prefetch_object(struct prefetch *prefetch, struct object *object)
     if (prefetch->stopped || object->has_ram)
         return;
     uint64_t bytes = object_page_bytes(object);
-    prefetch->stopped = store->disk.loading_bytes + bytes > store->config.pool_bytes / 2 ||
-                        store->disk.read_jobs >= PREFETCH_JOBS_MAX ||
-                        !TAILQ_EMPTY(&store->waiting_claims) ||
-                        !room_make_ram(store, bytes, PRESSURE_UNHELD) ||
-                        !promote_start(store, object);
+    prefetch->stopped =
+        store->disk.loading_bytes + bytes > store->config.pool_bytes / 2 ||
+        store->disk.read_jobs >= PREFETCH_JOBS_MAX || !TAILQ_EMPTY(&store->waiting_claims) ||
+        !room_make_ram(store, bytes, PRESSURE_UNHELD) || !promote_start(store, object);
 }

@@ -40,7 +40,8 @@ static void for_each_object(struct query *query, struct space *space, const stru
             verdicts->statuses[i] = CAIRN_MISS;
     }
     for (uint32_t i = 0; nodes && i < batch->count; i++) {
-        struct object *object = follow_up ? entry_object(space, &batch->entries[i], nodes[i]) : NULL;
+        struct object *object =
+            follow_up ? entry_object(space, &batch->entries[i], nodes[i]) : NULL;
         if (object)
             follow_up(query, object);
         node_unref(query->store, nodes[i]);

@@ -272,7 +272,8 @@ static enum cairn_status finish(struct recovery *recovery, struct error *error)
 enum cairn_status recover(struct store *store, struct error *error)
 {
     struct recovery recovery = {store};
-    enum cairn_status status = store->config.disk->scan(store->config.disk, restore, &recovery, error);
+    enum cairn_status status =
+        store->config.disk->scan(store->config.disk, restore, &recovery, error);
     if (status == CAIRN_OK)
         status = finish(&recovery, error);
     writer_free(&recovery.nodes);

@@ -163,7 +163,8 @@ void spill_run(struct store *store)
     const struct object *next = TAILQ_FIRST(&disk->queue);
     if (!disk->failing && next && !has_room_for(store, next))
         evict_for(store, next);
-    /* Node records are charged after the fact, and the limit may be lower than at the last start. */
+    /* Node records are charged after the fact, and the limit may be lower than at the last start.
+     */
     else if (disk->used_bytes - disk->releasing_bytes > disk->capacity_bytes)
         room_make_disk(store, 0, PRESSURE_BREAK_HOLDS);
 }

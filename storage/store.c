@@ -39,7 +39,8 @@ enum cairn_status store_create(const struct store_config *config, struct store *
         .disk.allocator = allocator_create(),
         .disk.capacity_bytes = config->disk_bytes - disk_reserve_bytes(config->disk_bytes),
         /* An id from before a restart must not release someone else's hold. */
-        .holds = {.last_id = config->seed / 4 * 2654435761U % INT64_MAX, .next_expiry_ns = NEVER_NS},
+        .holds = {.last_id = config->seed / 4 * 2654435761U % INT64_MAX,
+                  .next_expiry_ns = NEVER_NS},
     };
     TAILQ_INIT(&store->waiting_claims);
     TAILQ_INIT(&store->ready_claims);

@@ -158,13 +158,15 @@ void claim_drop(struct claim *claim);
 
 /* X(name): what is in use now, then what has happened since the start. */
 #define STORE_GAUGES(X)                                                                            \
-    X(layouts) X(objects) X(nodes) X(holds) X(claims) X(ram_bytes) X(ram_limit_bytes)              \
-    X(disk_bytes) X(disk_limit_bytes) X(unwritten_objects)
+    X(layouts)                                                                                     \
+    X(objects) X(nodes) X(holds) X(claims) X(ram_bytes) X(ram_limit_bytes) X(disk_bytes)           \
+        X(disk_limit_bytes) X(unwritten_objects)
 #define STORE_COUNTERS(X)                                                                          \
-    X(lookups) X(lookup_tokens) X(hit_tokens) X(gets) X(get_bytes) X(get_misses) X(puts)           \
-    X(put_bytes) X(puts_present) X(puts_full) X(puts_voided) X(deletes) X(ram_evictions)           \
-    X(disk_evictions) X(dropped_unwritten) X(holds_broken) X(holds_expired) X(disk_read_bytes)     \
-    X(disk_written_bytes) X(disk_errors) X(damaged_objects) X(recovered_objects)
+    X(lookups)                                                                                     \
+    X(lookup_tokens) X(hit_tokens) X(gets) X(get_bytes) X(get_misses) X(puts) X(put_bytes)         \
+        X(puts_present) X(puts_full) X(puts_voided) X(deletes) X(ram_evictions) X(disk_evictions)  \
+            X(dropped_unwritten) X(holds_broken) X(holds_expired) X(disk_read_bytes)               \
+                X(disk_written_bytes) X(disk_errors) X(damaged_objects) X(recovered_objects)
 
 struct store_stats {
 #define X(name) uint64_t name;

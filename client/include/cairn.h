@@ -66,8 +66,8 @@ CAIRN_API const char *cairn_version(void);
 /* A stable name such as "wrong_size", and a phrase for people. Neither is ever NULL. */
 CAIRN_API const char *cairn_status_name(enum cairn_status status);
 CAIRN_API const char *cairn_status_text(enum cairn_status status);
-/* Why this thread's last failed call failed. After a call that succeeded as a whole but refused
- * an object for its size, position or key, why the first such object was refused. */
+/* Why this thread's last call failed. After a batch that succeeded as a whole, why its first
+ * object with a wrong size, position or key was refused, or "". */
 CAIRN_API const char *cairn_last_error(void);
 /* Frees what the library allocated for the caller, where a function says so. */
 CAIRN_API void cairn_free(void *memory);
@@ -247,7 +247,7 @@ struct cairn_info {
     uint32_t gets;  /* since the put or the server's start */
     uint32_t group;
     uint32_t shard;
-    uint32_t end_token;   /* 0: not placed in the prefix tree */
+    uint32_t end_token; /* 0: not placed in the prefix tree */
     uint8_t hash_bytes;
     uint8_t parent_bytes; /* 0: unplaced, or the first boundary of its prompt */
     uint8_t hash[CAIRN_HASH_BYTES_MAX];

@@ -1,0 +1,32 @@
+add_library(cairn_client STATIC
+    batches.c cache.c call.c client.c copy.c exchange.c executor.c inspect.c link.c lookup.c
+    monitor.c paths.c queue.c registry.c session.c team.c transfer.c)
+target_link_libraries(cairn_client PUBLIC cairn_wire cairn_rdma)
+
+# Both forms of libcairn are one object in which only the cairn_* names are global, so that nothing
+# in a program can collide with our inner ones.
+set(parts cairn_client cairn_wire cairn_rdma cairn_keys cairn_base)
+list(TRANSFORM parts REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE archives)
+add_custom_command(OUTPUT libcairn.o
+    COMMAND ${CMAKE_LINKER} -r --whole-archive ${archives} -o libcairn.o
+    COMMAND ${CMAKE_OBJCOPY} --localize-hidden libcairn.o
+    DEPENDS ${parts})
+add_custom_target(cairn_object DEPENDS libcairn.o)
+
+add_library(cairn SHARED libcairn.o)
+add_library(cairn_static STATIC libcairn.o)
+foreach(library cairn cairn_static)
+    add_dependencies(${library} cairn_object)
+    target_include_directories(${library} INTERFACE include)
+    target_link_libraries(${library} PRIVATE
+        dependency::crypto dependency::jansson dependency::xxhash Threads::Threads ${CMAKE_DL_LIBS})
+    set_target_properties(${library} PROPERTIES
+        LINKER_LANGUAGE C OUTPUT_NAME cairn ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+endforeach()
+set_target_properties(cairn PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+target_link_options(cairn PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/libcairn.map)
+
+if(NOT SKBUILD)
+    install(TARGETS cairn cairn_static)
+    install(FILES include/cairn.h TYPE INCLUDE)
+endif()

@@ -1,0 +1,29 @@
+/* What all calls on a list of objects share. */
+#ifndef CAIRN_CLIENT_BATCHES_H
+#define CAIRN_CLIENT_BATCHES_H
+
+#include "client/exchange.h"
+
+struct batch_call {
+    enum op op;
+    struct cairn_cache *cache;
+    const struct cairn_chain *chain; /* NULL: the objects are named by hash */
+    struct cairn_object *objects;
+    size_t count;
+    struct cairn_info *infos;
+};
+
+/* Checks the arguments, and marks every object CAIRN_PENDING: not answered yet. */
+enum cairn_status batch_call_begin(const struct batch_call *batch_call, struct call *call);
+/* Gives the objects that are still pending the status. */
+void batch_call_end(const struct batch_call *batch_call, enum cairn_status status);
+
+/* An empty batch with room for `count` entries, for free(). False without memory. */
+bool batch_create(struct batch *batch, const struct batch_call *batch_call, size_t count);
+/* Adds the object, and as much of the chain as it needs. */
+void batch_add(struct batch *batch, const struct batch_call *batch_call,
+               const struct cairn_object *object, uint64_t bytes);
+
+void reason_from_results(struct error *reason, const struct results *results);
+
+#endif

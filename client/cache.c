@@ -1,0 +1,174 @@
+/* A layout's namespace: opening it, its chains, and the calls on all of it. */
+#include "client/exchange.h"
+#include "keys/sizes.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+struct open_arguments {
+    const char *json;
+    const struct cairn_shard_size *sizes;
+    size_t size_count;
+    struct cairn_cache **cache;
+};
+
+static void cache_free(struct cairn_cache *cache)
+{
+    layout_free(cache->layout);
+    free(cache->sizes);
+    free(cache);
+}
+
+/* Checked here too, since a lazy client may not reach a server for a long time. */
+static enum cairn_status keep_sizes(struct cairn_cache *cache, const struct open_arguments *open,
+                                    struct error *error)
+{
+    if (open->size_count > LAYOUT_SLOTS_MAX)
+        return FAIL(error, CAIRN_LIMIT, "%zu sizes are over the limit of %d", open->size_count,
+                    LAYOUT_SLOTS_MAX);
+    uint64_t *trial = sizes_create(cache->layout);
+    cache->sizes = calloc(open->size_count + 1, sizeof *cache->sizes);
+    bool changed;
+    enum cairn_status status =
+        trial && cache->sizes
+            ? sizes_declare(cache->layout, trial, open->sizes, open->size_count, &changed, error)
+            : FAIL_NO_MEMORY(error);
+    free(trial);
+    for (; status == CAIRN_OK && cache->size_count < open->size_count; cache->size_count++)
+        cache->sizes[cache->size_count] = open->sizes[cache->size_count];
+    return status;
+}
+
+static enum cairn_status ask_plainly(struct call *call, struct cairn_cache *cache, enum op op)
+{
+    struct exchange exchange;
+    enum cairn_status status =
+        exchange_start(&exchange, call, cache, op, &(struct request_body){0});
+    return status == CAIRN_OK ? exchange_end(&exchange, call) : status;
+}
+
+static enum cairn_status announce(struct call *call, struct cairn_cache *cache)
+{
+    enum cairn_status status = ask_plainly(call, cache, OP_OPEN);
+    bool is_away = status == CAIRN_UNAVAILABLE || status == CAIRN_TIMEOUT;
+    if (!is_away || !(call->client->config.flags & CAIRN_CONNECT_LAZY))
+        return status;
+    if (status == CAIRN_TIMEOUT)
+        monitor_note_timeout(call->client);
+    call->error.text[0] = '\0';
+    return CAIRN_OK;
+}
+
+static enum cairn_status open_cache(struct call *call, void *arguments)
+{
+    const struct open_arguments *open = arguments;
+    if (!open->json || !open->cache || (open->size_count > 0 && !open->sizes))
+        return FAIL(&call->error, CAIRN_INVALID,
+                    "the layout, its sizes or the place for the cache is NULL");
+    *open->cache = NULL;
+    struct cairn_cache *cache = calloc(1, sizeof *cache);
+    if (!cache)
+        return FAIL_NO_MEMORY(&call->error);
+    cache->client = call->client;
+    enum cairn_status status =
+        layout_parse(open->json, strlen(open->json), &cache->layout, &call->error);
+    if (status == CAIRN_OK)
+        status = keep_sizes(cache, open, &call->error);
+    if (status == CAIRN_OK)
+        status = announce(call, cache);
+    if (status != CAIRN_OK) {
+        cache_free(cache);
+        return status;
+    }
+    pthread_mutex_lock(&call->client->mutex);
+    LIST_INSERT_HEAD(&call->client->caches, cache, link);
+    pthread_mutex_unlock(&call->client->mutex);
+    *open->cache = cache;
+    return CAIRN_OK;
+}
+
+enum cairn_status cairn_open(struct cairn_client *client, const char *layout_json,
+                             const struct cairn_shard_size *sizes, size_t size_count,
+                             const struct cairn_options *options, struct cairn_cache **cache)
+{
+    struct open_arguments open = {layout_json, sizes, size_count, cache};
+    return call_run(client, options, open_cache, &open, sizeof open);
+}
+
+void cairn_cache_close(struct cairn_cache *cache)
+{
+    if (!cache || cache->client->process != getpid())
+        return;
+    pthread_mutex_lock(&cache->client->mutex);
+    LIST_REMOVE(cache, link);
+    pthread_mutex_unlock(&cache->client->mutex);
+    cache_free(cache);
+}
+
+const char *cairn_cache_name(const struct cairn_cache *cache)
+{
+    return cache->layout->name;
+}
+
+const char *cairn_cache_fingerprint(const struct cairn_cache *cache)
+{
+    return cache->layout->fingerprint_hex;
+}
+
+const char *cairn_cache_layout(const struct cairn_cache *cache)
+{
+    return cache->layout->json;
+}
+
+enum cairn_status cairn_chain_from_tokens(const struct cairn_cache *cache, const uint32_t *tokens,
+                                          size_t token_count, const void *salt, size_t salt_bytes,
+                                          enum cairn_hash hash, struct cairn_chain **chain)
+{
+    if (!cache || !chain || (token_count > 0 && !tokens) || (salt_bytes > 0 && !salt))
+        return FAIL(last_error(), CAIRN_INVALID,
+                    "the cache, the tokens, the salt or the place for the chain is NULL");
+    return chain_from_tokens(cache->layout->unit_tokens, tokens, token_count,
+                             (struct slice){salt, salt_bytes}, hash, chain, last_error());
+}
+
+struct cache_arguments {
+    struct cairn_cache *cache;
+    uint64_t *deleted;
+};
+
+static enum cairn_status flush_cache(struct call *call, void *arguments)
+{
+    /* A flush is never sent twice, so the ping finds out first whether our links are stale. */
+    enum cairn_status status = ask_plainly(call, NULL, OP_PING);
+    return status == CAIRN_OK
+               ? ask_plainly(call, ((struct cache_arguments *)arguments)->cache, OP_FLUSH)
+               : status;
+}
+
+enum cairn_status cairn_flush(struct cairn_cache *cache, const struct cairn_options *options)
+{
+    struct cache_arguments flush = {cache};
+    return call_run(client_of(cache), options, flush_cache, &flush, sizeof flush);
+}
+
+static enum cairn_status purge_cache(struct call *call, void *arguments)
+{
+    const struct cache_arguments *purge = arguments;
+    struct exchange exchange;
+    enum cairn_status status =
+        exchange_start(&exchange, call, purge->cache, OP_PURGE, &(struct request_body){0});
+    if (status != CAIRN_OK)
+        return status;
+    uint64_t deleted = read_u64(&exchange.reply);
+    if (purge->deleted)
+        *purge->deleted = deleted;
+    return exchange_end(&exchange, call);
+}
+
+enum cairn_status cairn_purge(struct cairn_cache *cache, uint64_t *deleted,
+                              const struct cairn_options *options)
+{
+    struct cache_arguments purge = {.cache = cache};
+    purge.deleted = deleted;
+    return call_run(client_of(cache), options, purge_cache, &purge, sizeof purge);
+}

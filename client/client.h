@@ -1,0 +1,58 @@
+/* A client and its caches, as the files of client/ see them. */
+#ifndef CAIRN_CLIENT_CLIENT_H
+#define CAIRN_CLIENT_CLIENT_H
+
+#include "base/address.h"
+#include "client/executor.h"
+#include "client/monitor.h"
+#include "client/registry.h"
+#include "client/team.h"
+#include "keys/layout.h"
+
+#include <unistd.h>
+
+#define ADDRESSES_MAX 3
+
+struct cairn_client {
+    /* Fixed: */
+    struct address addresses[ADDRESSES_MAX]; /* tried in order */
+    size_t address_count;
+    struct cairn_config config; /* with the defaults filled in */
+    pid_t process;
+
+    atomic_bool is_shut_down;
+    struct monitor monitor;
+    struct team team;
+    struct executor executor;
+    struct registry registry;
+
+    pthread_mutex_t mutex; /* for these, and for the sessions' own fields */
+    struct session *session;
+    LIST_HEAD(, cairn_cache) caches;
+};
+
+struct cairn_cache {
+    struct cairn_client *client;
+    struct layout *layout;
+    struct cairn_shard_size *sizes;
+    size_t size_count;
+    _Atomic uint64_t opened_boot_id; /* of the server that has been told of it */
+    LIST_ENTRY(cairn_cache) link;
+};
+
+static inline struct cairn_client *client_of(const struct cairn_cache *cache)
+{
+    return cache ? cache->client : NULL;
+}
+
+static inline enum cairn_status client_check(const struct cairn_client *client, struct error *error)
+{
+    if (!client)
+        return FAIL(error, CAIRN_INVALID, "the client or the cache is NULL");
+    if (client->process != getpid())
+        return FAIL(error, CAIRN_INVALID,
+                    "a client cannot be used after a fork; connect again in the child");
+    return CAIRN_OK;
+}
+
+#endif

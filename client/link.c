@@ -1,0 +1,274 @@
+/* One connection to the server. Its socket blocks, for one wait step at a time. */
+#include "client/link.h"
+
+#include "base/clock.h"
+#include "base/system.h"
+#include "client/client.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* A link keeps a frame buffer up to this size between requests. */
+#define KEPT_FRAME_BYTES_MAX MIB
+#define STEP_BYTES_MAX (2 * MIB)
+
+static enum cairn_status connect_socket(struct call *call, int fd, const struct endpoint *endpoint)
+{
+    while (connect(fd, &endpoint->any, endpoint->bytes) != 0) {
+        int cause = errno;
+        enum cairn_status status = CAIRN_OK;
+        if (cause == EINPROGRESS) {
+            status = call_await(call, fd, POLLOUT);
+            getsockopt(fd, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){sizeof cause});
+            if (status != CAIRN_OK || cause == 0)
+                return status;
+        }
+        errno = cause;
+        /* A Unix socket's backlog is full. */
+        if (cause != EAGAIN)
+            return FAIL(&call->error, CAIRN_UNAVAILABLE, "%m");
+        sleep_ms(WAIT_STEP_MS);
+        if ((status = call_idle(call)) != CAIRN_OK)
+            return status;
+    }
+    return CAIRN_OK;
+}
+
+static enum cairn_status open_socket(struct link *link, struct call *call)
+{
+    int family = link->endpoint.any.sa_family;
+    link->fd = socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (link->fd < 0)
+        return FAIL(&call->error, errno == EAFNOSUPPORT ? CAIRN_UNAVAILABLE : CAIRN_SYSTEM_ERROR,
+                    "create a socket: %m");
+    enum cairn_status status = connect_socket(call, link->fd, &link->endpoint);
+    if (status != CAIRN_OK) {
+        close(link->fd);
+        link->fd = -1;
+        return status;
+    }
+    struct timeval step = {.tv_usec = WAIT_STEP_MS * 1000L};
+    socket_tune(link->fd, family == AF_UNIX);
+    if (setsockopt(link->fd, SOL_SOCKET, SO_RCVTIMEO, &step, sizeof step) != 0 ||
+        setsockopt(link->fd, SOL_SOCKET, SO_SNDTIMEO, &step, sizeof step) != 0 ||
+        fcntl(link->fd, F_SETFL, 0) != 0)
+        return FAIL(&call->error, CAIRN_SYSTEM_ERROR, "set up a socket: %m");
+    return CAIRN_OK;
+}
+
+static enum cairn_status reach(struct link *link, struct call *call)
+{
+    struct endpoint endpoints[ENDPOINTS_MAX];
+    size_t count;
+    enum cairn_status status =
+        address_resolve(link->address, call->deadline_ns, endpoints, &count, &call->error);
+    for (size_t i = 0; i < count && (i == 0 || status == CAIRN_UNAVAILABLE); i++) {
+        link->endpoint = endpoints[i];
+        status = open_socket(link, call);
+    }
+    return status;
+}
+
+static enum cairn_status greet(struct link *link, struct call *call)
+{
+    struct reader reply;
+    enum cairn_status status = link_request(
+        link, call, OP_HELLO, &(struct request_body){.version = PROTOCOL_VERSION}, NULL, &reply);
+    if (status != CAIRN_OK)
+        return status;
+    read_hello_reply(&reply, &link->server);
+    if (link->server.version != PROTOCOL_VERSION || link->server.boot_id == 0)
+        reader_fail(&reply);
+    return link_check_reply(link, call, &reply);
+}
+
+enum cairn_status link_open(struct call *call, struct link **opened)
+{
+    const struct cairn_client *client = call->client;
+    struct link *link = malloc(sizeof *link);
+    if (!link)
+        return FAIL_NO_MEMORY(&call->error);
+    *link = (struct link){.fd = -1, .received_fd = -1, .address = client->addresses};
+    enum cairn_status status = reach(link, call);
+    while (status == CAIRN_UNAVAILABLE &&
+           link->address + 1 < client->addresses + client->address_count) {
+        link->address++;
+        status = reach(link, call);
+    }
+    if (status == CAIRN_OK)
+        status = greet(link, call);
+    if (status == CAIRN_OK) {
+        call->error.text[0] = '\0';
+        *opened = link;
+        return CAIRN_OK;
+    }
+    if (client->address_count > 1 && link->fd < 0)
+        error_prefix(&call->error, "no address was given, and no server is at %s or %s",
+                     client->addresses[0].text, link->address->text);
+    else
+        error_prefix(&call->error, "connect to %s", link->address->text);
+    link_close(link);
+    return status;
+}
+
+bool link_close(struct link *link)
+{
+    target_destroy(link->target);
+    struct frame_header goodbye = {.op = OP_GOODBYE};
+    bool told =
+        link->fd >= 0 && !link->is_mid_frame &&
+        send(link->fd, &goodbye, sizeof goodbye, MSG_DONTWAIT | MSG_NOSIGNAL) == sizeof goodbye;
+    if (link->fd >= 0) {
+        /* A child of ours may have a copy of the descriptor. */
+        shutdown(link->fd, SHUT_RDWR);
+        close(link->fd);
+    }
+    if (link->received_fd >= 0)
+        close(link->received_fd);
+    writer_free(&link->frame);
+    free(link);
+    return told;
+}
+
+static ssize_t receive_some(struct link *link, struct msghdr *message)
+{
+    union {
+        struct cmsghdr header;
+        char bytes[CMSG_SPACE(sizeof(int))];
+    } control;
+    if (link->path == PATH_NONE && link->received_fd < 0) {
+        message->msg_control = &control;
+        message->msg_controllen = CMSG_LEN(sizeof(int));
+    }
+    ssize_t bytes = recvmsg(link->fd, message, MSG_WAITALL | MSG_CMSG_CLOEXEC);
+    if (bytes > 0 && message->msg_controllen >= CMSG_LEN(sizeof(int)) &&
+        control.header.cmsg_level == SOL_SOCKET && control.header.cmsg_type == SCM_RIGHTS)
+        memcpy(&link->received_fd, CMSG_DATA(&control.header), sizeof(int));
+    message->msg_control = NULL;
+    return bytes;
+}
+
+static enum cairn_status lose(struct link *link, struct call *call, ssize_t result)
+{
+    if (result < 0 && errno == EFAULT)
+        return FAIL(&call->error, CAIRN_INVALID, "a buffer is not accessible memory");
+    link->was_cut = true;
+    if (result == 0)
+        return FAIL(&call->error, CAIRN_UNAVAILABLE, "the server closed the connection");
+    return FAIL(&call->error, CAIRN_UNAVAILABLE, "the connection to the server broke: %m");
+}
+
+/* A system call that keeps making progress never times out, so each gets a bounded share. */
+static ssize_t move_some(struct link *link, const struct spans *spans, bool sending)
+{
+    size_t available;
+    struct msghdr message = {.msg_iov = spans_window(spans, &available)};
+    for (uint64_t bytes = 0; message.msg_iovlen < available && bytes < STEP_BYTES_MAX;)
+        bytes += message.msg_iov[message.msg_iovlen++].iov_len;
+    struct iovec *last = &message.msg_iov[message.msg_iovlen - 1];
+    size_t last_bytes = last->iov_len;
+    last->iov_len = MIN(last_bytes, STEP_BYTES_MAX);
+    ssize_t moved =
+        sending ? sendmsg(link->fd, &message, MSG_NOSIGNAL) : receive_some(link, &message);
+    last->iov_len = last_bytes;
+    return moved;
+}
+
+/* Moves all the bytes, one way or the other. */
+static enum cairn_status move(struct link *link, struct call *call, struct spans *spans,
+                              bool sending)
+{
+    enum cairn_status status = CAIRN_OK;
+    while (status == CAIRN_OK && spans->bytes > 0) {
+        ssize_t bytes = move_some(link, spans, sending);
+        if (bytes > 0) {
+            spans_consume(spans, (uint64_t)bytes);
+            status = spans->bytes > 0 ? call_check(call) : CAIRN_OK;
+        } else {
+            bool is_idle = bytes < 0 && (errno == EAGAIN || errno == EINTR);
+            status = is_idle ? call_idle(call) : lose(link, call, bytes);
+        }
+    }
+    link->is_broken |= status != CAIRN_OK;
+    return status;
+}
+
+static enum cairn_status move_bytes(struct link *link, struct call *call, void *data, size_t bytes,
+                                    bool sending)
+{
+    struct iovec span = {data, bytes};
+    return move(link, call, &(struct spans){.all = &span, .count = 1, .bytes = bytes}, sending);
+}
+
+enum cairn_status link_check_reply(struct link *link, struct call *call, const struct reader *reply)
+{
+    if (!reply->failed)
+        return CAIRN_OK;
+    link->is_broken = true;
+    return FAIL(&call->error, CAIRN_PROTOCOL_ERROR,
+                "the reply makes no sense; is this a Cairn server?");
+}
+
+static enum cairn_status receive_reply(struct link *link, struct call *call, enum op op,
+                                       struct reader *reply)
+{
+    struct frame_header header;
+    enum cairn_status status = move_bytes(link, call, &header, sizeof header, false);
+    if (status != CAIRN_OK)
+        return status;
+    bool is_farewell = header.op == OP_GOODBYE && header.status != CAIRN_OK;
+    bool is_ours = header.op == op && header.id == link->last_id;
+    if (!(is_farewell || is_ours) || header.body_bytes > FRAME_BODY_BYTES_MAX ||
+        header.status == CAIRN_PENDING ||
+        (header.payload_bytes > 0 && (op != OP_GET || header.status != CAIRN_OK)))
+        return link_check_reply(link, call, &(struct reader){.failed = true});
+    link->frame.bytes = 0;
+    if (header.body_bytes > link->frame.capacity && !writer_grow(&link->frame, header.body_bytes)) {
+        link->is_broken = true;
+        return FAIL_NO_MEMORY(&call->error);
+    }
+    status = move_bytes(link, call, link->frame.data, header.body_bytes, false);
+    link->payload_bytes = header.payload_bytes;
+    link->is_broken |= is_farewell;
+    *reply = reader_of((struct slice){link->frame.data, header.body_bytes});
+    if (status != CAIRN_OK || header.status == CAIRN_OK)
+        return status;
+    struct slice text = read_string(reply);
+    return FAIL(&call->error, header.status, "%.*s", (int)MIN(text.bytes, CAIRN_MESSAGE_BYTES),
+                text.data ? (const char *)text.data : "");
+}
+
+enum cairn_status link_request(struct link *link, struct call *call, enum op op,
+                               const struct request_body *body, struct spans *payload,
+                               struct reader *reply)
+{
+    if (link->frame.capacity > KEPT_FRAME_BYTES_MAX)
+        writer_free(&link->frame);
+    frame_begin(&link->frame);
+    request_body_write(&link->frame, op, body);
+    struct frame_header header = {0, op, 0, ++link->last_id, payload ? payload->bytes : 0};
+    if (!frame_end(&link->frame, header))
+        return link->frame.failed ? FAIL_NO_MEMORY(&call->error)
+                                  : FAIL(&call->error, CAIRN_LIMIT, "the request is too large");
+    enum cairn_status status = move_bytes(link, call, link->frame.data, link->frame.bytes, true);
+    if (status == CAIRN_OK && payload)
+        status = move(link, call, payload, true);
+    link->is_mid_frame = status != CAIRN_OK;
+    /* A server that refuses a connection says why before it closes it. */
+    if (status == CAIRN_OK || link->was_cut) {
+        enum cairn_status answer = receive_reply(link, call, op, reply);
+        status = answer != CAIRN_OK ? answer : status;
+    }
+    return status;
+}
+
+enum cairn_status link_read_payload(struct link *link, struct call *call, struct spans *into)
+{
+    if (into->bytes != link->payload_bytes)
+        return link_check_reply(link, call, &(struct reader){.failed = true});
+    link->payload_bytes = 0;
+    return move(link, call, into, false);
+}

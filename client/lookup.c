@@ -1,0 +1,110 @@
+/* Lookups and their holds. */
+#include "client/exchange.h"
+
+#include <stdlib.h>
+
+#define DEFAULT_HOLD_MS 30000
+
+struct lookup_arguments {
+    struct cairn_cache *cache;
+    const struct cairn_chain *chain;
+    int64_t limit_tokens;
+    struct cairn_hit **hit;
+};
+
+static bool is_empty_slot(const struct lookup_reply *reply, uint32_t slot)
+{
+    return slot / 8 < reply->empty_slots.bytes && reply->empty_slots.data[slot / 8] >> slot % 8 & 1;
+}
+
+/* The most objects that the runs can name. False if they do not fit the layout and the chain. */
+static bool count_objects(const struct lookup_arguments *lookup, const struct lookup_reply *reply,
+                          size_t *count)
+{
+    const struct layout *layout = lookup->cache->layout;
+    *count = 0;
+    for (const struct run *run = reply->runs; run < reply->runs + reply->run_count; run++) {
+        if (run->group >= layout->group_count || run->count > lookup->chain->count)
+            return false;
+        *count += (size_t)run->count * layout->groups[run->group].shards;
+    }
+    return true;
+}
+
+static struct cairn_hit *make_hit(const struct layout *layout, const struct lookup_reply *reply,
+                                  size_t room)
+{
+    struct cairn_hit *hit = malloc(sizeof *hit + room * sizeof *hit->objects);
+    if (!hit)
+        return NULL;
+    struct cairn_position *objects = (struct cairn_position *)(hit + 1);
+    *hit = (struct cairn_hit){reply->tokens, reply->attention_tokens, reply->hold, 0, objects};
+    for (const struct run *run = reply->runs; run < reply->runs + reply->run_count; run++) {
+        const struct group *group = &layout->groups[run->group];
+        for (uint32_t i = 0; i < run->count; i++) {
+            for (uint32_t shard = 0; shard < group->shards; shard++) {
+                if (!is_empty_slot(reply, group->first_slot + shard))
+                    objects[hit->object_count++] = (struct cairn_position){
+                        run->group, shard, run->first_token + i * group->block_tokens};
+            }
+        }
+    }
+    return hit;
+}
+
+static enum cairn_status look_up(struct call *call, void *arguments)
+{
+    const struct lookup_arguments *lookup = arguments;
+    if (!lookup->chain || !lookup->hit)
+        return FAIL(&call->error, CAIRN_INVALID, "the chain or the place for the hit is NULL");
+    *lookup->hit = NULL;
+    struct request_body body = {.chain = *lookup->chain, .limit_tokens = lookup->limit_tokens};
+    if (!(call->options.flags & CAIRN_NO_HOLD))
+        body.hold_ms = call->options.hold_ms ? call->options.hold_ms : DEFAULT_HOLD_MS;
+    struct exchange exchange;
+    enum cairn_status status = chain_check(lookup->chain, &call->error);
+    if (status == CAIRN_OK)
+        status = exchange_start(&exchange, call, lookup->cache, OP_LOOKUP, &body);
+    if (status != CAIRN_OK)
+        return status;
+    struct lookup_reply reply;
+    size_t room;
+    read_lookup_reply(&exchange.reply, &reply);
+    if (exchange.reply.failed || !count_objects(lookup, &reply, &room))
+        reader_fail(&exchange.reply);
+    else
+        *lookup->hit = make_hit(lookup->cache->layout, &reply, room);
+    status = exchange_end(&exchange, call);
+    return status == CAIRN_OK && !*lookup->hit ? FAIL_NO_MEMORY(&call->error) : status;
+}
+
+enum cairn_status cairn_lookup(struct cairn_cache *cache, const struct cairn_chain *chain,
+                               int64_t limit_tokens, const struct cairn_options *options,
+                               struct cairn_hit **hit)
+{
+    struct lookup_arguments lookup = {cache, chain, limit_tokens, hit};
+    return call_run(client_of(cache), options, look_up, &lookup, sizeof lookup);
+}
+
+struct release_arguments {
+    struct cairn_cache *cache;
+    uint64_t hold;
+};
+
+static enum cairn_status release_hold(struct call *call, void *arguments)
+{
+    const struct release_arguments *release = arguments;
+    if (release->hold == 0)
+        return CAIRN_OK;
+    struct exchange exchange;
+    enum cairn_status status = exchange_start(&exchange, call, release->cache, OP_RELEASE_HOLD,
+                                              &(struct request_body){.hold = release->hold});
+    return status == CAIRN_OK ? exchange_end(&exchange, call) : status;
+}
+
+enum cairn_status cairn_release_hold(struct cairn_cache *cache, uint64_t hold,
+                                     const struct cairn_options *options)
+{
+    struct release_arguments release = {cache, hold};
+    return call_run(client_of(cache), options, release_hold, &release, sizeof release);
+}

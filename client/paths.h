@@ -1,0 +1,21 @@
+/* The three ways in which granted bytes move. */
+#ifndef CAIRN_CLIENT_PATHS_H
+#define CAIRN_CLIENT_PATHS_H
+
+#include "client/exchange.h"
+
+struct movement {
+    bool is_put;
+    bool is_bulk; /* the call moves more than a cache holds */
+    unsigned copy_threads;
+    uint64_t ticket;
+    struct spans buffers; /* the caller's, for the granted objects */
+    struct spans pool;    /* where those lie, on a mapped link */
+};
+
+/* Moves the bytes and redeems the ticket, which leaves the finish's reply in the exchange. However
+ * it ends, nothing touches the buffers afterwards. */
+enum cairn_status path_move(struct exchange *exchange, struct call *call,
+                            struct movement *movement);
+
+#endif

@@ -1,0 +1,34 @@
+/*
+ * All that a client has from one run of the server: the pool's mapping and the idle links. A
+ * retired session lasts until the calls that use it have returned their links.
+ */
+#ifndef CAIRN_CLIENT_SESSION_H
+#define CAIRN_CLIENT_SESSION_H
+
+#include "client/link.h"
+
+enum link_kind { LINK_CONTROL, LINK_DATA, LINK_KINDS };
+
+struct session {
+    /* Fixed: */
+    struct cairn_client *client;
+    struct hello_reply server;
+    enum data_path path;
+    uint8_t *pool; /* PATH_MAPPED */
+    uint64_t mapping_id;
+    /* Under the client's mutex: */
+    unsigned refs; /* the client's, and one for each link in use */
+    LIST_HEAD(, link) idle[LINK_KINDS];
+    unsigned idle_count;
+};
+
+/* An idle link or a new one. One `for_data` has the session's path attached. */
+enum cairn_status session_take_link(struct call *call, bool for_data, struct link **link);
+/* Closes the link if it is broken, which also fences it. */
+void session_return_link(struct link *link);
+/* Retires the client's session, unless it is with the server of `spared_boot_id`. */
+void session_retire(struct cairn_client *client, uint64_t spared_boot_id);
+/* Retires the link's session, if it is still the client's. */
+void session_give_up(const struct link *link);
+
+#endif

@@ -1,0 +1,314 @@
+/*
+ * Gets and puts. A call is cut into slices, which several lanes take in turn. Each lane has its own
+ * link, so one lane's round trips and disk waits overlap with the others' copying.
+ */
+#include "base/clock.h"
+#include "client/batches.h"
+#include "client/paths.h"
+
+#include <stdlib.h>
+
+#define OBJECT_SEGMENTS_MAX 262144
+#define SLICE_BYTES_MIN (2 * MIB)
+#define SLICE_BYTES_MAX (32 * MIB)
+/* The server is asked to stop waiting for room this much before the deadline. */
+#define REPLY_MARGIN_MS 20
+
+struct transfer {
+    const struct batch_call *request;
+    const struct call *call;
+    uint64_t slice_bytes;
+    unsigned copy_threads; /* for each lane */
+    bool is_bulk;
+
+    pthread_mutex_t mutex;
+    size_t next; /* the first object that no lane has taken */
+    uint64_t begun;
+    uint64_t boot_id; /* of the server that `begun` is from */
+    bool met_pressure;
+    enum cairn_status failure;
+    struct error error;  /* of the failure */
+    struct error reason; /* for the first refused object */
+    size_t reason_slice;
+};
+
+/* The objects [first, end), of which those with CAIRN_PENDING have no answer yet. */
+struct slice_range {
+    size_t first;
+    size_t end;
+};
+
+static uint64_t object_bytes(const struct cairn_object *object)
+{
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < object->segment_count; i++)
+        bytes += MIN(object->segments[i].bytes, UINT64_MAX / OBJECT_SEGMENTS_MAX / 2);
+    return bytes;
+}
+
+static enum cairn_status check_buffers(const struct batch_call *request, uint64_t *total_bytes,
+                                       struct error *error)
+{
+    for (size_t i = 0; i < request->count; i++) {
+        const struct cairn_object *object = &request->objects[i];
+        if (object->segment_count > OBJECT_SEGMENTS_MAX)
+            return FAIL(error, CAIRN_LIMIT, "object %zu has %u segments; the limit is %d", i,
+                        object->segment_count, OBJECT_SEGMENTS_MAX);
+        for (uint32_t k = 0; k < object->segment_count; k++) {
+            if (!object->segments || (!object->segments[k].address && object->segments[k].bytes))
+                return FAIL(error, CAIRN_INVALID, "object %zu has a NULL segment", i);
+        }
+        *total_bytes += MIN(object_bytes(object), OBJECT_BYTES_MAX);
+    }
+    return CAIRN_OK;
+}
+
+/* False when none is left, or another lane has failed. */
+static bool take_slice(struct transfer *transfer, struct slice_range *slice)
+{
+    const struct batch_call *request = transfer->request;
+    uint64_t bytes = 0;
+    uint64_t segments = 0;
+    pthread_mutex_lock(&transfer->mutex);
+    *slice = (struct slice_range){transfer->next, transfer->next};
+    while (transfer->failure == CAIRN_OK && slice->end < request->count &&
+           slice->end - slice->first < BATCH_OBJECTS_MAX) {
+        bytes += object_bytes(&request->objects[slice->end]);
+        segments += request->objects[slice->end].segment_count;
+        if (slice->end > slice->first &&
+            (bytes > transfer->slice_bytes || segments > OBJECT_SEGMENTS_MAX))
+            break;
+        slice->end++;
+    }
+    transfer->next = slice->end;
+    pthread_mutex_unlock(&transfer->mutex);
+    return slice->end > slice->first;
+}
+
+/* One request for a slice's unanswered objects, and the moving of those that are granted. */
+struct round {
+    struct transfer *transfer;
+    struct call *call;
+    struct slice_range slice;
+    uint32_t count;
+    struct cairn_object **objects;
+    struct exchange exchange;
+    struct movement movement;
+};
+
+static enum cairn_status send_request(struct round *round)
+{
+    struct transfer *transfer = round->transfer;
+    const struct batch_call *request = transfer->request;
+    bool no_wait = request->op == OP_PUT && (round->call->options.flags & CAIRN_NO_WAIT);
+    int left_ms = ms_until(round->call->deadline_ns);
+    struct request_body body = {.flags = no_wait ? PUT_FLAG_NO_WAIT : 0,
+                                .wait_ms = (uint32_t)(left_ms - MIN(left_ms / 2, REPLY_MARGIN_MS))};
+    pthread_mutex_lock(&transfer->mutex);
+    body.begun = transfer->begun;
+    pthread_mutex_unlock(&transfer->mutex);
+    if (!batch_create(&body.batch, request, round->count))
+        return FAIL_NO_MEMORY(&round->call->error);
+    for (uint32_t i = 0; i < round->count; i++)
+        batch_add(&body.batch, request, round->objects[i], object_bytes(round->objects[i]));
+    enum cairn_status status =
+        exchange_start(&round->exchange, round->call, request->cache, request->op, &body);
+    free(body.batch.entries);
+    return status;
+}
+
+/* False if a put has met a second server, which knows nothing of the deletes since it began. */
+static bool note_grant(struct round *round, const struct results *results,
+                       const struct grant *grant)
+{
+    struct transfer *transfer = round->transfer;
+    uint64_t boot_id = round->exchange.link->server.boot_id;
+    pthread_mutex_lock(&transfer->mutex);
+    if (transfer->boot_id == 0) {
+        transfer->boot_id = boot_id;
+        transfer->begun = grant->begun;
+    }
+    bool may_go_on = transfer->boot_id == boot_id || transfer->request->op == OP_GET;
+    transfer->met_pressure |= grant->has_waited;
+    if (results->reason.bytes > 0 && round->slice.first < transfer->reason_slice) {
+        transfer->reason_slice = round->slice.first;
+        reason_from_results(&transfer->reason, results);
+    }
+    pthread_mutex_unlock(&transfer->mutex);
+    return may_go_on;
+}
+
+/* Sets the statuses that are final, and `moved_bytes` for the granted objects. */
+static enum cairn_status read_grants(struct round *round, uint8_t *statuses)
+{
+    struct link *link = round->exchange.link;
+    struct reader *reply = &round->exchange.reply;
+    struct movement *movement = &round->movement;
+    struct results results;
+    struct grant grant;
+    read_results(reply, round->count, &results);
+    read_grant(reply, &grant, &movement->pool, link->session->pool, link->server.pool_bytes);
+    if (link_check_reply(link, round->call, reply) != CAIRN_OK)
+        return CAIRN_PROTOCOL_ERROR;
+    if (!note_grant(round, &results, &grant))
+        return FAIL(&round->call->error, CAIRN_UNAVAILABLE, "the server restarted during the put");
+    movement->ticket = grant.ticket;
+    memcpy(statuses, results.statuses.data, round->count);
+    for (uint32_t i = 0; i < round->count; i++) {
+        struct cairn_object *object = round->objects[i];
+        for (uint32_t k = 0; statuses[i] == CAIRN_PENDING && k < object->segment_count; k++)
+            spans_add(&movement->buffers, object->segments[k].address, object->segments[k].bytes);
+        if (statuses[i] != CAIRN_PENDING && statuses[i] != CAIRN_AGAIN)
+            object->status = statuses[i];
+    }
+    return movement->buffers.failed || movement->pool.failed ? FAIL_NO_MEMORY(&round->call->error)
+                                                             : CAIRN_OK;
+}
+
+/* A finish's reply has the granted objects' statuses. Without a ticket their bytes have come. */
+static enum cairn_status settle_granted(struct round *round, const uint8_t *statuses)
+{
+    struct results results = {0};
+    if (round->movement.ticket != 0)
+        read_results(&round->exchange.reply, round->count, &results);
+    if (link_check_reply(round->exchange.link, round->call, &round->exchange.reply) != CAIRN_OK)
+        return CAIRN_PROTOCOL_ERROR;
+    for (uint32_t i = 0; i < round->count; i++) {
+        struct cairn_object *object = round->objects[i];
+        if (statuses[i] != CAIRN_PENDING)
+            continue;
+        object->status = results.statuses.data ? results.statuses.data[i] : CAIRN_OK;
+        object->moved_bytes = object->status == CAIRN_OK ? object_bytes(object) : 0;
+    }
+    return CAIRN_OK;
+}
+
+static enum cairn_status run_round(struct round *round)
+{
+    enum cairn_status status = send_request(round);
+    if (status != CAIRN_OK)
+        return status;
+    struct link *link = round->exchange.link;
+    uint8_t statuses[BATCH_OBJECTS_MAX];
+    round->movement = (struct movement){.is_put = round->transfer->request->op == OP_PUT,
+                                        .is_bulk = round->transfer->is_bulk,
+                                        .copy_threads = round->transfer->copy_threads};
+    status = read_grants(round, statuses);
+    if (status == CAIRN_OK && memchr(statuses, CAIRN_PENDING, round->count))
+        status = path_move(&round->exchange, round->call, &round->movement);
+    if (status == CAIRN_OK)
+        status = settle_granted(round, statuses);
+    /* Closing the link is what aborts a ticket. */
+    link->is_broken |= status != CAIRN_OK;
+    link->may_have_put &= status != CAIRN_OK;
+    session_return_link(link);
+    spans_free(&round->movement.buffers);
+    spans_free(&round->movement.pool);
+    return status;
+}
+
+static enum cairn_status run_slice(struct transfer *transfer, struct call *call,
+                                   struct slice_range slice)
+{
+    struct round round = {transfer, call, slice};
+    round.objects = calloc(slice.end - slice.first, sizeof(struct cairn_object *));
+    enum cairn_status status = round.objects ? CAIRN_OK : FAIL_NO_MEMORY(&call->error);
+    while (status == CAIRN_OK) {
+        round.count = 0;
+        for (size_t i = slice.first; i < slice.end; i++) {
+            if (transfer->request->objects[i].status == CAIRN_PENDING)
+                round.objects[round.count++] = &transfer->request->objects[i];
+        }
+        if (round.count == 0)
+            break;
+        status = run_round(&round);
+    }
+    free(round.objects);
+    return status;
+}
+
+static void run_lane(void *argument)
+{
+    struct transfer *transfer = argument;
+    struct call call = *transfer->call;
+    struct slice_range slice;
+    enum cairn_status status = CAIRN_OK;
+    while (status == CAIRN_OK && take_slice(transfer, &slice))
+        status = run_slice(transfer, &call, slice);
+    pthread_mutex_lock(&transfer->mutex);
+    if (status != CAIRN_OK && transfer->failure == CAIRN_OK) {
+        transfer->failure = status;
+        transfer->error = call.error;
+    }
+    pthread_mutex_unlock(&transfer->mutex);
+}
+
+/* For a call of several slices: learns the server's sizes, and the moment that a put begins at. */
+static enum cairn_status plan_lanes(struct transfer *transfer, struct call *call,
+                                    uint64_t total_bytes, unsigned *lanes)
+{
+    struct exchange exchange;
+    enum cairn_status status = exchange_start(&exchange, call, transfer->request->cache, OP_PING,
+                                              &(struct request_body){0});
+    if (status != CAIRN_OK)
+        return status;
+    const struct hello_reply *server = &exchange.link->server;
+    unsigned threads = call->client->config.threads;
+    transfer->begun = read_u64(&exchange.reply);
+    transfer->boot_id = server->boot_id;
+    transfer->slice_bytes = MIN(MAX(SLICE_BYTES_MIN, total_bytes / threads / 4),
+                                MIN(SLICE_BYTES_MAX, server->batch_bytes));
+    /* Our own lanes must not pin so much of the pool that they crowd each other out. */
+    uint64_t lane_bytes =
+        MAX(1, MAX(transfer->slice_bytes, total_bytes / transfer->request->count));
+    *lanes = (unsigned)MAX(1, MIN(threads, MIN(total_bytes, server->pool_bytes / 2) / lane_bytes));
+    transfer->copy_threads = MAX(1, threads / *lanes);
+    return exchange_end(&exchange, call);
+}
+
+static enum cairn_status run_transfer(struct call *call, void *arguments)
+{
+    const struct batch_call *request = arguments;
+    struct transfer transfer = {request,
+                                call,
+                                SLICE_BYTES_MAX,
+                                call->client->config.threads,
+                                .mutex = PTHREAD_MUTEX_INITIALIZER,
+                                .reason_slice = SIZE_MAX};
+    uint64_t total_bytes = 0;
+    unsigned lanes = 1;
+    enum cairn_status status = batch_call_begin(request, call);
+    if (status == CAIRN_OK)
+        status = check_buffers(request, &total_bytes, &call->error);
+    if (status == CAIRN_OK && request->count > 1 && total_bytes > 2 * SLICE_BYTES_MIN)
+        status = plan_lanes(&transfer, call, total_bytes, &lanes);
+    if (status == CAIRN_OK) {
+        transfer.is_bulk = total_bytes >= SLICE_BYTES_MIN;
+        team_run(&call->client->team, lanes, run_lane, &transfer);
+        status = transfer.failure;
+        /* A put whose time went on waiting for the disk is told so, wherever its deadline fell. */
+        if (status == CAIRN_TIMEOUT && request->op == OP_PUT && transfer.met_pressure) {
+            batch_call_end(request, CAIRN_FULL);
+            status = CAIRN_OK;
+        }
+        call->error = status == CAIRN_OK ? transfer.reason : transfer.error;
+    }
+    batch_call_end(request, status);
+    return status;
+}
+
+enum cairn_status cairn_put(struct cairn_cache *cache, const struct cairn_chain *chain,
+                            struct cairn_object *objects, size_t count,
+                            const struct cairn_options *options)
+{
+    struct batch_call put = {OP_PUT, cache, chain, objects, count};
+    return call_run(client_of(cache), options, run_transfer, &put, sizeof put);
+}
+
+enum cairn_status cairn_get(struct cairn_cache *cache, const struct cairn_chain *chain,
+                            struct cairn_object *objects, size_t count,
+                            const struct cairn_options *options)
+{
+    struct batch_call get = {OP_GET, cache, chain, objects, count};
+    return call_run(client_of(cache), options, run_transfer, &get, sizeof get);
+}
