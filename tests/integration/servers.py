@@ -1,0 +1,110 @@
+"""Starts real cairn-server processes for tests."""
+
+import os
+import re
+import signal
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("CAIRN_BUILD", ROOT / "build")).resolve()
+LAYOUTS = ROOT / "layouts"
+# Set inside the Soft-RoCE guest, to its first device's address.
+RDMA_HOST = os.environ.get("CAIRN_TEST_RDMA_HOST")
+PATIENCE_S = 120 if RDMA_HOST else 30
+
+
+def program(name):
+    return str(BUILD / "bin" / name)
+
+
+def wait_until(condition, what, patience_s=PATIENCE_S):
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + patience_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.005)
+    return value
+
+
+def process_state(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+
+
+def freeze(process):
+    """Stops a process, and returns once all its threads have stopped."""
+    process.send_signal(signal.SIGSTOP)
+    tasks = Path(f"/proc/{process.pid}/task")
+    wait_until(
+        lambda: all(process_state(task.name) == "T" for task in tasks.iterdir()), "it has stopped"
+    )
+
+
+class Server:
+    """One server with its own directory. A restart keeps its addresses and its store."""
+
+    def __init__(self, *options, ram="64MiB", disk=None):
+        # A socket's path is limited to 107 bytes, which pytest's directories can exceed.
+        self._scratch = tempfile.TemporaryDirectory(prefix="cairn-")
+        self.scratch = Path(self._scratch.name)
+        self.directory = self.scratch / "store"
+        self.socket = self.scratch / "socket"
+        self.options, self.ram, self.disk = list(options), ram, disk
+        self.addresses = {"unix": f"unix:{self.socket}", "tcp": "tcp://127.0.0.1:0"}
+        if RDMA_HOST:
+            self.addresses["rdma"] = f"rdma://{RDMA_HOST}:0"
+        self.process = None
+
+    def command(self):
+        command = [program("cairn-server"), "--ram", self.ram, "--insecure", *self.options]
+        if self.disk:
+            command += ["--dir", str(self.directory), "--disk", self.disk]
+        return command + [f"--listen={address}" for address in self.addresses.values()]
+
+    def log(self):
+        """What the current or last process has written."""
+        return (self.scratch / "log").read_text()
+
+    def start(self):
+        with (self.scratch / "log").open("w") as log:
+            self.process = subprocess.Popen(self.command(), stdout=log, stderr=log)
+        wait_until(
+            lambda: self.process.poll() is not None or "info: ready" in self.log(),
+            "the server is ready",
+        )
+        assert self.process.poll() is None, self.log()
+        for address, scheme in re.findall(r"listening on ((tcp|rdma)://\S+)", self.log()):
+            self.addresses[scheme] = address
+        return self
+
+    def freeze(self):
+        freeze(self.process)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    def kill(self):
+        process, self.process = self.process, None
+        assert process.poll() is None, f"the server had died by itself:\n{self.log()}"
+        process.kill()
+        process.wait()
+
+    def stop(self, expected_status=0):
+        """A clean stop, which is also where sanitizers report leaks."""
+        process, self.process = self.process, None
+        process.terminate()
+        process.send_signal(signal.SIGCONT)
+        try:
+            status = process.wait(PATIENCE_S)
+        finally:
+            process.kill()
+        assert status == expected_status, self.log()
+
+    def close(self):
+        try:
+            if self.process:
+                self.stop()
+        finally:
+            self._scratch.cleanup()
