@@ -43,8 +43,9 @@ static enum cairn_status move_by_rdma(struct exchange *exchange, struct call *ca
                                       struct movement *movement)
 {
     struct link *link = exchange->link;
+    /* The server ends a get by reading one byte back. */
     struct exposure exposure = {&call->client->registry, target_card(link->target),
-                                movement->is_put ? ACCESS_REMOTE_READ : ACCESS_REMOTE_WRITE};
+                                ACCESS_REMOTE_READ | (movement->is_put ? 0 : ACCESS_REMOTE_WRITE)};
     enum cairn_status status = exposure_add(&exposure, &movement->buffers, &call->error);
     if (status == CAIRN_OK) {
         struct request_body body = {.ticket = movement->ticket};
