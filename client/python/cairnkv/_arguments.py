@@ -1,0 +1,94 @@
+"""Turns Python's numbers, times, layouts and tokens into libcairn's."""
+
+import array
+import json
+import math
+import operator
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, SupportsIndex, TypeAlias
+
+from ._library import CData, ffi
+from ._status import ArgumentError
+
+Layout: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
+
+DEFAULT_HOLD_S = 30.0
+_TIME_MS_MAX = 2**31 - 1
+
+
+def unsigned(number: SupportsIndex, bits: int, what: str) -> int:
+    value = operator.index(number)
+    if not 0 <= value < 1 << bits:
+        raise ArgumentError(f"{what} is {value}, which is not from 0 to 2**{bits} - 1")
+    return value
+
+
+def pointer(address: SupportsIndex) -> CData:
+    return ffi.cast("void *", unsigned(address, 64, "the address"))
+
+
+def c_string(string: bytes, what: str) -> bytes:
+    if b"\0" in string:
+        raise ArgumentError(f"{what} contains a NUL byte")
+    return string
+
+
+def _milliseconds(seconds: float, what: str) -> int:
+    if not seconds >= 0:
+        raise ArgumentError(f"{what} is {seconds}; expected 0 or more seconds")
+    return math.ceil(min(seconds * 1000, _TIME_MS_MAX))
+
+
+def timeout_ms(seconds: float | None) -> int:
+    """To libcairn 0 means the default, so the shortest timeout is 1 ms."""
+    return 0 if seconds is None else max(1, _milliseconds(seconds, "timeout"))
+
+
+def hold_ms(seconds: float | None) -> int:
+    return _milliseconds(DEFAULT_HOLD_S if seconds is True else seconds or 0, "hold")
+
+
+def versioned(struct: str, **fields: int) -> CData:
+    return ffi.new(f"{struct} *", {"struct_bytes": ffi.sizeof(struct), **fields})
+
+
+def options(timeout: float | None, **fields: int) -> CData:
+    return versioned("struct cairn_options", timeout_ms=timeout_ms(timeout), **fields)
+
+
+def layout_json(layout: Layout) -> bytes:
+    if isinstance(layout, Mapping):
+        # Engines compute their sizes with numpy, whose integers json does not know.
+        return json.dumps(dict(layout), default=operator.index).encode()
+    if isinstance(layout, str) and layout.lstrip().startswith("{"):
+        return c_string(layout.encode(), "the layout")
+    try:
+        return c_string(Path(layout).read_bytes(), "the layout")
+    except OSError as error:
+        raise ArgumentError(f"read the layout: {error}") from error
+
+
+def shard_sizes(sizes: Mapping[tuple[int, int], int]) -> CData:
+    rows = [
+        (
+            unsigned(group, 32, "a declared group"),
+            unsigned(shard, 32, "a declared shard"),
+            unsigned(size, 64, "a declared size"),
+        )
+        for (group, shard), size in sizes.items()
+    ]
+    return ffi.new("struct cairn_shard_size[]", rows)
+
+
+def token_array(tokens: Iterable[SupportsIndex]) -> CData:
+    # Through a list, since a cast of an array or a tensor would wrap bad tokens around silently.
+    listed: list[Any] = tokens.tolist() if hasattr(tokens, "tolist") else list(tokens)
+    try:
+        return ffi.from_buffer("uint32_t[]", array.array("I", listed))
+    except OverflowError:
+        wrong = next(token for token in listed if not 0 <= token < 2**32)
+        raise ArgumentError(f"token {wrong} is not from 0 to 2**32 - 1") from None
+    except TypeError as error:
+        raise TypeError(f"tokens must be one flat sequence of integers: {error}") from None

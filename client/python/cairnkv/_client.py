@@ -1,0 +1,114 @@
+"""A connection to a server."""
+
+from __future__ import annotations
+
+import json
+import os
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from . import _arguments as arguments
+from ._cache import Cache
+from ._handle import Handle
+from ._library import CData, ffi, lib, text
+from ._status import check
+
+
+def connect(
+    address: str | None = None,
+    timeout: float | None = None,
+    *,
+    lazy: bool = False,
+    mapping: bool = True,
+    threads: int | None = None,
+) -> Client:
+    """Connects to unix:PATH, tcp://HOST:PORT or rdma://HOST:PORT.
+
+    Without an address it takes $CAIRN_SERVER, else finds a local server. `timeout` is each call's
+    deadline in seconds (60 by default). With `lazy` it succeeds while the server is down. Without
+    `mapping`, payloads stream over a Unix socket. `threads` move the bytes of one call.
+    """
+    flags = lib.CAIRN_CONNECT_LAZY if lazy else 0
+    config = arguments.versioned(
+        "struct cairn_config",
+        flags=flags if mapping else flags | lib.CAIRN_CONNECT_NO_MAPPING,
+        timeout_ms=arguments.timeout_ms(timeout),
+        threads=arguments.unsigned(threads or 0, 32, "threads"),
+    )
+    where = ffi.NULL if address is None else arguments.c_string(os.fsencode(address), "the address")
+    client = ffi.new("struct cairn_client **")
+    check(lib.cairn_connect(where, config, client))
+    return Client(client[0])
+
+
+class Client:
+    """Made by `connect()`. Any thread may use it, and it reconnects by itself."""
+
+    def __init__(self, pointer: CData) -> None:
+        self._handle = Handle("client", pointer, lib.cairn_close, lib.cairn_shutdown)
+        # Not at exit, where the program's own handlers may still want to flush.
+        weakref.finalize(self, self._handle.close).atexit = False
+
+    def open(
+        self,
+        layout: arguments.Layout,
+        sizes: Mapping[tuple[int, int], int] | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> Cache:
+        """Opens a layout, given as a dict, JSON text or a path, and registers it if it is new.
+
+        For a layout without `bytes`, `sizes` maps (group, shard) to the size of its objects.
+        """
+        description = arguments.layout_json(layout)
+        declared = arguments.shard_sizes(sizes or {})
+        options = arguments.options(timeout)
+        cache = ffi.new("struct cairn_cache **")
+        with self._handle as client:
+            check(lib.cairn_open(client, description, declared, len(declared), options, cache))
+            return Cache(self, cache[0])
+
+    def register(self, address: int, size: int, *, timeout: float | None = None) -> None:
+        """Registers long-lived memory, so that RDMA need not pin it for each transfer.
+
+        It must stay mapped until it is unregistered. The server is not asked, so nothing times out.
+        """
+        size = arguments.unsigned(size, 64, "the size")
+        with self._handle as client:
+            check(lib.cairn_register(client, arguments.pointer(address), size))
+
+    def unregister(self, address: int, *, timeout: float | None = None) -> None:
+        with self._handle as client:
+            check(lib.cairn_unregister(client, arguments.pointer(address)))
+
+    @property
+    def data_path(self) -> str:
+        """How payloads move now: "mapped", "stream" or "rdma"; "none" without a connection."""
+        with self._handle as client:
+            return text(lib.cairn_data_path(client))
+
+    def status(self, *, timeout: float | None = None) -> dict[str, Any]:
+        """The server's limits, use and counters."""
+        return dict(self._fetch(lib.cairn_server_status, timeout))
+
+    def layouts(self, *, timeout: float | None = None) -> list[dict[str, Any]]:
+        """The server's layouts and their use."""
+        return list(self._fetch(lib.cairn_server_layouts, timeout))
+
+    def _fetch(self, function: Callable[..., int], timeout: float | None) -> Any:
+        report = ffi.new("char **")
+        with self._handle as client:
+            check(function(client, arguments.options(timeout), report))
+        with ffi.gc(report[0], lib.cairn_free) as owned:
+            return json.loads(text(owned))
+
+    def close(self) -> None:
+        """Cancels the calls of other threads and waits for them. It may be repeated."""
+        self._handle.close()
+
+    def __enter__(self) -> Client:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
