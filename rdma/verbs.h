@@ -26,7 +26,7 @@
 
 /* Filled in by cards_open(). */
 extern struct verbs {
-#define X(name) __typeof__(name) *name;
+#define X(name) __typeof__(name) *(name);
     VERBS_FUNCTIONS(X)
     CM_FUNCTIONS(X)
 #undef X
