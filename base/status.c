@@ -35,6 +35,8 @@ static const struct {
     [CAIRN_SYSTEM_ERROR] = {"system_error", "a system call failed"},
     [CAIRN_PENDING] = {"pending", "the call has not finished"},
     [CAIRN_AGAIN] = {"again", "the object must be sent in another request"},
+    [CAIRN_REPEATED] = {"repeated", "the call with this id is already running"},
+    [CAIRN_LATE] = {"late", "the call with this id has already finished or been cancelled"},
 };
 
 const char *cairn_status_name(enum cairn_status status)

@@ -6,9 +6,9 @@
  *
  * Functions that take `const struct cairn_options *` (NULL: the defaults) have a deadline, and
  * block unless the options name a queue. With a queue they return CAIRN_PENDING and later deliver
- * exactly one completion, or return an error and deliver none; all that their arguments point to,
- * except the options, must stay valid until then. Once a call has returned or completed, in any
- * way, nothing touches its buffers.
+ * exactly one completion, or return anything else and deliver none; all that their arguments point
+ * to, except the options, must stay valid until then. Once a call has returned or completed, in any
+ * way, nothing touches its buffers. Buffers may lie in host memory or on any CUDA device.
  *
  * Structs that may grow start with `struct_bytes` or are allocated by the library. The others,
  * and all enum values, are fixed.
@@ -57,8 +57,10 @@ enum cairn_status {
     CAIRN_PROTOCOL_ERROR = 20,
     CAIRN_NO_MEMORY = 21,
     CAIRN_SYSTEM_ERROR = 22,
-    CAIRN_PENDING = 23, /* an asynchronous call has started */
-    CAIRN_AGAIN = 24,   /* on the wire only: send this object in another request */
+    CAIRN_PENDING = 23,  /* an asynchronous call has started */
+    CAIRN_AGAIN = 24,    /* on the wire only: send this object in another request */
+    CAIRN_REPEATED = 25, /* the call with this id is already running */
+    CAIRN_LATE = 26,     /* the call with this id has already finished or been cancelled */
 };
 
 /* The library's version, which may be later than the CAIRN_VERSION compiled against. */
@@ -99,8 +101,9 @@ CAIRN_API void cairn_close(struct cairn_client *client);
 /* How payloads move now: "mapped", "stream" or "rdma"; "none" while there is no connection. */
 CAIRN_API const char *cairn_data_path(struct cairn_client *client);
 
-/* Registers long-lived memory, such as an engine's pool, so that RDMA need not pin it for each
- * transfer. It must stay mapped until it is unregistered. Ranges may not overlap. */
+/* Registers long-lived host or GPU memory, such as an engine's pool, so that RDMA need not pin or
+ * stage it for each transfer. It must stay mapped until it is unregistered. Ranges may not overlap.
+ */
 CAIRN_API enum cairn_status cairn_register(struct cairn_client *client, void *address,
                                            size_t bytes);
 /* Fails with CAIRN_INVALID while an RDMA transfer uses the range. */
@@ -114,14 +117,31 @@ struct cairn_queue;
 #define CAIRN_NO_WAIT 1u
 /* For cairn_lookup(): only ask. Hold nothing and read nothing from the disk. */
 #define CAIRN_NO_HOLD 2u
+/* For cairn_put() and cairn_get(): no queued GPU work uses the buffers, so wait for none. */
+#define CAIRN_GPU_READY 4u
 
 struct cairn_options {
     uint32_t struct_bytes;     /* sizeof(struct cairn_options) */
-    uint32_t flags;            /* CAIRN_NO_WAIT, CAIRN_NO_HOLD */
-    uint32_t timeout_ms;       /* 0: the client's */
+    uint32_t flags;            /* CAIRN_NO_WAIT, CAIRN_NO_HOLD, CAIRN_GPU_READY */
+    uint32_t timeout_ms;       /* 0: the client's, plus `wait_ms` */
     uint32_t hold_ms;          /* 0: 30 s for cairn_lookup(), no hold for cairn_exists() */
     struct cairn_queue *queue; /* NULL: block */
-    uint64_t id;               /* names the call in its queue; unique among unfinished calls */
+    uint64_t id;               /* names the call in its queue; 0: it has no name */
+    /*
+     * How long to wait for what is not stored yet: cairn_lookup() for a hit of `wait_tokens` (0:
+     * its limit, rounded down to the alignment), and cairn_get(), cairn_exists() and cairn_stat()
+     * for all their objects. The call then goes ahead with what is there. In a queue, a waiting
+     * call takes no thread.
+     */
+    uint32_t wait_ms;
+    uint32_t wait_tokens;
+    /*
+     * Before it touches a buffer, a put or get waits for the CUevent, if one is given, and for the
+     * work that the CUstream has at the time of the call. On a device that has buffers but not
+     * that stream it waits for the default stream, unless there is an event.
+     */
+    void *cuda_stream;
+    void *cuda_event;
 };
 
 /* CAIRN_OPTIONS(.timeout_ms = 500) is a pointer to options, in C. */
@@ -143,9 +163,43 @@ CAIRN_API int cairn_queue_fd(const struct cairn_queue *queue);
 /* Takes one completion, or returns CAIRN_TIMEOUT. 0 does not wait; a negative time has no end. */
 CAIRN_API enum cairn_status cairn_queue_next(struct cairn_queue *queue, int32_t timeout_ms,
                                              struct cairn_completion *completion);
-/* Asks a call to stop early; CAIRN_MISS if none has that id. Its completion still comes, with any
- * outcome, and only then are its buffers the caller's again. */
+
+/*
+ * Ids. A queue knows each id that is running, and the last 65,536 that have ended. A call with a
+ * known id is the same call announced again: it starts nothing, keeps none of its arguments, and
+ * returns CAIRN_REPEATED or CAIRN_LATE; or CAIRN_INVALID if it names other objects, or is a get
+ * into other buffers. Each CAIRN_LATE is counted and logged, and changes no outcome.
+ */
+
+/* An id that this queue gives out once. It has the top bit set, which yours should not. */
+CAIRN_API uint64_t cairn_queue_new_id(struct cairn_queue *queue);
+/* CAIRN_OK and the call's one outcome, without taking its completion; CAIRN_PENDING while it runs;
+ * CAIRN_MISS for an unknown id. It waits like cairn_queue_next(). */
+CAIRN_API enum cairn_status cairn_queue_poll(struct cairn_queue *queue, uint64_t id,
+                                             int32_t timeout_ms,
+                                             struct cairn_completion *completion);
+/* Asks a call to stop early. Its completion still comes, with any outcome, and only then are its
+ * buffers the caller's again. CAIRN_LATE if it has ended. CAIRN_MISS for an unknown id, which from
+ * now on counts as cancelled, so that an announcement that is still on its way starts nothing. */
 CAIRN_API enum cairn_status cairn_queue_cancel(struct cairn_queue *queue, uint64_t id);
+/* For a caller that has given up: cancels the call, waits until its buffers are free, and drops its
+ * completion. CAIRN_LATE if there was one to drop, else CAIRN_OK. */
+CAIRN_API enum cairn_status cairn_queue_abandon(struct cairn_queue *queue, uint64_t id);
+
+/* Takes one line about each late event. It runs inside the call that was late, on its thread. */
+typedef void cairn_log_fn(void *context, uint64_t id, const char *text);
+CAIRN_API void cairn_queue_set_log(struct cairn_queue *queue, cairn_log_fn *log, void *context);
+
+struct cairn_queue_counts {
+    uint64_t running;
+    uint64_t completed;  /* and not yet taken */
+    uint64_t remembered; /* ids that have ended */
+    uint64_t repeats;    /* since the queue's creation, like the next */
+    uint64_t late_events;
+    uint64_t reserved[3];
+};
+
+CAIRN_API void cairn_queue_count(struct cairn_queue *queue, struct cairn_queue_counts *counts);
 
 /* ---- Layouts and chains ---- */
 
@@ -311,6 +365,20 @@ CAIRN_API enum cairn_status cairn_server_status(struct cairn_client *client,
 /* The server's layouts and their use as a JSON array. Free `json` with cairn_free(). */
 CAIRN_API enum cairn_status cairn_server_layouts(struct cairn_client *client,
                                                  const struct cairn_options *options, char **json);
+
+struct cairn_path {
+    /* For host memory "mapped", "stream" or "rdma". For GPU memory "cuda-dma" (to and from the
+     * mapped pool), "dma-buf" or "peermem" (direct RDMA), or "staged" (through host memory). */
+    char name[16];
+    char reason[CAIRN_MESSAGE_BYTES];
+};
+
+/* How the bytes of a buffer at `address` would move now, and why. */
+CAIRN_API enum cairn_status cairn_explain_path(struct cairn_client *client, const void *address,
+                                               const struct cairn_options *options,
+                                               struct cairn_path *path);
+/* What the client itself has in use, as a JSON object. Free `json` with cairn_free(). */
+CAIRN_API enum cairn_status cairn_client_status(struct cairn_client *client, char **json);
 
 #ifdef __cplusplus
 }
