@@ -12,6 +12,13 @@
 #define PRINTF_LIKE(format_index)                                                                  \
     __attribute__((format(printf, (format_index), (format_index) + 1)))
 
+/* Defines a function that a build without some library never calls. */
+#define UNREACHABLE(declaration)                                                                   \
+    declaration                                                                                    \
+    {                                                                                              \
+        abort();                                                                                   \
+    }
+
 #define KIB UINT64_C(1024)
 #define MIB (KIB * KIB)
 #define GIB (KIB * MIB)

@@ -38,12 +38,6 @@ void initiator_destroy(struct initiator *initiator)
 {
 }
 
-#define UNREACHABLE(declaration)                                                                   \
-    declaration                                                                                    \
-    {                                                                                              \
-        abort();                                                                                   \
-    }
-
 UNREACHABLE(struct card *card_at(size_t index))
 UNREACHABLE(size_t card_index(const struct card *card))
 UNREACHABLE(const char *card_name(const struct card *card))

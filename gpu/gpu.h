@@ -1,0 +1,99 @@
+/*
+ * GPU memory, through the CUDA driver that the program has already loaded. Every function is safe
+ * on any thread, and leaves that thread's current context as it was.
+ */
+#ifndef CAIRN_GPU_GPU_H
+#define CAIRN_GPU_GPU_H
+
+#include "base/bytes.h"
+#include "base/error.h"
+
+#define GPUS_MAX 64 /* a set of devices is one uint64_t */
+#define NO_GPU (-1)
+
+/* NULL, or why this build can use no GPU. */
+const char *gpu_absence(void);
+/* False until the program has loaded the driver. Until then it has no GPU memory either. */
+bool gpu_driver_is_loaded(void);
+
+/* ---- Where memory lies ---- */
+
+/* The GPU allocations that one call's buffers lie in. All zeros is an empty map. */
+struct gpu_map {
+    struct writer ranges;
+    uint64_t devices;
+};
+
+/* Adds the buffer's allocation, unless it is host memory. Only once the driver is loaded. */
+enum cairn_status gpu_map_add(struct gpu_map *map, const void *address, size_t bytes,
+                              struct error *error);
+/* The device of an address that was added, or NO_GPU. */
+int gpu_map_find(const struct gpu_map *map, const void *address);
+
+static inline void gpu_map_free(struct gpu_map *map)
+{
+    writer_free(&map->ranges);
+}
+
+/* The device of any address, or NO_GPU. */
+int gpu_locate(const void *address);
+
+/* Pins host memory for DMA by all devices. `device` lends its context. */
+enum cairn_status gpu_pin(int device, void *address, size_t bytes, struct error *error);
+void gpu_unpin(int device, void *address);
+
+/* ---- Waiting for the caller's GPU work ---- */
+
+struct gpu_gate;
+
+/* Marks the work to wait for, as `struct cairn_options` describes it. On the caller's thread,
+ * since a stream may be that thread's own. The gate is NULL if there is nothing to wait for. */
+enum cairn_status gpu_gate_create(uint64_t devices, void *stream, void *event,
+                                  struct gpu_gate **gate, struct error *error);
+/* CAIRN_PENDING until that work is done. */
+enum cairn_status gpu_gate_poll(struct gpu_gate *gate, struct error *error);
+void gpu_gate_destroy(struct gpu_gate *gate);
+
+/* ---- Copies between GPU memory and pinned host memory ---- */
+
+#define GPU_BATCH_COPIES_MAX 1024
+
+/* Copies that are issued together. It can be used again after gpu_batch_wait(). */
+struct gpu_batch;
+
+/* NULL without memory. */
+struct gpu_batch *gpu_batch_create(void);
+/* Neither side may cross the end of an allocation or of a pinned range. False if it is full. */
+bool gpu_batch_add(struct gpu_batch *batch, int device, void *to, const void *from, size_t bytes);
+/* Issued copies cannot be stopped, and some may be running even if this fails. */
+enum cairn_status gpu_batch_issue(struct gpu_batch *batch, struct error *error);
+/* Afterwards nothing of the batch touches memory, and work queued later sees its bytes. */
+enum cairn_status gpu_batch_wait(struct gpu_batch *batch, struct error *error);
+/* Waits too. */
+void gpu_batch_destroy(struct gpu_batch *batch);
+
+/* ---- Direct RDMA ---- */
+
+/* A range of GPU memory, rounded out to host pages, that a card may be given. */
+struct gpu_export {
+    uint8_t *address;
+    uint64_t bytes;
+    int dma_buf; /* the caller closes it; -1: there is none, for the reason in `refusal` */
+    struct error refusal;
+};
+
+/* CAIRN_UNSUPPORTED, with the reason, if direct RDMA on this memory would not be safe. */
+enum cairn_status gpu_export(int device, void *address, uint64_t bytes, struct gpu_export *range,
+                             struct error *error);
+/* Changes when the memory at the address is freed or mapped anew. */
+uint64_t gpu_allocation_id(const void *address);
+/* Makes the RDMA writes whose completion the CPU has seen visible to the devices' work. */
+enum cairn_status gpu_flush_remote_writes(uint64_t devices, struct error *error);
+
+struct gpu_place {
+    char path[64]; /* in sysfs; empty if it is unknown */
+};
+
+struct gpu_place gpu_place(int device);
+
+#endif
