@@ -69,8 +69,8 @@ bool hex_parse(uint8_t *bytes, const char *text, size_t digits)
     if (digits % 2 != 0)
         return false;
     for (size_t i = 0; i < digits; i++) {
-        const char *digit = memchr(HEX_DIGITS, tolower((unsigned char)text[i]), 16);
-        if (!digit)
+        const char *digit = strchr(HEX_DIGITS, tolower((unsigned char)text[i]));
+        if (!digit || !*digit)
             return false;
         unsigned high = i % 2 ? (unsigned)bytes[i / 2] << 4 : 0;
         bytes[i / 2] = (uint8_t)(high | (unsigned)(digit - HEX_DIGITS));

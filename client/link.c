@@ -138,7 +138,7 @@ static ssize_t receive_some(struct link *link, struct msghdr *message)
     union {
         struct cmsghdr header;
         char bytes[CMSG_SPACE(sizeof(int))];
-    } control;
+    } control = {0};
     if (link->path == PATH_NONE && link->received_fd < 0) {
         message->msg_control = &control;
         message->msg_controllen = CMSG_LEN(sizeof(int));

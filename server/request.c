@@ -23,7 +23,8 @@ struct request *request_create(struct connection *connection, const struct frame
         return NULL;
     *request = (struct request){.connection = connection, .header = *header, .passed_fd = -1};
     uint64_t large = large_bytes(header);
-    if (large == 0 || (connection->server->large_body_bytes += large) <= LARGE_BODIES_BYTES_MAX)
+    uint64_t others = large ? atomic_fetch_add(&connection->server->large_body_bytes, large) : 0;
+    if (others + large <= LARGE_BODIES_BYTES_MAX)
         request->body_bytes = malloc(header->body_bytes + 1);
     frame_begin(&request->reply);
     if (!request->body_bytes || request->reply.failed) {
@@ -40,7 +41,8 @@ void request_free(struct request *request)
     if (request->passed_fd >= 0)
         close(request->passed_fd);
     if (large_bytes(&request->header) > 0)
-        request->connection->server->large_body_bytes -= large_bytes(&request->header);
+        atomic_fetch_sub(&request->connection->server->large_body_bytes,
+                         large_bytes(&request->header));
     request_body_free(&request->body);
     free(request->body_bytes);
     writer_free(&request->reply);
