@@ -1,0 +1,10 @@
+/* cairn-bench's commands. */
+#ifndef CAIRN_TOOLS_BENCH_COMMANDS_H
+#define CAIRN_TOOLS_BENCH_COMMANDS_H
+
+#include "tools/common/cli.h"
+
+extern const struct command REPLAY_COMMAND;
+extern const struct command PREFIX_COMMAND;
+
+#endif

@@ -1,0 +1,11 @@
+/* cairn-bench */
+#include "tools/bench/commands.h"
+
+int main(int count, char **arguments)
+{
+    static const struct command *const commands[] = {&REPLAY_COMMAND, &PREFIX_COMMAND, NULL};
+    static const struct program program = {
+        "cairn-bench", "Uses a Cairn server as an engine would, checks every byte, and measures",
+        commands};
+    return cli_main(&program, count, arguments);
+}

@@ -1,0 +1,345 @@
+/* cairn-bench replay: plays a trace, one request after another, as an engine would. */
+#include "base/text.h"
+#include "tools/bench/buffers.h"
+#include "tools/bench/commands.h"
+#include "tools/bench/samples.h"
+#include "tools/bench/trace.h"
+#include "tools/common/output.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* A hit of any size passes through one buffer, in batches. */
+#define BATCH_BYTES (256 * MIB)
+#define BATCH_OBJECTS 4096
+#define TERMINAL_PROGRESS_MS 200
+#define LOG_PROGRESS_MS 5000
+
+static struct {
+    const char *layout_path;
+    uint64_t interval_blocks;
+    uint64_t limit;
+    bool no_store;
+} settings = {.limit = UINT64_MAX};
+
+static const struct cli_option OPTIONS[] = {
+    LAYOUT_OPTION(settings.layout_path),
+    {"--interval", "N", "Store snapshots every N blocks, and at a prompt's last block",
+     .initial = "1", .count = &settings.interval_blocks, .most = UINT32_MAX},
+    {"--limit", "N", "Take only the first N requests", .count = &settings.limit, .most = INT64_MAX},
+    {"--no-store", NULL, "Only look up and load", .flag = &settings.no_store},
+    {0},
+};
+
+/* The loads, or the stores. */
+struct traffic {
+    uint64_t objects;
+    uint64_t bytes;
+    uint64_t failed_objects;
+    struct samples times; /* in libcairn, for each request that had any */
+};
+
+struct replay {
+    struct workload workload;
+    struct trace trace;
+    struct buffers buffers;
+    uint32_t *tokens;
+    uint64_t prompt_tokens;
+    uint64_t served_tokens;
+    struct samples lookups;
+    struct traffic loads;
+    struct traffic stores;
+    uint64_t elapsed_ns;
+};
+
+static enum cairn_status check_block_size(const struct layout *layout, struct error *error)
+{
+    for (uint32_t i = 0; i < layout->group_count; i++) {
+        const struct group *group = &layout->groups[i];
+        if (group->kind != GROUP_BLOB && group->block_tokens != TRACE_BLOCK_TOKENS)
+            return FAIL(error, CAIRN_BAD_LAYOUT,
+                        "%s: the block size of group %u is %u tokens, but a trace's is %d",
+                        settings.layout_path, i, group->block_tokens, TRACE_BLOCK_TOKENS);
+    }
+    return CAIRN_OK;
+}
+
+static enum cairn_status allocate(struct replay *replay)
+{
+    const struct layout *layout = replay->workload.layout;
+    uint64_t boundary_bytes = 0;
+    uint64_t largest_bytes = 0;
+    for (uint32_t i = 0; i < layout->group_count; i++) {
+        boundary_bytes += layout->groups[i].bytes * layout->groups[i].shards;
+        largest_bytes = MAX(largest_bytes, layout->groups[i].bytes);
+    }
+    size_t blocks = MAX(replay->trace.blocks_max, 1);
+    size_t requests = replay->trace.count;
+    replay->tokens = calloc(blocks * TRACE_BLOCK_TOKENS, sizeof *replay->tokens);
+    if (!replay->tokens || !samples_create(&replay->lookups, requests) ||
+        !samples_create(&replay->loads.times, requests) ||
+        !samples_create(&replay->stores.times, requests))
+        return FAIL_NO_MEMORY(&replay->workload.run->error);
+    uint64_t batch_bytes = MIN(MIN(boundary_bytes, BATCH_BYTES) * blocks, BATCH_BYTES);
+    return buffers_create(&replay->buffers, &replay->workload, 1, MAX(batch_bytes, largest_bytes),
+                          BATCH_OBJECTS);
+}
+
+typedef enum cairn_status move_fn(struct cairn_cache *, const struct cairn_chain *,
+                                  struct cairn_object *, size_t, const struct cairn_options *);
+
+/* What a busy or damaged cache may rightly answer, and an engine takes in its stride. */
+static bool is_bearable(enum cairn_status status)
+{
+    return status == CAIRN_MISS || status == CAIRN_CORRUPT || status == CAIRN_DISK_ERROR ||
+           status == CAIRN_FULL || status == CAIRN_VOIDED;
+}
+
+static enum cairn_status tally_batch(struct replay *replay, struct traffic *traffic)
+{
+    enum cairn_status status = CAIRN_OK;
+    for (size_t i = 0; status == CAIRN_OK && i < replay->buffers.count; i++) {
+        const struct cairn_object *object = &replay->buffers.objects[i];
+        if (is_bearable(object->status)) {
+            traffic->failed_objects++;
+            continue;
+        }
+        if (object->status != CAIRN_OK)
+            return cli_refusal(replay->workload.run, object);
+        traffic->objects += object->moved_bytes > 0;
+        traffic->bytes += object->moved_bytes;
+        if (traffic == &replay->loads)
+            status = buffers_check(&replay->buffers, object);
+    }
+    return status;
+}
+
+static enum cairn_status move_all(struct replay *replay, struct traffic *traffic,
+                                  struct positions rest, void (*prepare)(const struct buffers *),
+                                  move_fn *move)
+{
+    const struct workload *workload = &replay->workload;
+    struct buffers *buffers = &replay->buffers;
+    if (rest.count == 0)
+        return CAIRN_OK;
+    uint64_t moving_ns = 0;
+    enum cairn_status status = CAIRN_OK;
+    while (status == CAIRN_OK && rest.count > 0) {
+        buffers_bind(buffers, &rest);
+        prepare(buffers);
+        uint64_t start_ns = monotonic_ns();
+        status = cli_check(workload->run, move(workload->cache, workload->chain, buffers->objects,
+                                               buffers->count, NULL));
+        moving_ns += monotonic_ns() - start_ns;
+        if (status == CAIRN_OK)
+            status = tally_batch(replay, traffic);
+    }
+    samples_add(&traffic->times, moving_ns);
+    return status;
+}
+
+/* A hit that does not load whole serves nothing. */
+static enum cairn_status restore(struct replay *replay, const struct trace_request *request,
+                                 uint32_t *served_tokens)
+{
+    struct workload *workload = &replay->workload;
+    struct cairn_hit *hit;
+    uint64_t start_ns = monotonic_ns();
+    enum cairn_status status =
+        cli_check(workload->run,
+                  cairn_lookup(workload->cache, workload->chain, request->tokens - 1, NULL, &hit));
+    if (status != CAIRN_OK)
+        return status;
+    samples_add(&replay->lookups, monotonic_ns() - start_ns);
+    uint64_t failed_before = replay->loads.failed_objects;
+    status = move_all(replay, &replay->loads, positions_of_hit(hit), buffers_wipe, cairn_get);
+    *served_tokens = replay->loads.failed_objects == failed_before ? hit->tokens : 0;
+    return workload_end_hit(workload, hit, status);
+}
+
+static enum cairn_status store(struct replay *replay, const struct trace_request *request,
+                               uint32_t served_tokens)
+{
+    struct workload *workload = &replay->workload;
+    for (uint32_t depth = served_tokens / TRACE_BLOCK_TOKENS + 1; depth <= request->blocks;
+         depth++) {
+        bool snapshots = depth % settings.interval_blocks == 0 || depth == request->blocks;
+        enum cairn_status status = workload_plan(workload, depth * TRACE_BLOCK_TOKENS, snapshots);
+        if (status != CAIRN_OK)
+            return status;
+    }
+    return move_all(replay, &replay->stores, workload_planned(workload), buffers_fill, cairn_put);
+}
+
+static enum cairn_status play_request(struct replay *replay, const struct trace_request *request)
+{
+    replay->prompt_tokens += request->tokens;
+    if (request->blocks == 0)
+        return CAIRN_OK;
+    trace_tokens(&replay->trace, request, replay->tokens);
+    uint32_t served_tokens = 0;
+    enum cairn_status status = workload_set_prompt(&replay->workload, replay->tokens,
+                                                   request->blocks * TRACE_BLOCK_TOKENS);
+    if (status == CAIRN_OK)
+        status = restore(replay, request, &served_tokens);
+    replay->served_tokens += served_tokens;
+    if (status == CAIRN_OK && !settings.no_store)
+        status = store(replay, request, served_tokens);
+    if (status != CAIRN_OK)
+        error_prefix(&replay->workload.run->error, "the request on line %zu", request->line);
+    return status;
+}
+
+static double hit_rate(const struct replay *replay)
+{
+    return (double)replay->served_tokens / (double)replay->prompt_tokens;
+}
+
+static enum cairn_status play(struct replay *replay)
+{
+    /* A terminal gets one line that is redrawn, and a log gets a line now and then. */
+    bool redraws = isatty(STDERR_FILENO);
+    uint64_t period_ns = (redraws ? TERMINAL_PROGRESS_MS : LOG_PROGRESS_MS) * NS_PER_MS;
+    uint64_t shown_ns = 0;
+    uint64_t start_ns = monotonic_ns();
+    enum cairn_status status = CAIRN_OK;
+    for (size_t done = 0; status == CAIRN_OK && done < replay->trace.count;) {
+        struct trace_request request = trace_request(&replay->trace, done++);
+        status = play_request(replay, &request);
+        replay->elapsed_ns = monotonic_ns() - start_ns;
+        bool is_due = replay->elapsed_ns - shown_ns >= period_ns || done == replay->trace.count;
+        if (status != CAIRN_OK || !is_due)
+            continue;
+        shown_ns = replay->elapsed_ns;
+        fprintf(stderr, "%zu of %zu requests, %4.1f%% of tokens served%c", done,
+                replay->trace.count, 100 * hit_rate(replay), redraws ? '\r' : '\n');
+    }
+    if (redraws)
+        fputs("\033[K", stderr);
+    return status;
+}
+
+static const struct {
+    const char *name;
+    unsigned percent;
+} PERCENTILES[] = {{"p50", 50}, {"p90", 90}, {"p99", 99}, {"max", 100}};
+
+static json_t *describe_latency(struct samples *samples)
+{
+    json_t *latency = samples->count > 0 ? json_object() : json_null();
+    for (size_t i = 0; samples->count > 0 && i < COUNT_OF(PERCENTILES); i++) {
+        double ms = ms_from_ns(samples_percentile_ns(samples, PERCENTILES[i].percent));
+        json_object_set_new(latency, PERCENTILES[i].name, json_real(ms));
+    }
+    return latency;
+}
+
+static json_t *describe(struct replay *replay)
+{
+    struct traffic *loads = &replay->loads;
+    struct traffic *stores = &replay->stores;
+    /* clang-format off */
+    return json_pack("{ss ss sI sI sI sf sI sI sI sf sI sI sI sf sf s{so so so}}",
+                     "layout", replay->workload.layout->name,
+                     "data_path", cairn_data_path(replay->workload.run->client),
+                     "requests", (json_int_t)replay->trace.count,
+                     "prompt_tokens", (json_int_t)replay->prompt_tokens,
+                     "served_tokens", (json_int_t)replay->served_tokens,
+                     "token_hit_rate", hit_rate(replay),
+                     "loaded_objects", (json_int_t)loads->objects,
+                     "loaded_bytes", (json_int_t)loads->bytes,
+                     "failed_loads", (json_int_t)loads->failed_objects,
+                     "load_gb_per_s", gb_per_s(loads->bytes, loads->times.total_ns),
+                     "stored_objects", (json_int_t)stores->objects,
+                     "stored_bytes", (json_int_t)stores->bytes,
+                     "failed_stores", (json_int_t)stores->failed_objects,
+                     "store_gb_per_s", gb_per_s(stores->bytes, stores->times.total_ns),
+                     "elapsed_ms", ms_from_ns(replay->elapsed_ns),
+                     "latency_ms",
+                         "lookup", describe_latency(&replay->lookups),
+                         "load", describe_latency(&loads->times),
+                         "store", describe_latency(&stores->times));
+    /* clang-format on */
+}
+
+static void print_traffic(const char *name, const struct traffic *traffic, const char *remark)
+{
+    printf("%-15s %" PRIu64 " objects, %s", name, traffic->objects,
+           size_format(traffic->bytes).text);
+    if (traffic->objects > 0)
+        printf(" at %.2f GB/s%s", gb_per_s(traffic->bytes, traffic->times.total_ns), remark);
+    if (traffic->failed_objects > 0)
+        printf("; %" PRIu64 " more failed", traffic->failed_objects);
+    putchar('\n');
+}
+
+static void print_latency(const char *name, struct samples *samples)
+{
+    if (samples->count == 0)
+        return;
+    printf("%-12s", name);
+    for (size_t i = 0; i < COUNT_OF(PERCENTILES); i++)
+        printf(" %10.3f", ms_from_ns(samples_percentile_ns(samples, PERCENTILES[i].percent)));
+    putchar('\n');
+}
+
+static enum cairn_status report(struct replay *replay)
+{
+    struct invocation *run = replay->workload.run;
+    if (run->json)
+        return output_json(run, describe(replay));
+    printf("requests        %zu in %.1f s (data path: %s)\n", replay->trace.count,
+           ms_from_ns(replay->elapsed_ns) / 1000, cairn_data_path(run->client));
+    printf("token hit rate  %.1f%% (%" PRIu64 " of %" PRIu64 " prompt tokens served)\n",
+           100 * hit_rate(replay), replay->served_tokens, replay->prompt_tokens);
+    print_traffic("loaded", &replay->loads, ", every byte right");
+    print_traffic("stored", &replay->stores, "");
+    printf("\n%-12s", "latency (ms)");
+    for (size_t i = 0; i < COUNT_OF(PERCENTILES); i++)
+        printf(" %10s", PERCENTILES[i].name);
+    putchar('\n');
+    print_latency("lookup", &replay->lookups);
+    print_latency("load", &replay->loads.times);
+    print_latency("store", &replay->stores.times);
+    return CAIRN_OK;
+}
+
+static enum cairn_status run_replay(struct invocation *run)
+{
+    struct replay replay = {0};
+    enum cairn_status status = workload_create(&replay.workload, run, settings.layout_path);
+    if (status == CAIRN_OK)
+        status = check_block_size(replay.workload.layout, &run->error);
+    if (status == CAIRN_OK)
+        status = trace_read(&replay.trace, run->operands[0], settings.limit, &run->error);
+    if (status == CAIRN_OK)
+        status = workload_connect(&replay.workload);
+    if (status == CAIRN_OK)
+        status = allocate(&replay);
+    if (status == CAIRN_OK)
+        status = play(&replay);
+    if (status == CAIRN_OK)
+        status = report(&replay);
+    samples_free(&replay.lookups);
+    samples_free(&replay.loads.times);
+    samples_free(&replay.stores.times);
+    free(replay.tokens);
+    buffers_free(&replay.buffers);
+    trace_free(&replay.trace);
+    workload_free(&replay.workload);
+    return status;
+}
+
+const struct command REPLAY_COMMAND = {
+    .name = "replay",
+    .usage = "TRACE --layout FILE [--interval N] [--limit N] [--no-store]",
+    .operands_least = 1,
+    .operands_most = 1,
+    .summary = "Play a trace of requests, and report the hit rate, speed and latency",
+    .details = "For each request: look up, load and check the hit, and store the blocks after it.\n"
+               "The trace is in Mooncake's format, so the layout's blocks must have 512 tokens.",
+    .example = "cairn-bench replay conversation.jsonl --layout layouts/trace-small.json",
+    .options = OPTIONS,
+    .run = run_replay,
+};

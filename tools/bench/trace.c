@@ -1,0 +1,113 @@
+/* Reads a trace whole, so that a bad line stops a replay before it has stored anything. */
+#include "tools/bench/trace.h"
+
+#include "base/text.h"
+#include "tools/common/files.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+
+static enum cairn_status add_request(struct trace *trace, const json_t *object, size_t line,
+                                     struct error *error)
+{
+    if (!json_is_object(object))
+        return FAIL(error, CAIRN_INVALID, "a request must be a JSON object");
+    json_int_t tokens = json_integer_value(json_object_get(object, "input_length"));
+    if (tokens < 1 || tokens > TOKENS_MAX)
+        return FAIL(error, CAIRN_INVALID, "input_length must be an integer from 1 to %d",
+                    TOKENS_MAX);
+    const json_t *ids = json_object_get(object, "hash_ids");
+    if (!json_is_array(ids))
+        return FAIL(error, CAIRN_INVALID, "hash_ids must be an array of integers");
+    struct trace_request request = {line, (uint32_t)tokens,
+                                    (uint32_t)(tokens - 1) / TRACE_BLOCK_TOKENS,
+                                    trace->ids.bytes / sizeof(uint64_t)};
+    if (json_array_size(ids) < request.blocks)
+        return FAIL(error, CAIRN_INVALID, "hash_ids has %zu ids, but %u tokens need %u, one for %d",
+                    json_array_size(ids), request.tokens, request.blocks, TRACE_BLOCK_TOKENS);
+    for (size_t i = 0; i < json_array_size(ids); i++) {
+        if (!json_is_integer(json_array_get(ids, i)))
+            return FAIL(error, CAIRN_INVALID, "hash_ids[%zu] is not an integer", i);
+        if (i < request.blocks)
+            write_u64(&trace->ids, (uint64_t)json_integer_value(json_array_get(ids, i)));
+    }
+    write_raw(&trace->requests, &request, sizeof request);
+    trace->count++;
+    trace->blocks_max = MAX(trace->blocks_max, request.blocks);
+    return trace->ids.failed || trace->requests.failed ? FAIL_NO_MEMORY(error) : CAIRN_OK;
+}
+
+static enum cairn_status add_line(struct trace *trace, const char *text, size_t bytes, size_t line,
+                                  struct error *error)
+{
+    /* On any line, since traces get joined with cat. */
+    size_t mark_bytes = text_bom_bytes(text, bytes);
+    text += mark_bytes;
+    bytes -= mark_bytes;
+    if (strspn(text, " \t\r\n") == bytes)
+        return CAIRN_OK;
+    json_error_t syntax;
+    json_t *object = json_loadb(text, bytes, JSON_DECODE_ANY, &syntax);
+    enum cairn_status status = object ? add_request(trace, object, line, error)
+                                      : FAIL(error, CAIRN_INVALID, "bad JSON: %s", syntax.text);
+    json_decref(object);
+    if (status != CAIRN_OK)
+        error_prefix(error, "line %zu", line);
+    return status;
+}
+
+static enum cairn_status add_lines(struct trace *trace, FILE *file, uint64_t limit,
+                                   struct error *error)
+{
+    char *text = NULL;
+    size_t capacity = 0;
+    enum cairn_status status = CAIRN_OK;
+    for (size_t line = 1; status == CAIRN_OK && trace->count < limit && !feof(file); line++) {
+        ssize_t bytes = getline(&text, &capacity, file);
+        if (bytes >= 0)
+            status = add_line(trace, text, (size_t)bytes, line, error);
+        else if (!feof(file))
+            status = FAIL(error, CAIRN_SYSTEM_ERROR, "%m");
+    }
+    free(text);
+    if (status == CAIRN_OK && trace->count == 0)
+        return FAIL(error, CAIRN_INVALID, "it has no requests");
+    return status;
+}
+
+enum cairn_status trace_read(struct trace *trace, const char *path, uint64_t limit,
+                             struct error *error)
+{
+    *trace = (struct trace){0};
+    FILE *file = file_open(path);
+    enum cairn_status status =
+        file ? add_lines(trace, file, limit, error) : FAIL(error, CAIRN_SYSTEM_ERROR, "%m");
+    if (file && file != stdin)
+        fclose(file);
+    if (status != CAIRN_OK)
+        error_prefix(error, "%s", path);
+    return status;
+}
+
+void trace_free(struct trace *trace)
+{
+    writer_free(&trace->requests);
+    writer_free(&trace->ids);
+}
+
+struct trace_request trace_request(const struct trace *trace, size_t index)
+{
+    struct trace_request request;
+    memcpy(&request, trace->requests.data + index * sizeof request, sizeof request);
+    return request;
+}
+
+void trace_tokens(const struct trace *trace, const struct trace_request *request, uint32_t *tokens)
+{
+    const size_t id_bytes = sizeof(uint64_t);
+    for (size_t block = 0; block < request->blocks; block++) {
+        const uint8_t *id = trace->ids.data + (request->first_id + block) * id_bytes;
+        for (size_t i = 0; i < TRACE_BLOCK_TOKENS; i += id_bytes / sizeof *tokens)
+            memcpy(&tokens[block * TRACE_BLOCK_TOKENS + i], id, id_bytes);
+    }
+}

@@ -1,0 +1,24 @@
+/* cairnctl's commands, in the order of its help. A new one is a struct and a row here. */
+#ifndef CAIRN_TOOLS_CAIRNCTL_COMMANDS_H
+#define CAIRN_TOOLS_CAIRNCTL_COMMANDS_H
+
+#include "tools/common/cli.h"
+
+/* clang-format off */
+#define COMMANDS(X) \
+    X(STATUS_COMMAND) \
+    X(LAYOUTS_COMMAND) \
+    X(FINGERPRINT_COMMAND) \
+    X(KEYS_COMMAND) \
+    X(INSPECT_COMMAND) \
+    X(GET_COMMAND) \
+    X(PUT_COMMAND) \
+    X(DELETE_COMMAND) \
+    X(FLUSH_COMMAND)
+/* clang-format on */
+
+#define X(name) extern const struct command name;
+COMMANDS(X)
+#undef X
+
+#endif

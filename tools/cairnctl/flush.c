@@ -1,0 +1,62 @@
+/* cairnctl flush */
+#include "tools/cairnctl/catalog.h"
+#include "tools/cairnctl/commands.h"
+
+#include <string.h>
+
+static const char *selector;
+
+static const struct cli_option OPTIONS[] = {SELECTOR_OPTION(selector), {0}};
+
+static const struct column COLUMNS[] = {
+    {"RESULT", "result", -7},
+    {"FINGERPRINT", "fingerprint", -2 * CAIRN_FINGERPRINT_BYTES},
+    {"NAME", "name", 0},
+    {0},
+};
+
+static enum cairn_status flush_layout(struct listing *listing, json_t *entry)
+{
+    struct invocation *run = listing->run;
+    struct cairn_cache *cache = NULL;
+    enum cairn_status status = catalog_open(run, entry, &cache);
+    if (status == CAIRN_OK)
+        status = cli_check(run, cairn_flush(cache, NULL));
+    cairn_cache_close(cache);
+    const char *name = field_text(entry, "name");
+    if (status != CAIRN_OK) {
+        error_prefix(&run->error, "flush %s", name);
+        return status;
+    }
+    return listing_add(listing, json_pack("{ss ss ss}", "name", name, "fingerprint",
+                                          field_text(entry, "fingerprint"), "result", "flushed"));
+}
+
+/* Asked apart, since a server without layouts would get no flush to refuse. */
+static enum cairn_status require_disk(struct invocation *run)
+{
+    json_t *report = NULL;
+    enum cairn_status status = catalog_server_status(run, &report);
+    if (status == CAIRN_OK && strcmp(field_text(report, "disk"), "none") == 0)
+        status = FAIL(&run->error, CAIRN_NO_DISK, "%s", cairn_status_text(CAIRN_NO_DISK));
+    json_decref(report);
+    return status;
+}
+
+static enum cairn_status flush(struct invocation *run)
+{
+    enum cairn_status status = require_disk(run);
+    if (status != CAIRN_OK)
+        return status;
+    return catalog_each(&(struct listing){run, COLUMNS}, selector, flush_layout);
+}
+
+const struct command FLUSH_COMMAND = {
+    .name = "flush",
+    .usage = "[--layout LAYOUT]",
+    .summary = "Wait until all that is stored is durable",
+    .details = "Fails if the server has no disk tier.",
+    .example = "cairnctl flush --timeout 300",
+    .options = OPTIONS,
+    .run = flush,
+};

@@ -1,0 +1,12 @@
+/* cairnctl */
+#include "tools/cairnctl/commands.h"
+
+#define ADDRESS_OF(name) &(name),
+
+int main(int count, char **arguments)
+{
+    static const struct command *const commands[] = {COMMANDS(ADDRESS_OF) NULL};
+    static const struct program program = {
+        "cairnctl", "Shows and changes what a Cairn server stores", commands};
+    return cli_main(&program, count, arguments);
+}

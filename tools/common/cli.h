@@ -1,0 +1,72 @@
+/* A program of several commands. A command is one struct, and an option is one row. */
+#ifndef CAIRN_TOOLS_COMMON_CLI_H
+#define CAIRN_TOOLS_COMMON_CLI_H
+
+#include "base/error.h"
+
+#include <stdbool.h>
+
+/* Exactly one of the four pointers is set: it gives the type, and where the value goes. */
+struct cli_option {
+    const char *name;        /* "--layout"; NULL ends a table */
+    const char *placeholder; /* "FILE"; NULL for a flag */
+    const char *help;
+    const char *alias;   /* "-o" */
+    const char *initial; /* as a user would type it */
+    bool *flag;
+    const char **text;
+    uint32_t *ms;
+    uint64_t *count; /* from 1 to `most` */
+    uint64_t most;
+};
+
+/* One run of a command. */
+struct invocation {
+    const char *server;
+    uint32_t timeout_ms;
+    bool json;
+    char **operands;
+    size_t operand_count;
+    struct cairn_client *client; /* after cli_connect(); closed, with its caches, at the end */
+    struct error error;
+    bool misused; /* the failure lies in the command line */
+};
+
+struct command {
+    const char *name;
+    const char *usage; /* what follows the name */
+    size_t operands_least;
+    size_t operands_most;
+    const char *summary;
+    const char *details; /* may be NULL */
+    const char *example;
+    const struct cli_option *options; /* may be NULL */
+    /* Leaves the reason for a failure in `run->error`. */
+    enum cairn_status (*run)(struct invocation *run);
+};
+
+struct program {
+    const char *name;
+    const char *summary;
+    const struct command *const *commands; /* ends with NULL */
+};
+
+/* Like FAIL(), for a wrong command line. */
+#define MISUSE(run, ...) ((run)->misused = true, FAIL(&(run)->error, CAIRN_INVALID, __VA_ARGS__))
+
+/* Returns the exit status: 0, 1 for a failure, or 2 for a wrong command line. */
+int cli_main(const struct program *program, int count, char **arguments);
+
+/* Connects once; later calls do nothing. */
+enum cairn_status cli_connect(struct invocation *run);
+
+/* Passes a libcairn call's status on, and keeps its reason if it failed. */
+static inline enum cairn_status cli_check(struct invocation *run, enum cairn_status status)
+{
+    return status == CAIRN_OK ? CAIRN_OK : FAIL(&run->error, status, "%s", cairn_last_error());
+}
+
+/* For the first failed object of the batch call that has just returned. */
+enum cairn_status cli_refusal(struct invocation *run, const struct cairn_object *object);
+
+#endif

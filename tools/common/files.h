@@ -1,0 +1,30 @@
+/* The files that users name. The path "-" is standard input or output. */
+#ifndef CAIRN_TOOLS_COMMON_FILES_H
+#define CAIRN_TOOLS_COMMON_FILES_H
+
+#include "base/bytes.h"
+#include "keys/layout.h"
+
+#include <stdio.h>
+
+static inline bool path_is_standard(const char *path)
+{
+    return strcmp(path, "-") == 0;
+}
+
+/* NULL with errno on failure. */
+static inline FILE *file_open(const char *path)
+{
+    return path_is_standard(path) ? stdin : fopen(path, "re");
+}
+
+/* Appends the whole file. The caller frees `contents`, after a failure too. */
+enum cairn_status file_read(const char *path, uint64_t bytes_max, struct writer *contents,
+                            struct error *error);
+enum cairn_status file_read_layout(const char *path, struct layout **layout, struct error *error);
+
+/* A regular file is replaced whole or not at all, and only its owner may read it. A device or a
+ * pipe is written in place. */
+enum cairn_status file_write(const char *path, struct slice contents, struct error *error);
+
+#endif

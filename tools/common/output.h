@@ -1,0 +1,39 @@
+/*
+ * Results on standard output. A command builds JSON values, and these print them as JSON or as
+ * aligned text, so that the two forms cannot disagree. No control character reaches a terminal.
+ *
+ * Each function takes over its value, and reports NULL as a lack of memory.
+ */
+#ifndef CAIRN_TOOLS_COMMON_OUTPUT_H
+#define CAIRN_TOOLS_COMMON_OUTPUT_H
+
+#include "tools/common/cli.h"
+
+#include <jansson.h>
+
+enum cairn_status output_json(struct invocation *run, json_t *value);
+/* As text, an object is one field a line. */
+enum cairn_status output_record(struct invocation *run, json_t *record);
+
+struct column {
+    const char *title; /* NULL ends a table */
+    const char *field;
+    int width; /* negative: aligned to the left. Users' text goes last, with a width of 0. */
+};
+
+/* Rows are printed as they come, so a listing of any length takes no memory. */
+struct listing {
+    struct invocation *run;
+    const struct column *columns;
+    size_t rows;
+};
+
+enum cairn_status listing_add(struct listing *listing, json_t *row);
+/* Only for a complete listing: one that broke off must not parse as JSON. */
+void listing_end(const struct listing *listing);
+
+/* These two borrow the object. They give "" and 0 for a field that it lacks. */
+const char *field_text(const json_t *object, const char *name);
+uint64_t field_count(const json_t *object, const char *name);
+
+#endif
