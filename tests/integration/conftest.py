@@ -1,9 +1,16 @@
 """Fixtures for the tests against real processes."""
 
 import contextlib
+import os
+import sys
 
 import pytest
-from servers import RDMA_HOST, Server
+from servers import BUILD, PATIENCE_S, PYTHON_PACKAGES, RDMA_HOST, Server
+
+# The tests import the checkout's package over the build's library, whatever is installed.
+sys.path.insert(0, str(PYTHON_PACKAGES))
+os.environ["CAIRNKV_LIBRARY"] = str(BUILD / "lib" / "libcairn.so")
+pytest.register_assert_rewrite("prompts", "protocol")
 
 # "unmapped" is unix: with payloads streamed over the socket.
 TRANSPORTS = ["unix", "unmapped", "tcp", pytest.param("rdma", marks=pytest.mark.rdma)]
@@ -11,6 +18,7 @@ TRANSPORTS = ["unix", "unmapped", "tcp", pytest.param("rdma", marks=pytest.mark.
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "rdma: needs an RDMA device, so it runs in the guest")
+    config.addinivalue_line("markers", "install: builds a wheel, whatever CAIRN_BUILD is")
 
 
 def pytest_runtest_setup(item):
@@ -34,3 +42,42 @@ def start_server():
 @pytest.fixture(params=TRANSPORTS)
 def transport(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def shared_server():
+    """For tests that keep to a layout of their own, since a start is slow in the guest."""
+    with contextlib.closing(Server()) as server:
+        yield server.start()
+
+
+@pytest.fixture
+def connect(request, start_server):
+    """Connects to a server over the test's transport, or over unix: if it has none.
+
+    It asks for `start_server` so that the clients are closed before the servers stop.
+    """
+    import cairnkv  # here, since tests of the programs alone do not need the library built
+
+    has_transport = "transport" in request.fixturenames
+    transport = request.getfixturevalue("transport") if has_transport else "unix"
+    with contextlib.ExitStack() as clients:
+
+        def connect_to(server, timeout=PATIENCE_S, **options):
+            client = cairnkv.connect(
+                server.address(transport), timeout, mapping=transport != "unmapped", **options
+            )
+            return clients.enter_context(client)
+
+        yield connect_to
+
+
+@pytest.fixture
+def open_cache(request, shared_server, connect):
+    """Opens a layout on the shared server, with a new client, apart from all other tests."""
+
+    def open_layout(layout, **options):
+        identity = {**layout.get("identity", {}), "test": request.node.nodeid}
+        return connect(shared_server).open({**layout, "identity": identity}, **options)
+
+    return open_layout

@@ -4,13 +4,16 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import tempfile
+import textwrap
 import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("CAIRN_BUILD", ROOT / "build")).resolve()
 LAYOUTS = ROOT / "layouts"
+PYTHON_PACKAGES = ROOT / "client" / "python"
 # Set inside the Soft-RoCE guest, to its first device's address.
 RDMA_HOST = os.environ.get("CAIRN_TEST_RDMA_HOST")
 PATIENCE_S = 120 if RDMA_HOST else 30
@@ -18,6 +21,26 @@ PATIENCE_S = 120 if RDMA_HOST else 30
 
 def program(name):
     return str(BUILD / "bin" / name)
+
+
+def server_environment():
+    """Python needs a sanitizer's runtime preloaded and its leak check off. A server does not."""
+    environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
+    environment["ASAN_OPTIONS"] = environment.get("ASAN_OPTIONS", "") + ":detect_leaks=1"
+    return environment
+
+
+def run_python(code, *arguments, prefix=(), **variables):
+    """Runs the code in a new interpreter that finds cairnkv, and returns what it printed."""
+    result = subprocess.run(
+        [*prefix, sys.executable, "-c", textwrap.dedent(code), *arguments],
+        env={**os.environ, "PYTHONPATH": str(PYTHON_PACKAGES), **variables},
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE_S,
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout.strip()
 
 
 def wait_until(condition, what, patience_s=PATIENCE_S):
@@ -67,9 +90,14 @@ class Server:
         """What the current or last process has written."""
         return (self.scratch / "log").read_text()
 
+    def address(self, transport):
+        return self.addresses["unix" if transport == "unmapped" else transport]
+
     def start(self):
         with (self.scratch / "log").open("w") as log:
-            self.process = subprocess.Popen(self.command(), stdout=log, stderr=log)
+            self.process = subprocess.Popen(
+                self.command(), stdout=log, stderr=log, env=server_environment()
+            )
         wait_until(
             lambda: self.process.poll() is not None or "info: ready" in self.log(),
             "the server is ready",
@@ -90,6 +118,10 @@ class Server:
         assert process.poll() is None, f"the server had died by itself:\n{self.log()}"
         process.kill()
         process.wait()
+
+    def crash_and_restart(self):
+        self.kill()
+        self.start()
 
     def stop(self, expected_status=0):
         """A clean stop, which is also where sanitizers report leaks."""
