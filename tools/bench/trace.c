@@ -22,9 +22,12 @@ static enum cairn_status add_request(struct trace *trace, const json_t *object, 
     struct trace_request request = {line, (uint32_t)tokens,
                                     (uint32_t)(tokens - 1) / TRACE_BLOCK_TOKENS,
                                     trace->ids.bytes / sizeof(uint64_t)};
-    if (json_array_size(ids) < request.blocks)
-        return FAIL(error, CAIRN_INVALID, "hash_ids has %zu ids, but %u tokens need %u, one for %d",
-                    json_array_size(ids), request.tokens, request.blocks, TRACE_BLOCK_TOKENS);
+    /* More ids mean smaller blocks, and reading them as ours would overstate the hit rate. */
+    if (json_array_size(ids) < request.blocks || json_array_size(ids) > request.blocks + 1)
+        return FAIL(error, CAIRN_INVALID,
+                    "hash_ids has %zu ids, but %u tokens need %u or %u: one for every %d",
+                    json_array_size(ids), request.tokens, request.blocks, request.blocks + 1,
+                    TRACE_BLOCK_TOKENS);
     for (size_t i = 0; i < json_array_size(ids); i++) {
         if (!json_is_integer(json_array_get(ids, i)))
             return FAIL(error, CAIRN_INVALID, "hash_ids[%zu] is not an integer", i);
