@@ -44,6 +44,12 @@ def transport(request):
     return request.param
 
 
+@pytest.fixture(params=[one for one in TRANSPORTS if one != "unmapped"])
+def scheme(request):
+    """For the programs, which choose the data path from the address alone."""
+    return request.param
+
+
 @pytest.fixture(scope="session")
 def shared_server():
     """For tests that keep to a layout of their own, since a start is slow in the guest."""

@@ -1,5 +1,6 @@
 """Starts real cairn-server processes for tests."""
 
+import json
 import os
 import re
 import signal
@@ -17,6 +18,7 @@ PYTHON_PACKAGES = ROOT / "client" / "python"
 # Set inside the Soft-RoCE guest, to its first device's address.
 RDMA_HOST = os.environ.get("CAIRN_TEST_RDMA_HOST")
 PATIENCE_S = 120 if RDMA_HOST else 30
+EXIT_FAILURE, EXIT_USAGE = 1, 2
 
 
 def program(name):
@@ -24,10 +26,47 @@ def program(name):
 
 
 def server_environment():
-    """Python needs a sanitizer's runtime preloaded and its leak check off. A server does not."""
+    """Only Python needs a sanitizer's runtime preloaded and its leak check off."""
     environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
     environment["ASAN_OPTIONS"] = environment.get("ASAN_OPTIONS", "") + ":detect_leaks=1"
     return environment
+
+
+def run_program(name, *arguments, status=0, stdin=b"", **variables):
+    """Runs one of Cairn's programs to its end. Its output stays bytes."""
+    result = subprocess.run(
+        [program(name), *map(str, arguments)],
+        env={**server_environment(), **variables},
+        input=stdin,
+        capture_output=True,
+        timeout=PATIENCE_S,
+    )
+    assert result.returncode == status, result.stderr
+    assert b"Sanitizer" not in result.stderr
+    assert b"runtime error" not in result.stderr
+    return result
+
+
+class Tool:
+    """cairnctl or cairn-bench, aimed at one server."""
+
+    def __init__(self, name, address):
+        self.name, self.address = name, address
+
+    def run(self, *arguments, **options):
+        return run_program(self.name, "--server", self.address, *arguments, **options)
+
+    def text(self, *arguments, **options):
+        return self.run(*arguments, **options).stdout.decode()
+
+    def json(self, *arguments, **options):
+        return json.loads(self.text("--json", *arguments, **options))
+
+    def error(self, *arguments, status=EXIT_FAILURE, **options):
+        """What a command that must fail says. It prints no result."""
+        result = self.run(*arguments, status=status, **options)
+        assert result.stdout == b""
+        return result.stderr.decode()
 
 
 def run_python(code, *arguments, prefix=(), **variables):

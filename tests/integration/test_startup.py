@@ -7,9 +7,15 @@ import subprocess
 import cairnkv
 import pytest
 from prompts import get_keys, keys, plain, put_keys
-from servers import PATIENCE_S, Server, program, run_python, server_environment
-
-EXIT_FAILURE, EXIT_USAGE = 1, 2
+from servers import (
+    EXIT_FAILURE,
+    EXIT_USAGE,
+    PATIENCE_S,
+    Server,
+    program,
+    run_python,
+    server_environment,
+)
 
 
 @pytest.fixture
