@@ -30,16 +30,32 @@ void store_await_journal(struct store *store, struct waiter *waiter)
     add_waiter(store, waiter, NULL, 0);
 }
 
-/* Reports a loss once: the caller can then store the objects again. */
-static bool take_lost_puts(struct store *store, struct space *only)
+static bool is_pending_flush(const struct waiter *waiter)
 {
-    bool lost = false;
+    return waiter->is_flush && waiter->status == CAIRN_PENDING;
+}
+
+static void fail_for_loss(struct waiter *waiter)
+{
+    waiter->status = FAIL(&waiter->error, CAIRN_DISK_ERROR,
+                          "objects were dropped before they were written, because the disk was "
+                          "failing or too small");
+}
+
+/* Reports a loss once, to all who are flushing then: they can store the objects again. */
+static void report_lost_puts(struct store *store, struct space *only)
+{
     for (struct space *space = only ? only : store->spaces; space;
          space = only ? NULL : store_next_space(store, space)) {
-        lost |= space->lost_puts;
+        if (!space->lost_puts)
+            continue;
         space->lost_puts = false;
+        struct waiter *waiter;
+        TAILQ_FOREACH (waiter, &store->disk.waiters, link) {
+            if (is_pending_flush(waiter) && (!waiter->space || waiter->space == space))
+                fail_for_loss(waiter);
+        }
     }
-    return lost;
 }
 
 void store_flush(struct store *store, struct space *space, struct waiter *waiter)
@@ -71,6 +87,18 @@ void durability_note_settled(struct store *store, const struct object *object)
     }
 }
 
+void durability_note_dropped(struct store *store, const struct object *object)
+{
+    store->stats.dropped_unwritten++;
+    object->node->space->lost_puts |= !object->droppable;
+    /* A flush may wait even for a droppable object: one that was being written at its start. */
+    struct waiter *waiter;
+    TAILQ_FOREACH (waiter, &store->disk.waiters, link) {
+        if (is_pending_flush(waiter) && covers(waiter, object))
+            fail_for_loss(waiter);
+    }
+}
+
 void durability_fail(struct store *store, const struct error *cause)
 {
     struct disk_tier *disk = &store->disk;
@@ -98,10 +126,9 @@ static enum cairn_status outcome(struct store *store, struct waiter *waiter)
                     "the server ran out of memory for a record; restart it");
     if (waiter->objects_left > 0 || journal->finished_number < waiter->commit_number)
         return CAIRN_PENDING;
-    if (waiter->is_flush && take_lost_puts(store, waiter->space))
-        return FAIL(&waiter->error, CAIRN_DISK_ERROR,
-                    "objects were evicted from RAM while the disk was failing, and are lost");
-    return CAIRN_OK;
+    if (waiter->is_flush)
+        report_lost_puts(store, waiter->space);
+    return waiter->status == CAIRN_PENDING ? CAIRN_OK : waiter->status;
 }
 
 bool durability_notify(struct store *store)

@@ -26,16 +26,22 @@ static void hold_end(struct store *store, struct hold *hold)
     free(hold);
 }
 
+void holds_break_oldest(struct store *store, uint64_t count)
+{
+    for (; count > 0 && store->holds.by_id; count--) {
+        hold_end(store, store->holds.by_id);
+        store->stats.holds_broken++;
+    }
+}
+
 uint64_t holds_add(struct store *store, const struct hold_entry *entries, size_t count,
                    uint32_t hold_ms)
 {
     struct holds *holds = &store->holds;
     if (count == 0 || count > HOLD_ENTRIES_MAX)
         return 0;
-    while (store->stats.holds >= HOLDS_MAX || holds->entry_count + count > HOLD_ENTRIES_MAX) {
-        hold_end(store, holds->by_id);
-        store->stats.holds_broken++;
-    }
+    while (store->stats.holds >= HOLDS_MAX || holds->entry_count + count > HOLD_ENTRIES_MAX)
+        holds_break_oldest(store, 1);
     struct hold *hold = malloc(sizeof *hold + count * sizeof *entries);
     if (!hold)
         return 0;

@@ -16,6 +16,7 @@ struct hold_entry {
 /* Returns the hold's id, or 0 if it could not be made. */
 uint64_t holds_add(struct store *store, const struct hold_entry *entries, size_t count,
                    uint32_t hold_ms);
+void holds_break_oldest(struct store *store, uint64_t count);
 /* Ends the holds that are due, and returns when the next may be. */
 uint64_t holds_expire(struct store *store, uint64_t now_ns);
 

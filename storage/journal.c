@@ -323,7 +323,9 @@ static bool has_changes(const struct journal *journal)
 uint64_t journal_covering_commit(const struct store *store)
 {
     const struct journal *journal = &store->disk.journal;
-    return journal->started_count + (has_changes(journal) || store->disk.failing);
+    /* A failing disk is asked again. If that is under way and succeeds, no commit may follow. */
+    bool retry_follows = store->disk.failing && !journal->running;
+    return journal->started_count + (has_changes(journal) || retry_follows);
 }
 
 void journal_run(struct store *store, uint64_t now_ns)

@@ -57,15 +57,14 @@ static enum cairn_status get_ancestors(struct path *path, uint32_t depth, struct
     return CAIRN_OK;
 }
 
-/* Checks a placed node's position, or gives an unplaced one its own. */
+/* Checks a placed node's position, or gives an unplaced one its own. If the index has no room for
+ * its ancestors it stays unplaced, and is still served. */
 static enum cairn_status settle(struct path *path, struct node *node, uint32_t end_token)
 {
     if (node->end_token != 0 && !fits(path, node, end_token))
         return CAIRN_WRONG_POSITION;
     uint32_t depth = depth_before(path, end_token);
-    if (node->end_token == 0) {
-        if (depth > path->built && !room_has_entries(path->store))
-            return CAIRN_FULL;
+    if (node->end_token == 0 && (path->may_grow || depth <= path->built)) {
         struct node *parent;
         enum cairn_status status = get_ancestors(path, depth, &parent);
         if (status != CAIRN_OK)
@@ -75,7 +74,7 @@ static enum cairn_status settle(struct path *path, struct node *node, uint32_t e
     }
     if (end_token % path->space->layout->step_tokens == 0) {
         path->spine[depth] = node;
-        path->built = MAX(path->built, depth + 1);
+        path->built += depth == path->built;
     }
     return CAIRN_OK;
 }
@@ -87,6 +86,7 @@ void path_open(struct path *path, struct store *store, struct space *space,
     uint64_t tokens = MIN((uint64_t)chain->count * layout->unit_tokens, TOKENS_MAX);
     uint32_t depth = layout->step_tokens ? (uint32_t)(tokens / layout->step_tokens) : 0;
     *path = (struct path){store, space, chain, calloc(depth + 1, sizeof(struct node *)), depth};
+    path->may_grow = room_has_entries(store);
     if (!path->spine)
         cut(path, 0, CAIRN_NO_MEMORY);
     for (uint32_t i = 0; i < path->depth; i++) {
@@ -173,8 +173,6 @@ static enum cairn_status get_entry(struct path *path, const struct batch *batch,
     if (status == CAIRN_WRONG_POSITION)
         error_set(reason, "the chain contradicts the prefix tree: one of its hashes up to here is "
                           "known at another token or after another hash");
-    else if (status == CAIRN_FULL)
-        error_set(reason, "the index is at its limit of entries");
     else if (status == CAIRN_NO_MEMORY)
         error_set(reason, "the server is out of memory");
     return status;

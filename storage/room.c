@@ -1,6 +1,8 @@
 /* Eviction. All of a node's objects that may go do so together: a hit needs all their shards. */
 #include "storage/room.h"
 
+#include "storage/durability.h"
+#include "storage/holds.h"
 #include "storage/index.h"
 #include "storage/journal.h"
 
@@ -48,10 +50,8 @@ static bool lose(const struct sweep *sweep, struct object *object)
             return false;
         store->stats.holds_broken++;
     }
-    if (object->disk_state == DISK_QUEUED) {
-        store->stats.dropped_unwritten++;
-        object->node->space->lost_puts |= !object->droppable;
-    }
+    if (object->disk_state == DISK_QUEUED)
+        durability_note_dropped(store, object);
     object_remove(store, object);
     return true;
 }
@@ -131,9 +131,23 @@ static void evict_from_index(const struct sweep *sweep, struct object *object)
         *evictions += lose(sweep, object);
 }
 
-void room_trim_entries(struct store *store)
+static bool sweep_index(struct store *store, enum pressure pressure)
 {
     struct sweep sweep = {store, .is_done = entries_are_free, .evict = evict_from_index};
-    if (!room_has_entries(store) && !sweep_tier(sweep, TIER_DISK, PRESSURE_BREAK_HOLDS))
-        sweep_tier(sweep, TIER_RAM, PRESSURE_BREAK_HOLDS);
+    return sweep_tier(sweep, TIER_DISK, pressure) || sweep_tier(sweep, TIER_RAM, pressure);
+}
+
+void room_trim_entries(struct store *store)
+{
+    if (room_has_entries(store))
+        return;
+    /* A lookup's hold keeps its nodes even without their objects, so the hold itself must end.
+     * Each round ends more, which keeps the sweeps few. */
+    for (uint64_t count = 1; !sweep_index(store, PRESSURE_UNHELD); count *= 2) {
+        if (store->stats.holds == 0) {
+            sweep_index(store, PRESSURE_BREAK_HOLDS);
+            return;
+        }
+        holds_break_oldest(store, count);
+    }
 }

@@ -6,6 +6,8 @@
 #include "storage/journal.h"
 #include "storage/records.h"
 
+#define LAYOUT_DISK_SHARE 4 /* their records take at most one part in this many */
+
 static void count_shards(struct space *space)
 {
     for (uint32_t i = 0; i < space->layout->group_count; i++) {
@@ -39,6 +41,7 @@ struct space *space_create(struct store *store, uint64_t id, struct layout *layo
     count_shards(space);
     store->last_space_id = MAX(store->last_space_id, id);
     store->stats.layouts++;
+    store->disk.layout_bytes += layout_charge_bytes(layout);
     return space;
 }
 
@@ -64,6 +67,7 @@ void space_destroy(struct store *store, struct space *space)
     }
     HASH_DELETE(by_fingerprint, store->spaces, space);
     store->stats.layouts--;
+    store->disk.layout_bytes -= layout_charge_bytes(space->layout);
     free(space->tree.buckets);
     free(space->sizes);
     layout_free(space->layout);
@@ -145,6 +149,23 @@ static bool drop_oldest_empty_space(struct store *store)
     return false;
 }
 
+static enum cairn_status make_room_for(struct store *store, const struct layout *layout,
+                                       struct error *error)
+{
+    if (store->stats.layouts >= SPACES_MAX && !drop_oldest_empty_space(store))
+        return FAIL(error, CAIRN_LIMIT,
+                    "the server has its limit of %d layouts, and all have objects; purge one",
+                    SPACES_MAX);
+    while (store_has_disk(store) && store->disk.layout_bytes + layout_charge_bytes(layout) >
+                                        store->disk.capacity_bytes / LAYOUT_DISK_SHARE) {
+        if (!drop_oldest_empty_space(store))
+            return FAIL(error, CAIRN_LIMIT,
+                        "the layouts fill their share of the server's --disk, and all have "
+                        "objects; purge one");
+    }
+    return CAIRN_OK;
+}
+
 enum cairn_status store_open(struct store *store, struct slice layout_json,
                              const struct cairn_shard_size *sizes, size_t size_count,
                              struct space **opened, struct error *error)
@@ -156,11 +177,10 @@ enum cairn_status store_open(struct store *store, struct slice layout_json,
         return status;
     struct space *space = store_find(store, &layout->fingerprint);
     bool is_new = !space;
-    if (is_new && store->stats.layouts >= SPACES_MAX && !drop_oldest_empty_space(store)) {
+    status = is_new ? make_room_for(store, layout, error) : CAIRN_OK;
+    if (status != CAIRN_OK) {
         layout_free(layout);
-        return FAIL(error, CAIRN_LIMIT,
-                    "the server has its limit of %d layouts, and all have objects; purge one",
-                    SPACES_MAX);
+        return status;
     }
     if (is_new)
         space = space_create(store, store->last_space_id + 1, layout);

@@ -35,7 +35,7 @@ static uint64_t charge_of(const struct store *store, uint64_t object_bytes)
 
 bool spill_can_fit(const struct store *store, uint64_t object_bytes)
 {
-    return charge_of(store, object_bytes) <= store->disk.capacity_bytes;
+    return store->disk.layout_bytes + charge_of(store, object_bytes) <= store->disk.capacity_bytes;
 }
 
 void spill_enqueue(struct store *store, struct object *object, bool droppable)
@@ -154,17 +154,28 @@ static void evict_for(struct store *store, const struct object *next)
         durability_fail(store, &(struct error){"--disk is too small for the next object"});
 }
 
+/* A layout opened since its put may have taken an object's room. It then stays in RAM alone, or it
+ * would empty the disk in vain and block the queue. */
+static struct object *next_to_write(struct store *store)
+{
+    struct object *object;
+    while ((object = TAILQ_FIRST(&store->disk.queue)) && !spill_can_fit(store, object->bytes)) {
+        durability_note_dropped(store, object);
+        object_set_disk_state(store, object, DISK_NONE);
+    }
+    return object;
+}
+
 void spill_run(struct store *store)
 {
     struct disk_tier *disk = &store->disk;
     while (!disk->failing && disk->write_jobs < WRITE_JOBS_MAX &&
-           may_start(store, TAILQ_FIRST(&disk->queue)))
+           may_start(store, next_to_write(store)))
         start_write(store);
-    const struct object *next = TAILQ_FIRST(&disk->queue);
+    const struct object *next = next_to_write(store);
     if (!disk->failing && next && !has_room_for(store, next))
         evict_for(store, next);
-    /* Node records are charged after the fact, and the limit may be lower than at the last start.
-     */
+    /* Node records are charged after the fact, and a restart may have lowered the limit. */
     else if (disk->used_bytes - disk->releasing_bytes > disk->capacity_bytes)
         room_make_disk(store, 0, PRESSURE_BREAK_HOLDS);
 }

@@ -4,7 +4,7 @@
 
 #include "storage/state.h"
 
-/* Whether an object of this size fits on the disk when it is empty. */
+/* Whether an object of this size fits on the disk when it has no other. */
 bool spill_can_fit(const struct store *store, uint64_t object_bytes);
 /* For an object in RAM that is DISK_NONE. */
 void spill_enqueue(struct store *store, struct object *object, bool droppable);

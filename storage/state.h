@@ -17,7 +17,7 @@ struct space {
     uint64_t unwritten_objects;
     uint64_t record_charge; /* 0: it has no record */
     bool record_stale;
-    bool lost_puts; /* a plain put was dropped while the disk failed; the next flush says so */
+    bool lost_puts; /* a plain put was dropped unwritten; the next flush says so */
     struct fingerprint fingerprint;
     UT_hash_handle by_fingerprint;
 };
@@ -55,6 +55,7 @@ struct disk_tier {
     struct allocator *allocator;
     uint64_t capacity_bytes; /* the limit, less what RocksDB needs for itself */
     uint64_t used_bytes;
+    uint64_t layout_bytes;    /* what the layouts' records take, which eviction cannot free */
     uint64_t releasing_bytes; /* part of those: free once the journal has committed */
     TAILQ_HEAD(, object) queue;
     uint64_t queued_bytes;

@@ -157,6 +157,7 @@ void claim_drop(struct claim *claim);
 /* ---- Statistics ---- */
 
 /* X(name): what is in use now, then what has happened since the start. */
+// clang-format off
 #define STORE_GAUGES(X)                                                                            \
     X(layouts)                                                                                     \
     X(objects) X(nodes) X(holds) X(claims) X(ram_bytes) X(ram_limit_bytes) X(disk_bytes)           \
@@ -167,6 +168,7 @@ void claim_drop(struct claim *claim);
         X(puts_present) X(puts_full) X(puts_voided) X(deletes) X(ram_evictions) X(disk_evictions)  \
             X(dropped_unwritten) X(holds_broken) X(holds_expired) X(disk_read_bytes)               \
                 X(disk_written_bytes) X(disk_errors) X(damaged_objects) X(recovered_objects)
+// clang-format on
 
 struct store_stats {
 #define X(name) uint64_t name;

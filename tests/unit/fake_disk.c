@@ -1,0 +1,177 @@
+/* A test double for the disk. */
+#include "tests/unit/fake_disk.h"
+
+#include "tests/unit/unit.h"
+
+static struct fake_disk *fake_of(struct disk *disk)
+{
+    return CONTAINER_OF(disk, struct fake_disk, disk);
+}
+
+static enum cairn_status outcome(const struct fake_disk *fake, unsigned faults, struct error *error)
+{
+    return fake->faults & faults ? FAIL(error, CAIRN_DISK_ERROR, "injected fault") : CAIRN_OK;
+}
+
+/* Sets `at` to where the key is, or belongs. */
+static bool find_row(const struct rows *rows, struct slice key, size_t *at)
+{
+    for (*at = 0; *at < rows->count; ++*at) {
+        const struct writer *other = &rows->all[*at].key;
+        int order = memcmp(other->data, key.data, MIN(other->bytes, key.bytes));
+        if (order > 0 || (order == 0 && other->bytes >= key.bytes))
+            return order == 0 && other->bytes == key.bytes;
+    }
+    return false;
+}
+
+static void free_row(struct row *row)
+{
+    writer_free(&row->key);
+    writer_free(&row->value);
+}
+
+static void drop_staged(struct fake_disk *fake)
+{
+    while (fake->staged.count > 0)
+        free_row(&fake->staged.all[--fake->staged.count]);
+}
+
+static enum cairn_status scan(struct disk *disk, record_fn *visit, void *context,
+                              struct error *error)
+{
+    const struct rows *rows = &fake_of(disk)->tables[TABLE_RECORDS];
+    enum cairn_status status = outcome(fake_of(disk), FAULT_READ, error);
+    for (const struct row *row = rows->all; status == CAIRN_OK && row < rows->all + rows->count;
+         row++)
+        status = visit(context, writer_slice(&row->key), writer_slice(&row->value), error);
+    return status;
+}
+
+static void stage(struct disk *disk, enum table table, struct slice key, const struct spans *value)
+{
+    struct rows *staged = &fake_of(disk)->staged;
+    REQUIRE(staged->count < FAKE_ROWS_MAX);
+    struct row *row = &staged->all[staged->count++];
+    *row = (struct row){.table = table, .is_removal = !value};
+    write_raw(&row->key, key.data, key.bytes);
+    for (size_t i = 0; value && i < value->count; i++)
+        write_raw(&row->value, value->all[i].iov_base, value->all[i].iov_len);
+}
+
+static void apply(struct rows *rows, struct row *change)
+{
+    size_t at;
+    if (find_row(rows, writer_slice(&change->key), &at)) {
+        free_row(&rows->all[at]);
+        memmove(&rows->all[at], &rows->all[at + 1], (--rows->count - at) * sizeof *change);
+    }
+    if (change->is_removal)
+        return;
+    REQUIRE(rows->count < FAKE_ROWS_MAX);
+    memmove(&rows->all[at + 1], &rows->all[at], (rows->count++ - at) * sizeof *change);
+    rows->all[at] = *change;
+    *change = (struct row){0};
+}
+
+static enum cairn_status commit(struct disk *disk, struct error *error)
+{
+    struct fake_disk *fake = fake_of(disk);
+    REQUIRE(!fake->needs_repair);
+    for (size_t i = 0; !(fake->faults & FAULT_COMMIT) && i < fake->staged.count; i++)
+        apply(&fake->tables[fake->staged.all[i].table], &fake->staged.all[i]);
+    drop_staged(fake);
+    enum cairn_status status = outcome(fake, FAULT_COMMIT | FAULT_COMMIT_APPLIED, error);
+    fake->needs_repair = status != CAIRN_OK;
+    return status;
+}
+
+static enum cairn_status repair(struct disk *disk, struct error *error)
+{
+    struct fake_disk *fake = fake_of(disk);
+    drop_staged(fake);
+    enum cairn_status status = outcome(fake, FAULT_REPAIR, error);
+    fake->needs_repair &= status != CAIRN_OK;
+    return status;
+}
+
+static enum cairn_status read_payload(struct disk *disk, struct slice key, const struct spans *into,
+                                      struct error *error)
+{
+    const struct rows *rows = &fake_of(disk)->tables[TABLE_PAYLOADS];
+    size_t at;
+    if (!find_row(rows, key, &at) || rows->all[at].value.bytes != into->bytes)
+        return FAIL(error, CAIRN_CORRUPT, "no such payload");
+    struct reader in = reader_of(writer_slice(&rows->all[at].value));
+    for (size_t i = 0; i < into->count; i++)
+        read_into(&in, into->all[i].iov_base, into->all[i].iov_len);
+    return outcome(fake_of(disk), FAULT_READ, error);
+}
+
+static uint64_t first_page_of(uint64_t offset, const void *data, uint64_t bytes)
+{
+    REQUIRE((offset | bytes | (uintptr_t)data) % PAGE_BYTES == 0);
+    REQUIRE(offset + bytes <= FAKE_PAGES_MAX * PAGE_BYTES);
+    return offset / PAGE_BYTES;
+}
+
+static enum cairn_status write_extent(struct disk *disk, uint64_t offset, const void *data,
+                                      uint64_t bytes, struct error *error)
+{
+    struct fake_disk *fake = fake_of(disk);
+    uint64_t page = first_page_of(offset, data, bytes);
+    for (uint64_t done = 0; done < bytes; done += PAGE_BYTES, page++) {
+        REQUIRE(!fake->used[page]); /* a record may still point to it */
+        memcpy(fake->pages[page], (const uint8_t *)data + done, PAGE_BYTES);
+        fake->used[page] = true;
+        fake->unsynced[page] = !(fake->faults & FAULT_WRITE);
+        fake->used_pages++;
+    }
+    fake->end_page = MAX(fake->end_page, page);
+    return outcome(fake, FAULT_WRITE, error);
+}
+
+static enum cairn_status read_extent(struct disk *disk, uint64_t offset, void *data, uint64_t bytes,
+                                     struct error *error)
+{
+    memcpy(data, fake_of(disk)->pages[first_page_of(offset, data, bytes)], bytes);
+    return outcome(fake_of(disk), FAULT_READ, error);
+}
+
+static enum cairn_status sync_extents(struct disk *disk, struct error *error)
+{
+    struct fake_disk *fake = fake_of(disk);
+    for (uint64_t page = 0; page < fake->end_page; page++) {
+        if (fake->unsynced[page] && !(fake->faults & FAULT_SYNC))
+            memcpy(fake->durable_pages[page], fake->pages[page], PAGE_BYTES);
+        fake->unsynced[page] = false;
+    }
+    return outcome(fake, FAULT_SYNC, error);
+}
+
+static void discard_extent(struct disk *disk, uint64_t offset, uint64_t bytes)
+{
+    struct fake_disk *fake = fake_of(disk);
+    uint64_t end_page = MIN(fake->end_page, (offset + bytes) / PAGE_BYTES);
+    for (uint64_t page = offset / PAGE_BYTES; page < end_page; page++) {
+        memset(fake->pages[page], 0, PAGE_BYTES);
+        memset(fake->durable_pages[page], 0, PAGE_BYTES);
+        fake->used_pages -= fake->used[page];
+        fake->used[page] = false;
+    }
+}
+
+void fake_disk_init(struct fake_disk *fake)
+{
+    fake->disk = (struct disk){scan,         stage,       commit,       repair,        read_payload,
+                               write_extent, read_extent, sync_extents, discard_extent};
+}
+
+void fake_disk_cut_power(struct fake_disk *fake)
+{
+    drop_staged(fake);
+    memcpy(fake->pages, fake->durable_pages, fake->end_page * PAGE_BYTES);
+    memset(fake->unsynced, 0, sizeof fake->unsynced);
+    fake->faults = 0;
+    fake->needs_repair = false;
+}

@@ -1,0 +1,52 @@
+/* A test double for the disk: in memory, with failures on request and a power cut. */
+#ifndef CAIRN_TESTS_FAKE_DISK_H
+#define CAIRN_TESTS_FAKE_DISK_H
+
+#include "storage/environment.h"
+#include "storage/extents.h"
+
+#define FAKE_ROWS_MAX 4096
+#define FAKE_PAGES_MAX 4096
+
+enum fault {
+    FAULT_WRITE = 1,
+    FAULT_SYNC = 2,           /* as on Linux, the unsynced pages then never reach the drive */
+    FAULT_COMMIT = 4,         /* and nothing is applied */
+    FAULT_COMMIT_APPLIED = 8, /* although everything is applied */
+    FAULT_REPAIR = 16,
+    FAULT_READ = 32,
+    FAULT_NO_POWER = FAULT_WRITE | FAULT_SYNC | FAULT_COMMIT | FAULT_REPAIR,
+};
+
+struct row {
+    struct writer key;
+    struct writer value;
+    enum table table;
+    bool is_removal;
+};
+
+struct rows {
+    size_t count;
+    struct row all[FAKE_ROWS_MAX];
+};
+
+struct fake_disk {
+    struct disk disk;
+    unsigned faults; /* enum fault */
+    bool needs_repair;
+    struct rows tables[TABLE_COUNT]; /* in key order */
+    struct rows staged;
+    uint64_t end_page;   /* of all that was ever written */
+    uint64_t used_pages; /* written and not discarded */
+    bool used[FAKE_PAGES_MAX];
+    bool unsynced[FAKE_PAGES_MAX];
+    uint8_t pages[FAKE_PAGES_MAX][PAGE_BYTES];
+    uint8_t durable_pages[FAKE_PAGES_MAX][PAGE_BYTES];
+};
+
+/* For an all-zero disk. */
+void fake_disk_init(struct fake_disk *fake);
+/* Loses what is staged or unsynced, and ends all faults. */
+void fake_disk_cut_power(struct fake_disk *fake);
+
+#endif

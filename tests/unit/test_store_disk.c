@@ -1,0 +1,297 @@
+/* The disk tier while the store runs: write-behind, flush, promotion, limits and failures. */
+#include "tests/unit/rig.h"
+
+#include <stdio.h>
+
+static const enum fault WRITE_FAULTS[] = {FAULT_WRITE, FAULT_SYNC, FAULT_COMMIT,
+                                          FAULT_COMMIT_APPLIED, FAULT_NO_POWER};
+
+static void start_with_prefix_on_disk(uint64_t ram_pages, uint32_t blocks)
+{
+    rig_start(ram_pages, 1024);
+    put_prefix(1, blocks);
+    ASSERT_OK(flush());
+    rig_restart();
+}
+
+TEST(plain_puts_that_outrun_the_disk_wait_and_all_reach_it)
+{
+    rig_start(16, 1024);
+    ASSERT_OK(put(RANGE(1, 1, 8)));
+    struct request request;
+    request_claim(&request, RANGE(1, 9, .wait_ms = 100), true);
+    rig_pass_ms(100);
+    request_finish(&request);
+    ASSERT_STATUS(request.statuses[0], CAIRN_FULL);
+    ASSERT_OK(put(RANGE(1, 9, 16)));
+    ASSERT_OK(flush());
+    rig_restart();
+    ASSERT_OK(get(RANGE(1, 1, 24)));
+}
+
+TEST(no_wait_puts_need_no_disk_and_their_drops_are_counted)
+{
+    rig_start(16, 1024);
+    ASSERT_OK(put(RANGE(1, 1, 24, .no_wait = true)));
+    ck_assert_uint_eq(STATS.disk_written_bytes, 0);
+    ck_assert_uint_eq(STATS.dropped_unwritten, 16);
+    ck_assert_uint_eq(STATS.objects, 8);
+}
+
+TEST(a_flush_keeps_no_wait_objects_from_being_dropped)
+{
+    rig_start(16, 1024);
+    ASSERT_OK(put(RANGE(1, 1, 8, .no_wait = true)));
+    struct wait wait;
+    wait_begin(&wait, true);
+    ASSERT_STATUS(put(RANGE(2, 1, .no_wait = true)), CAIRN_FULL);
+    ASSERT_OK(wait_end(&wait));
+    rig_restart();
+    ASSERT_OK(get(RANGE(1, 1, 8)));
+}
+
+TEST(a_lookup_prefetches_only_when_it_holds)
+{
+    start_with_prefix_on_disk(64, 4);
+    ck_assert_uint_eq(hit_blocks(1), 4);
+    ck_assert_uint_eq(rig.job_count, 0);
+    look_up(1, 1000);
+    rig_settle();
+    ck_assert_uint_eq(STATS.disk_read_bytes, 4 * 8000 + 1000 + 500);
+    ck_assert(info_of(RANGE(1, 4)).flags & CAIRN_INFO_IN_RAM);
+}
+
+TEST(a_held_hit_may_be_larger_than_the_ram)
+{
+    start_with_prefix_on_disk(8, 20);
+    ck_assert_uint_eq(look_up(1, 5000).hit.tokens, 20 * BLOCK_TOKENS);
+    ASSERT_OK(get(RANGE(1, 1, 20)));
+    ck_assert_uint_eq(STATS.holds_broken, 0);
+}
+
+TEST_ROUNDS(a_damaged_payload_is_reported_and_dropped, 2)
+{
+    start_with_prefix_on_disk(64, 1);
+    struct range range = RANGE(1, 1, 1, round == 0 ? ATTENTION : SNAPSHOT_0);
+    if (range.slot == ATTENTION)
+        fake_disk.pages[1][5] ^= 1;
+    else
+        fake_disk.tables[TABLE_PAYLOADS].all[0].value.data[999] ^= 1;
+    ASSERT_STATUS(get(range), CAIRN_CORRUPT);
+    ASSERT_CONTAINS(rig.warning.text, "checksum");
+    ck_assert_uint_eq(hit_blocks(1), 0);
+    ASSERT_OK(put(range));
+    ck_assert_uint_eq(hit_blocks(1), 1);
+}
+
+TEST(every_piece_of_a_large_object_is_checked)
+{
+    rig_start(1024, 2048);
+    struct range blob = RANGE(1, 1, 1, BLOB, 2 * MIB + 5);
+    ASSERT_OK(put(blob));
+    ASSERT_OK(flush());
+    rig_restart();
+    ASSERT_OK(get(blob));
+    rig_restart();
+    fake_disk.pages[2 * MIB / PAGE_BYTES][4] ^= 1;
+    ASSERT_STATUS(get(blob), CAIRN_CORRUPT);
+}
+
+TEST(the_disk_limit_evicts_the_oldest_prompts)
+{
+    rig_start(16, 64);
+    for (uint32_t prompt = 1; prompt <= 20; prompt++) {
+        put_prefix(prompt, 4);
+        ASSERT_OK(flush());
+        ck_assert_uint_le(STATS.disk_bytes, 64 * PAGE_BYTES);
+    }
+    rig_restart();
+    ck_assert_uint_eq(hit_blocks(1), 0);
+    for (uint32_t prompt = 16; prompt <= 20; prompt++)
+        ck_assert_uint_eq(hit_blocks(prompt), 4);
+}
+
+TEST(an_object_that_is_accepted_fits_beside_the_layout_records)
+{
+    rig_configure(64, 16);
+    rig.config.inline_bytes_max = UINT64_MAX;
+    rig_open();
+    uint64_t bytes = 16 * PAGE_BYTES;
+    while (put(RANGE(1, 1, 1, BLOB, bytes)) == CAIRN_TOO_LARGE)
+        bytes -= 50;
+    ASSERT_OK(flush());
+    ck_assert(info_of(RANGE(1, 1, 1, BLOB)).flags & CAIRN_INFO_ON_DISK);
+}
+
+static enum cairn_status open_other_layout(unsigned number, struct error *error)
+{
+    char json[2048];
+    int bytes = snprintf(
+        json, sizeof json,
+        "{\"name\":\"other\",\"identity\":\"%01000u\",\"groups\":[{\"kind\":\"blob\"}]}", number);
+    struct space *space;
+    enum cairn_status status =
+        store_open(rig.store, (struct slice){(uint8_t *)json, bytes}, NULL, 0, &space, error);
+    if (status == CAIRN_OK)
+        rig.space = space;
+    return status;
+}
+
+TEST(an_object_that_a_new_layout_crowds_out_does_not_block_the_disk)
+{
+    rig_configure(64, 16);
+    rig.config.inline_bytes_max = UINT64_MAX;
+    rig_open();
+    struct space *space = rig.space;
+    ASSERT_OK(put(RANGE(2, 1, 1, SNAPSHOT_0)));
+    ASSERT_OK(flush());
+    struct request large;
+    for (uint64_t bytes = 16 * PAGE_BYTES;; bytes -= 50) {
+        request_claim(&large, RANGE(1, 1, 1, BLOB, bytes), true);
+        if (large.statuses[0] == CAIRN_PENDING)
+            break;
+        request_finish(&large);
+    }
+    struct error error;
+    ASSERT_OK(open_other_layout(0, &error));
+    rig.space = space;
+    rig_settle();
+    request_finish(&large);
+    ASSERT_OK(put(RANGE(3, 1, 1, SNAPSHOT_0)));
+    ASSERT_STATUS(flush(), CAIRN_DISK_ERROR);
+    ck_assert(!STATS.disk_failing);
+    ck_assert_uint_eq(STATS.dropped_unwritten, 1);
+    rig_restart();
+    ASSERT_OK(get(RANGE(2, 1, 1, SNAPSHOT_0)));
+    ASSERT_OK(get(RANGE(3, 1, 1, SNAPSHOT_0)));
+}
+
+TEST(empty_layouts_neither_break_the_disk_limit_nor_evict_objects)
+{
+    rig_start(16, 16);
+    put_prefix(1, 1);
+    struct error error;
+    for (unsigned i = 0; i < 100; i++) {
+        ASSERT_OK(open_other_layout(i, &error));
+        rig_settle();
+        ck_assert_uint_le(STATS.disk_bytes, 16 * PAGE_BYTES);
+    }
+    rig_restart();
+    ck_assert_uint_eq(hit_blocks(1), 1);
+}
+
+TEST(layouts_with_objects_are_refused_at_their_share_of_the_disk)
+{
+    rig_start(64, 16);
+    struct error error;
+    enum cairn_status status = CAIRN_OK;
+    for (unsigned i = 0; i < 100 && (status = open_other_layout(i, &error)) == CAIRN_OK; i++) {
+        struct request request;
+        request_init(&request, RANGE(1, 1, 1, BLOB, 8));
+        request.entries[0].group = 0;
+        request_submit(&request, true);
+        request_finish(&request);
+        ASSERT_OK(flush());
+    }
+    ASSERT_STATUS(status, CAIRN_LIMIT);
+    ASSERT_CONTAINS(error.text, "--disk");
+}
+
+TEST_ROUNDS(a_failing_disk_leaves_a_ram_cache_and_is_taken_back, COUNT_OF(WRITE_FAULTS))
+{
+    rig_start(16, 1024);
+    fake_disk.faults = WRITE_FAULTS[round];
+    ASSERT_OK(put(RANGE(1, 1, 24)));
+    ASSERT_STATUS(flush(), CAIRN_DISK_ERROR);
+    ck_assert(STATS.disk_failing);
+    ASSERT_CONTAINS(rig.warning.text, "injected fault");
+    struct range whole_pool = RANGE(2, 1, 1, BLOB, 16 * PAGE_BYTES);
+    ASSERT_OK(put(whole_pool));
+
+    fake_disk.faults = 0;
+    rig_pass_ms(1000);
+    rig_settle();
+    ck_assert(!STATS.disk_failing);
+    ck_assert_uint_eq(STATS.unwritten_objects, 0);
+    ASSERT_STATUS(flush(), CAIRN_DISK_ERROR); /* tells of the plain puts that were dropped */
+    ASSERT_OK(flush());
+    rig_restart();
+    ASSERT_OK(get(whole_pool));
+}
+
+TEST(every_flush_that_waits_for_a_dropped_object_fails)
+{
+    rig_start(2, 1024);
+    fake_disk.faults = FAULT_WRITE;
+    ASSERT_OK(put(RANGE(1, 1)));
+    rig_settle();
+    struct wait waits[2];
+    wait_begin(&waits[0], true);
+    wait_begin(&waits[1], true);
+    ASSERT_OK(put(RANGE(2, 1)));
+    fake_disk.faults = 0;
+    ASSERT_STATUS(wait_end(&waits[0]), CAIRN_DISK_ERROR);
+    ASSERT_STATUS(wait_end(&waits[1]), CAIRN_DISK_ERROR);
+}
+
+TEST(a_flush_fails_if_a_no_wait_object_is_dropped_after_its_write_was_undone)
+{
+    rig_start(64, 1024);
+    ASSERT_OK(put(RANGE(1, 1, .no_wait = true)));
+    ASSERT_OK(put(RANGE(2, 1, .no_wait = true)));
+    fake_disk.faults = FAULT_WRITE;
+    rig_step_job(0);
+    rig_step_job(0);
+    fake_disk.faults = 0;
+    delete_objects(RANGE(1, 1));
+    struct wait wait;
+    wait_begin(&wait, true); /* the second object is still being written */
+    rig_settle();
+    ASSERT_OK(put(RANGE(3, 1, 1, BLOB, 64 * PAGE_BYTES)));
+    ASSERT_STATUS(wait_end(&wait), CAIRN_DISK_ERROR);
+}
+
+TEST(all_flushes_under_way_hear_of_an_earlier_loss)
+{
+    rig_start(2, 1024);
+    fake_disk.faults = FAULT_WRITE;
+    ASSERT_OK(put(RANGE(1, 1)));
+    ASSERT_OK(put(RANGE(2, 1)));
+    fake_disk.faults = 0;
+    struct wait waits[2];
+    wait_begin(&waits[0], true);
+    wait_begin(&waits[1], true);
+    ASSERT_STATUS(wait_end(&waits[0]), CAIRN_DISK_ERROR);
+    ASSERT_STATUS(wait_end(&waits[1]), CAIRN_DISK_ERROR);
+    ASSERT_OK(flush());
+}
+
+TEST_ROUNDS(a_wait_that_begins_during_a_successful_retry_ends, 2)
+{
+    rig_start(16, 1024);
+    fake_disk.faults = FAULT_WRITE;
+    ASSERT_OK(put(RANGE(1, 1)));
+    rig_settle();
+    delete_objects(RANGE(1, 1));
+    fake_disk.faults = 0;
+    rig_pass_ms(1000);
+    ck_assert(STATS.disk_failing && rig.job_count == 1);
+    struct wait wait;
+    wait_begin(&wait, round == 0);
+    ASSERT_OK(wait_end(&wait));
+}
+
+TEST(a_delete_is_acknowledged_only_once_it_is_durable)
+{
+    start_with_prefix_on_disk(64, 2);
+    fake_disk.faults = FAULT_COMMIT;
+    delete_objects(RANGE(1, 2));
+    struct wait wait;
+    wait_begin(&wait, false);
+    ASSERT_STATUS(wait_end(&wait), CAIRN_DISK_ERROR);
+    fake_disk.faults = 0;
+    wait_begin(&wait, false);
+    ASSERT_OK(wait_end(&wait));
+    rig_restart();
+    ck_assert_uint_eq(count_present(RANGE(1, 1, 2)), 1);
+}

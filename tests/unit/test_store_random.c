@@ -1,0 +1,299 @@
+/*
+ * Random operations against a model, with jobs in any order, disk faults and power cuts. Each round
+ * is one seed; CAIRN_TEST_SEEDS=N runs more of them.
+ */
+#include "tests/unit/rig.h"
+
+#define STEPS 2500
+#define BLOCKS 5
+#define REQUESTS 4
+#define WAITS 3
+#define STAMPS_MAX (STEPS * BLOCKS)
+
+static const uint32_t PROMPTS[] = {1, 1 + FORK, 2};
+#define KEYS (COUNT_OF(PROMPTS) * BLOCKS * SLOT_COUNT)
+
+/* Stamps rise with time, so a stamp also says when its put was committed. */
+static struct key {
+    uint32_t stamp;     /* of the put that last won; 0 once it is deleted */
+    uint32_t floor;     /* older stamps are deleted for good */
+    uint32_t deleted;   /* the next stamp at the last delete */
+    bool must_be_there; /* it is flushed, and the disk has room for everything */
+} keys[KEYS];
+
+static struct transfer {
+    struct request request;
+    struct key keys_before[KEYS];
+} transfers[REQUESTS];
+
+static struct pending {
+    struct wait wait;
+    bool is_active;
+    bool is_flush;
+    uint32_t stamps[KEYS]; /* what the flush covers, or the floors that the deletes set */
+} pendings[WAITS];
+
+static bool has_won[STAMPS_MAX];
+static bool is_roomy;
+
+static size_t key_index(struct range range, uint32_t offset)
+{
+    uint32_t block = range.block + offset;
+    size_t prompt = 0;
+    while (prompt_hash(PROMPTS[prompt], block) != prompt_hash(range.prompt, block))
+        prompt++;
+    return (prompt * BLOCKS + block - 1) * SLOT_COUNT + range.slot;
+}
+
+static struct range key_range(size_t index)
+{
+    struct range range = {PROMPTS[index / SLOT_COUNT / BLOCKS], index / SLOT_COUNT % BLOCKS + 1, 1,
+                          index % SLOT_COUNT, .bare = true};
+    range.bytes = range.slot == BLOB ? 3000 * (range.prompt % FORK) * (range.prompt % FORK) : 0;
+    return range;
+}
+
+static struct range random_range(void)
+{
+    struct range range = key_range(random_below(KEYS));
+    range.count = 1 + random_below(BLOCKS + 1 - range.block);
+    range.bare = one_in(4);
+    range.no_wait = one_in(4);
+    range.wait_ms = random_below(3000);
+    return range;
+}
+
+static void finish_put(struct request *request)
+{
+    bool was_present[BLOCKS] = {0};
+    for (uint32_t i = 0; i < request->batch.count; i++)
+        was_present[i] = count_present(key_range(key_index(request->range, i)));
+    request_finish(request);
+    for (uint32_t i = 0; i < request->batch.count; i++) {
+        struct key *key = &keys[key_index(request->range, i)];
+        if (request->statuses[i] != CAIRN_OK || request->stamps[i] == 0 || was_present[i])
+            continue;
+        REQUIRE(!key->must_be_there);
+        key->stamp = request->stamps[i];
+        has_won[key->stamp] = true;
+    }
+}
+
+static void finish_get(struct transfer *transfer)
+{
+    struct request *request = &transfer->request;
+    request_finish(request);
+    for (uint32_t i = 0; i < request->batch.count; i++) {
+        size_t index = key_index(request->range, i);
+        const struct key *before = &transfer->keys_before[index];
+        if (request->statuses[i] == CAIRN_OK)
+            REQUIRE(has_won[request->stamps[i]] &&
+                    request->stamps[i] >= MAX(before->stamp, before->deleted));
+        else if (before->must_be_there && before->stamp == keys[index].stamp)
+            REQUIRE(request->statuses[i] == CAIRN_AGAIN || request->statuses[i] == CAIRN_FULL);
+        REQUIRE(request->statuses[i] != CAIRN_CORRUPT);
+    }
+}
+
+static void drop(struct request *request)
+{
+    if (request->claim)
+        claim_drop(request->claim);
+    request->claim = NULL;
+}
+
+static void step_transfer(struct transfer *transfer)
+{
+    struct request *request = &transfer->request;
+    if (!request->claim) {
+        memcpy(transfer->keys_before, keys, sizeof keys);
+        request_claim(request, random_range(), !one_in(3));
+    } else if (one_in(30)) {
+        drop(request);
+    } else if (request->ready && request->is_write) {
+        finish_put(request);
+    } else if (request->ready) {
+        finish_get(transfer);
+    }
+}
+
+static void note_deleted(struct key *key)
+{
+    *key = (struct key){.floor = key->floor, .deleted = rig.last_stamp + 1};
+}
+
+static void delete_some(void)
+{
+    struct range range = random_range();
+    range.bare |= rig.config.entries_max != UINT64_MAX; /* or it may be refused */
+    delete_objects(range);
+    for (uint32_t i = 0; i < range.count; i++)
+        note_deleted(&keys[key_index(range, i)]);
+}
+
+static void purge(void)
+{
+    store_purge(rig.store, rig.space);
+    for (size_t i = 0; i < KEYS; i++)
+        note_deleted(&keys[i]);
+}
+
+static void begin_pending(struct pending *pending)
+{
+    pending->is_active = true;
+    pending->is_flush = one_in(2);
+    for (size_t i = 0; i < KEYS; i++)
+        pending->stamps[i] =
+            pending->is_flush ? keys[i].stamp * count_present(key_range(i)) : keys[i].deleted;
+    wait_begin(&pending->wait, pending->is_flush);
+}
+
+static void collect_pending(struct pending *pending)
+{
+    if (!pending->is_active || !pending->wait.done)
+        return;
+    pending->is_active = false;
+    for (size_t i = 0; pending->wait.waiter.status == CAIRN_OK && i < KEYS; i++) {
+        if (!pending->is_flush) {
+            keys[i].floor = MAX(keys[i].floor, pending->stamps[i]);
+        } else if (is_roomy && keys[i].stamp != 0 && keys[i].stamp == pending->stamps[i]) {
+            REQUIRE(info_of(key_range(i)).flags & CAIRN_INFO_ON_DISK);
+            keys[i].must_be_there = true;
+        }
+    }
+}
+
+/* 0 on a miss. */
+static uint32_t read_stamp(size_t index)
+{
+    struct request request;
+    struct range range = key_range(index);
+    range.wait_ms = 1000;
+    request_claim(&request, range, false);
+    rig_await(&request.ready);
+    request_finish(&request);
+    REQUIRE(request.statuses[0] == CAIRN_OK || request.statuses[0] == CAIRN_MISS);
+    return request.stamps[0];
+}
+
+static void cut_power(void)
+{
+    for (size_t i = 0; i < REQUESTS; i++)
+        drop(&transfers[i].request);
+    for (struct pending *pending = pendings; pending < pendings + WAITS; pending++) {
+        if (pending->is_active)
+            store_cancel_wait(rig.store, &pending->wait.waiter);
+        pending->is_active = false;
+    }
+    rig_restart();
+    REQUIRE(STATS.damaged_objects == 0);
+    for (size_t i = 0; i < KEYS; i++) {
+        if (key_index(key_range(i), 0) != i)
+            continue;
+        uint32_t stamp = read_stamp(i);
+        REQUIRE(stamp == 0 || (has_won[stamp] && stamp >= keys[i].floor));
+        REQUIRE(!keys[i].must_be_there || stamp == keys[i].stamp);
+        keys[i] = (struct key){stamp, keys[i].floor, keys[i].floor, is_roomy && stamp != 0};
+    }
+}
+
+static void check_lookup(void)
+{
+    uint32_t prompt = PROMPTS[random_below(COUNT_OF(PROMPTS))];
+    uint32_t expected = 0;
+    for (uint32_t block = 1; count_present(RANGE(prompt, block)); block++) {
+        if (count_present(RANGE(prompt, block, 1, SNAPSHOT_0)) &&
+            count_present(RANGE(prompt, block, 1, SNAPSHOT_1)))
+            expected = block;
+    }
+    REQUIRE(look_up(prompt, random_below(2000)).hit.tokens == expected * BLOCK_TOKENS);
+}
+
+static void hold_some(void)
+{
+    struct request request;
+    request_init(&request, random_range());
+    store_exists(rig.store, rig.space, &request.batch, random_below(2000), &request.verdicts);
+}
+
+static void take_step(uint32_t job_share)
+{
+    struct pending *pending = &pendings[random_below(WAITS)];
+    if (rig.job_count > 0 && random_below(100) < job_share)
+        rig_step_job(random_below((uint32_t)rig.job_count));
+    else if (!one_in(4))
+        step_transfer(&transfers[random_below(REQUESTS)]);
+    else if (one_in(5))
+        rig_pass_ms(random_below(800));
+    else if (one_in(6))
+        delete_some();
+    else if (one_in(5) && !pending->is_active)
+        begin_pending(pending);
+    else if (one_in(6)) /* a read error drops its object by design */
+        fake_disk.faults = one_in(3) ? 1U << random_below(is_roomy ? 5 : 6) : 0;
+    else if (one_in(40))
+        cut_power();
+    else if (one_in(80))
+        purge();
+    else if (one_in(3))
+        hold_some();
+    else
+        check_lookup();
+    rig_run();
+    for (size_t i = 0; i < WAITS; i++)
+        collect_pending(&pendings[i]);
+    REQUIRE(STATS.ram_bytes <= rig.config.pool_bytes && STATS.disk_bytes <= rig.config.disk_bytes);
+    REQUIRE(fake_disk.used_pages * PAGE_BYTES <= STATS.disk_bytes);
+}
+
+static void finish_everything(void)
+{
+    fake_disk.faults = 0;
+    for (size_t i = 0; i < REQUESTS; i++) {
+        if (transfers[i].request.claim)
+            rig_await(&transfers[i].request.ready);
+        drop(&transfers[i].request);
+    }
+    for (size_t i = 0; i < WAITS; i++) {
+        if (pendings[i].is_active)
+            wait_end(&pendings[i].wait);
+    }
+}
+
+static int seed_count(void)
+{
+    const char *text = getenv("CAIRN_TEST_SEEDS");
+    return text ? (int)strtol(text, NULL, 10) : 12;
+}
+
+TEST_ROUNDS(random_operations_keep_the_promises, seed_count())
+{
+    random_seed((uint64_t)round);
+    is_roomy = round % 2 == 0;
+    rig_configure(8 + random_below(60), is_roomy ? 1024 : 24 + random_below(60));
+    if (!is_roomy && one_in(3))
+        rig.config.entries_max = 10 + random_below(30);
+    rig_open();
+    uint64_t empty_disk_bytes = STATS.disk_bytes;
+    uint32_t job_share = 10 + random_below(70);
+    for (int step = 0; step < STEPS; step++)
+        take_step(job_share);
+    ck_assert_uint_gt(rig.last_stamp, 10);
+
+    finish_everything();
+    purge();
+    rig_pass_ms(HOLD_MS_MAX);
+    rig_settle();
+    rig_pass_ms(HOLD_MS_MAX);
+    ASSERT_OK(flush());
+    rig_settle();
+    struct store_stats stats = STATS;
+    const struct space_facts *facts = space_facts(rig.space);
+    ck_assert_uint_eq(stats.objects + stats.nodes + stats.holds + stats.claims, 0);
+    ck_assert_uint_eq(stats.ram_bytes + stats.unwritten_objects, 0);
+    ck_assert_uint_eq(facts->objects + facts->ram_bytes + facts->disk_bytes, 0);
+    ck_assert_uint_eq(stats.disk_bytes, empty_disk_bytes);
+    ck_assert_uint_eq(fake_disk.used_pages + fake_disk.tables[TABLE_PAYLOADS].count, 0);
+    ck_assert_uint_eq(fake_disk.tables[TABLE_RECORDS].count, 1);
+    store_destroy(rig.store);
+}
