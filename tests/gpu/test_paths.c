@@ -1,0 +1,223 @@
+/* The client takes the best path that there is, says which and why, and each one works. */
+#include "tests/gpu/suite.h"
+
+#include <sched.h>
+#include <sys/mount.h>
+#include <unistd.h>
+
+GPU_TEST(a_mapped_pool_is_reached_by_dma, MAPPED)
+{
+    struct buffer buffer = buffer_create(0, MIB);
+    EXPECT_PATH(buffer_create(HOST, 1), "mapped", "");
+    EXPECT_PATH(buffer, "cuda-dma", "");
+    round_trip(&buffer, 1, &buffer, 1);
+    EXPECT_PATH(buffer, "cuda-dma", "");
+}
+
+GPU_TEST(a_socket_is_reached_by_staging, UNMAPPED | TCP)
+{
+    EXPECT_PATH(buffer_create(HOST, 1), "stream", "");
+    EXPECT_PATH(pool_create(0, MIB), "staged", "");
+}
+
+GPU_TEST(only_the_pieces_in_use_are_pinned, MAPPED)
+{
+    struct buffer buffer = buffer_create(0, MIB);
+    store(1, MIB, 1);
+    EXPECT_EQUAL(client_count("pinned_bytes"), 0);
+    OK(get(1, &buffer, 1));
+    EXPECT_EQUAL(client_count("pinned_bytes"), 32 * MIB);
+}
+
+GPU_TEST(segments_are_copied_in_one_batch_where_the_driver_can, MAPPED | NEEDS_DOUBLE)
+{
+    struct buffer segments[12];
+    int version;
+    for (size_t i = 0; i < COUNT_OF(segments); i++)
+        segments[i] = buffer_create(0, 4 * KIB);
+    store(1, COUNT_OF(segments) * 4 * KIB, 1);
+    CU(cuDriverGetVersion(&version));
+    uint64_t before = rig.fake->counts().copy_calls;
+    OK(get(1, segments, COUNT_OF(segments)));
+    EXPECT_EQUAL(rig.fake->counts().copy_calls - before, version >= 12080 ? 1 : COUNT_OF(segments));
+}
+
+GPU_TEST(a_pool_that_cannot_be_pinned_is_staged, MAPPED | NEEDS_DOUBLE)
+{
+    struct buffer buffer = buffer_create(0, 9 * MIB);
+    rig.fake->set(DOUBLE_PIN_SHARED, 0);
+    round_trip(&buffer, 1, &buffer, 1);
+    EXPECT_PATH(buffer, "staged", "CUDA_ERROR_INVALID_VALUE");
+}
+
+GPU_TEST(pinning_may_stop_working_within_an_object, MAPPED | NEEDS_DOUBLE)
+{
+    struct buffer small = buffer_create(0, MIB);
+    struct buffer large = buffer_create(0, 33 * MIB);
+    round_trip(&small, 1, &small, 1);
+    rig.fake->set(DOUBLE_PIN_SHARED, 0);
+    round_trip(&large, 1, &large, 1);
+    EXPECT_PATH(large, "staged", "CUDA_ERROR_INVALID_VALUE");
+}
+
+GPU_TEST(a_call_that_can_pin_nothing_says_so, EVERY_TRANSPORT | NEEDS_DOUBLE)
+{
+    struct buffer buffer = buffer_create(0, MIB);
+    rig.fake->fail("cuMemHostRegister");
+    EXPECT_STATUS(put(1, &buffer, 1), CAIRN_SYSTEM_ERROR);
+    EXPECT_CONTAINS(cairn_last_error(), "pin host memory");
+    rig.fake->fail(NULL);
+    round_trip(&buffer, 1, &buffer, 1);
+}
+
+/* ---- RDMA ---- */
+
+/* The double's count of copies shows whether the path that was named is the one taken. */
+static void expect_route(struct buffer buffer, const char *path, const char *words)
+{
+    EXPECT_PATH(buffer, path, words);
+    round_trip(&buffer, 1, &buffer, 1);
+    if (!rig.fake)
+        return;
+    uint64_t before = rig.fake->counts().copy_calls;
+    OK(put(before, &buffer, 1));
+    OK(get(before, &buffer, 1));
+    EXPECT_EQUAL(rig.fake->counts().copy_calls > before, strcmp(path, "staged") == 0);
+}
+
+static struct buffer registered(struct buffer buffer)
+{
+    OK(cairn_register(rig.client, buffer.address, buffer.bytes));
+    return buffer;
+}
+
+static struct buffer unaligned_pool(void)
+{
+    return registered(part(buffer_create(0, MIB), 4099, 500001));
+}
+
+GPU_TEST(registered_memory_goes_by_dma_buf, RDMA | NEEDS_DOUBLE)
+{
+    rig.fake->set(DOUBLE_PEERMEM, 0);
+    struct buffer pool = unaligned_pool();
+    expect_route(pool, "dma-buf", "");
+    EXPECT(rig.fake->counts().flushes > 0);
+    EXPECT_EQUAL(client_count("registrations"), 1);
+    OK(cairn_unregister(rig.client, pool.address));
+    EXPECT_EQUAL(client_count("registrations"), 0);
+    EXPECT_EQUAL(rig.fake->counts().gpu_regions, 0);
+    expect_route(pool, "staged", "cairn_register");
+}
+
+GPU_TEST(virtual_memory_goes_direct_if_it_was_made_for_it, RDMA | NEEDS_DOUBLE)
+{
+    expect_route(registered(buffer_create_virtual(0, 2, true)), "dma-buf", "");
+    expect_route(registered(buffer_create_virtual(0, 1, false)), "staged", "dma-buf");
+}
+
+GPU_TEST(ordered_writes_are_not_flushed, RDMA | NEEDS_DOUBLE)
+{
+    rig.fake->set(DOUBLE_ORDERED, 1);
+    rig.fake->set(DOUBLE_FLUSH, 0);
+    expect_route(unaligned_pool(), "dma-buf", "");
+}
+
+GPU_TEST(a_failed_flush_fails_the_get, RDMA | NEEDS_DOUBLE)
+{
+    struct buffer pool = pool_create(0, MIB);
+    store(1, MIB, 1);
+    rig.fake->fail("cuFlushGPUDirectRDMAWrites");
+    struct cairn_object object = object_of(1, &pool, 1);
+    EXPECT_STATUS(cairn_get(rig.cache, NULL, &object, 1, NULL), CAIRN_SYSTEM_ERROR);
+    EXPECT_STATUS(object.status, CAIRN_SYSTEM_ERROR);
+}
+
+GPU_TEST(peermem_stands_in_for_dma_buf, RDMA | NEEDS_DOUBLE)
+{
+    rig.fake->fail("ibv_reg_dmabuf_mr");
+    expect_route(unaligned_pool(), "peermem", "not supported");
+    rig.fake->fail("cuMemGetHandleForAddressRange");
+    expect_route(unaligned_pool(), "peermem", "CUDA_ERROR_UNKNOWN");
+    rig.fake->fail(NULL);
+    rig.fake->set(DOUBLE_DMA_BUF, 0);
+    expect_route(unaligned_pool(), "peermem", "open kernel modules");
+}
+
+GPU_TEST(what_no_card_can_reach_is_staged, RDMA | NEEDS_DOUBLE)
+{
+    rig.fake->set(DOUBLE_DMA_BUF, 0);
+    rig.fake->set(DOUBLE_PEERMEM, 0);
+    expect_route(unaligned_pool(), "staged", "nvidia-peermem");
+    rig.fake->set(DOUBLE_GPUDIRECT, 0);
+    expect_route(unaligned_pool(), "staged", "GPUDirect");
+}
+
+GPU_TEST(a_gpu_whose_writes_cannot_be_made_visible_is_staged, RDMA | NEEDS_DOUBLE)
+{
+    rig.fake->set(DOUBLE_FLUSH, 0);
+    expect_route(unaligned_pool(), "staged", "flush");
+}
+
+GPU_TEST(managed_memory_is_staged, RDMA)
+{
+    expect_route(registered(buffer_create_managed(0, MIB)), "staged", "managed");
+}
+
+GPU_TEST(expandable_segments_are_staged, RDMA | NEEDS_DOUBLE)
+{
+    static const char *const variables[] = {"PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"};
+    for (size_t i = 0; i < COUNT_OF(variables); i++) {
+        setenv(variables[i], "max_split_size_mb:64,expandable_segments:True", 1);
+        struct buffer chunks = registered(buffer_create_virtual(0, 1, true));
+        buffer_remap(chunks, 0);
+        expect_route(chunks, "staged", "expandable_segments");
+        EXPECT_PATH(unaligned_pool(), "dma-buf", "");
+        setenv(variables[i], "expandable_segments:False,pinned_use_cuda_host_register:True", 1);
+        EXPECT_PATH(registered(buffer_create_virtual(0, 1, true)), "dma-buf", "");
+    }
+}
+
+GPU_TEST(memory_that_was_freed_under_its_registration_is_staged, RDMA | NEEDS_DOUBLE)
+{
+    struct buffer pool = pool_create(0, MIB);
+    expect_route(pool, "dma-buf", "");
+    buffer_free(pool);
+    EXPECT(buffer_create(0, MIB).address == pool.address);
+    expect_route(pool, "staged", "freed");
+}
+
+GPU_TEST(memory_that_was_remapped_under_its_registration_is_staged, RDMA | NEEDS_DOUBLE)
+{
+    struct buffer chunks = registered(buffer_create_virtual(0, 3, true));
+    expect_route(chunks, "dma-buf", "");
+    buffer_remap(chunks, 1);
+    round_trip(&chunks, 1, &chunks, 1);
+    EXPECT_PATH(part(chunks, CHUNK_BYTES, 1), "staged", "");
+}
+
+/* Puts GPU N beside the other card than card N, in a mount namespace of this process's own. */
+static void cross_gpus_and_cards(void)
+{
+    EXPECT(unshare(CLONE_NEWNS) == 0 && mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0);
+    EXPECT(mount("gpus", "/sys/bus/pci/devices", "tmpfs", 0, NULL) == 0);
+    EXPECT(symlink("/sys/class/infiniband/rxe1", "/sys/bus/pci/devices/0000:a0:00.0") == 0);
+    EXPECT(symlink("/sys/class/infiniband/rxe0", "/sys/bus/pci/devices/0000:a1:00.0") == 0);
+}
+
+GPU_TEST(a_direct_transfer_takes_the_card_nearest_its_gpu, RDMA | NEEDS_DOUBLE | NEEDS_TWO_CARDS)
+{
+    static const char *const cards[] = {"rxe0", "rxe1"};
+    cross_gpus_and_cards();
+    rig_reconnect();
+    for (int gpu = 0; gpu < 2; gpu++) {
+        struct buffer pool = pool_create(gpu, MIB);
+        uint64_t near = card_bytes(cards[1 - gpu]);
+        uint64_t far = card_bytes(cards[gpu]);
+        for (uint64_t key = 10 * (uint64_t)gpu; key % 10 < 3; key++) {
+            OK(put(key, &pool, 1));
+            OK(get(key, &pool, 1));
+        }
+        EXPECT_EQUAL(card_bytes(cards[1 - gpu]) - near, 6 * MIB);
+        EXPECT_EQUAL(card_bytes(cards[gpu]) - far, 0);
+    }
+}
