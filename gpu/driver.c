@@ -22,6 +22,8 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool is_loaded;
 static atomic_ullong searched_at; /* the number of libraries ever loaded, at the last search */
 static _Atomic(CUcontext) contexts[GPUS_MAX];
+static _Thread_local unsigned pushed;
+static _Thread_local CUstreamCaptureMode earlier_mode;
 
 static int count_loads(struct dl_phdr_info *info, size_t bytes, void *count)
 {
@@ -94,15 +96,31 @@ static CUresult retain_context(int device)
     return result;
 }
 
+/*
+ * While any thread captures a graph, waiting or pinning on another would fail and ruin the capture,
+ * unless that thread is in the relaxed mode. Our streams are never part of a graph.
+ */
+CUresult context_push(CUcontext context)
+{
+    CUresult result = driver.cuCtxPushCurrent(context);
+    if (result == CUDA_SUCCESS && pushed++ == 0) {
+        earlier_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+        driver.cuThreadExchangeStreamCaptureMode(&earlier_mode);
+    }
+    return result;
+}
+
 CUresult context_enter(int device)
 {
     CUresult result = contexts[device] ? CUDA_SUCCESS : retain_context(device);
-    return result == CUDA_SUCCESS ? driver.cuCtxPushCurrent(contexts[device]) : result;
+    return result == CUDA_SUCCESS ? context_push(contexts[device]) : result;
 }
 
 void context_leave(void)
 {
     CUcontext left;
+    if (--pushed == 0)
+        driver.cuThreadExchangeStreamCaptureMode(&earlier_mode);
     driver.cuCtxPopCurrent(&left);
 }
 

@@ -15,7 +15,7 @@
     X(cuFlushGPUDirectRDMAWrites) X(cuGetErrorName) X(cuMemGetHandleForAddressRange)               \
     X(cuMemHostRegister) X(cuMemHostUnregister) X(cuMemRelease) X(cuMemRetainAllocationHandle)     \
     X(cuMemcpyAsync) X(cuPointerGetAttributes) X(cuPointerSetAttribute) X(cuStreamCreate)          \
-    X(cuStreamGetCtx) X(cuStreamSynchronize)
+    X(cuStreamGetCtx) X(cuStreamSynchronize) X(cuThreadExchangeStreamCaptureMode)
 // clang-format on
 
 /* CUmemcpyAttributes, which headers before CUDA 12.8 lack. */
@@ -44,7 +44,8 @@ extern struct driver {
 /* CAIRN_OK, or CAIRN_SYSTEM_ERROR with "what: CUDA_ERROR_...". */
 enum cairn_status driver_check(CUresult result, const char *what, struct error *error);
 
-/* Pushes the device's primary context. After a success, context_leave() pops it. */
+/* These push a context, or a device's primary one. After a success, context_leave() pops it. */
+CUresult context_push(CUcontext context);
 CUresult context_enter(int device);
 void context_leave(void);
 

@@ -75,9 +75,9 @@ static enum cairn_status prepare(int device, void *address, struct gpu_export *r
         error_set(&range->refusal, "the GPU's driver has none (it needs the open kernel modules)");
         return CAIRN_OK;
     }
-    result = driver.cuMemGetHandleForAddressRange(&range->dma_buf, (uintptr_t)range->address,
-                                                  range->bytes,
-                                                  CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
+    result =
+        driver.cuMemGetHandleForAddressRange(&range->dma_buf, (uintptr_t)range->address,
+                                             range->bytes, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
     if (driver_check(result, "export the range", &range->refusal) != CAIRN_OK)
         range->dma_buf = -1;
     return CAIRN_OK;
@@ -88,8 +88,7 @@ enum cairn_status gpu_export(int device, void *address, uint64_t bytes, struct g
 {
     uint64_t page_bytes = (uint64_t)sysconf(_SC_PAGESIZE);
     uint64_t lead = (uintptr_t)address % page_bytes;
-    *range =
-        (struct gpu_export){(uint8_t *)address - lead, round_up(lead + bytes, page_bytes), -1};
+    *range = (struct gpu_export){(uint8_t *)address - lead, round_up(lead + bytes, page_bytes), -1};
     if (driver_check(context_enter(device), "use the GPU", error) != CAIRN_OK)
         return CAIRN_UNSUPPORTED;
     enum cairn_status status = prepare(device, address, range, error);
@@ -104,9 +103,9 @@ enum cairn_status gpu_flush_remote_writes(uint64_t devices, struct error *error)
         int device = take_device(&devices);
         if (orders_remote_writes(device) || (result = context_enter(device)) != CUDA_SUCCESS)
             continue;
-        result = driver.cuFlushGPUDirectRDMAWrites(
-            CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
-            CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER);
+        result =
+            driver.cuFlushGPUDirectRDMAWrites(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
+                                              CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER);
         context_leave();
     }
     return driver_check(result, "flush RDMA writes to the GPU", error);

@@ -6,18 +6,48 @@
 
 #include <stdlib.h>
 
+/* Other threads poll it, and they have no context of their own. */
+struct mark {
+    CUevent event;
+    CUcontext context;
+};
+
 struct gpu_gate {
     CUevent callers; /* NULL once it has happened */
     size_t count;
-    CUevent ours[GPUS_MAX + 1];
+    struct mark ours[GPUS_MAX + 1];
 };
 
 /* In the stream's context. */
 static CUresult mark(struct gpu_gate *gate, CUstream stream)
 {
-    CUresult result = driver.cuEventCreate(&gate->ours[gate->count], CU_EVENT_DISABLE_TIMING);
-    return result == CUDA_SUCCESS ? driver.cuEventRecord(gate->ours[gate->count++], stream)
-                                  : result;
+    struct mark *mark = &gate->ours[gate->count];
+    CUresult result = driver.cuStreamGetCtx(stream, &mark->context);
+    if (result != CUDA_SUCCESS ||
+        (result = driver.cuEventCreate(&mark->event, CU_EVENT_DISABLE_TIMING)) != CUDA_SUCCESS)
+        return result;
+    gate->count++;
+    return driver.cuEventRecord(mark->event, stream);
+}
+
+static CUresult call_on(struct mark mark, CUresult (*function)(CUevent))
+{
+    CUresult result = context_push(mark.context);
+    if (result == CUDA_SUCCESS) {
+        result = function(mark.event);
+        context_leave();
+    }
+    return result;
+}
+
+/* Its context is unknown, and a query needs none. See context_push() for the mode. */
+static CUresult query_callers(CUevent event)
+{
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    driver.cuThreadExchangeStreamCaptureMode(&mode);
+    CUresult result = driver.cuEventQuery(event);
+    driver.cuThreadExchangeStreamCaptureMode(&mode);
+    return result;
 }
 
 /* Takes the stream's device out of the set. */
@@ -26,7 +56,7 @@ static CUresult mark_stream(struct gpu_gate *gate, CUstream stream, uint64_t *de
     CUcontext context;
     CUdevice device;
     CUresult result = driver.cuStreamGetCtx(stream, &context);
-    if (result != CUDA_SUCCESS || (result = driver.cuCtxPushCurrent(context)) != CUDA_SUCCESS)
+    if (result != CUDA_SUCCESS || (result = context_push(context)) != CUDA_SUCCESS)
         return result;
     if ((result = driver.cuCtxGetDevice(&device)) == CUDA_SUCCESS)
         result = mark(gate, stream);
@@ -78,12 +108,12 @@ enum cairn_status gpu_gate_create(uint64_t devices, void *stream, void *event,
 
 enum cairn_status gpu_gate_poll(struct gpu_gate *gate, struct error *error)
 {
-    CUresult result = gate->callers ? driver.cuEventQuery(gate->callers) : CUDA_SUCCESS;
+    CUresult result = gate->callers ? query_callers(gate->callers) : CUDA_SUCCESS;
     if (result == CUDA_SUCCESS)
         gate->callers = NULL;
     while (result == CUDA_SUCCESS && gate->count > 0 &&
-           (result = driver.cuEventQuery(gate->ours[gate->count - 1])) == CUDA_SUCCESS)
-        driver.cuEventDestroy(gate->ours[--gate->count]);
+           (result = call_on(gate->ours[gate->count - 1], driver.cuEventQuery)) == CUDA_SUCCESS)
+        call_on(gate->ours[--gate->count], driver.cuEventDestroy);
     return result == CUDA_ERROR_NOT_READY ? CAIRN_PENDING
                                           : driver_check(result, "wait for the GPU's work", error);
 }
@@ -91,6 +121,6 @@ enum cairn_status gpu_gate_poll(struct gpu_gate *gate, struct error *error)
 void gpu_gate_destroy(struct gpu_gate *gate)
 {
     while (gate && gate->count > 0)
-        driver.cuEventDestroy(gate->ours[--gate->count]);
+        call_on(gate->ours[--gate->count], driver.cuEventDestroy);
     free(gate);
 }
