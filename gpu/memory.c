@@ -1,11 +1,25 @@
 /* Tells GPU memory from host memory, and pins the latter. */
 #include "gpu/driver.h"
 
+#include <stdatomic.h>
+
 struct gpu_range {
     uintptr_t first;
     uintptr_t end;
     int device;
+    CUresult failure; /* with NO_GPU: the driver could not tell */
 };
+
+/* A driver that never started has no GPU memory, but one that broke down may. */
+static CUresult failure_of(CUresult result)
+{
+    static atomic_bool has_answered;
+    if (result == CUDA_SUCCESS && !has_answered)
+        has_answered = true;
+    bool means_host = !has_answered || result == CUDA_ERROR_NOT_INITIALIZED ||
+                      result == CUDA_ERROR_INVALID_CONTEXT || result == CUDA_ERROR_INVALID_VALUE;
+    return means_host ? CUDA_SUCCESS : result;
+}
 
 /* An address that the driver does not know, or a driver that is not initialised, means the host. */
 static struct gpu_range ask_driver(const void *address)
@@ -22,8 +36,9 @@ static struct gpu_range ask_driver(const void *address)
     void *answers[] = {&type, &is_managed, &device, &first, &bytes};
     CUresult result =
         driver.cuPointerGetAttributes(COUNT_OF(asked), asked, answers, (uintptr_t)address);
+    CUresult failure = failure_of(result);
     if (result != CUDA_SUCCESS || (type != CU_MEMORYTYPE_DEVICE && !is_managed))
-        return (struct gpu_range){.device = NO_GPU};
+        return (struct gpu_range){.device = NO_GPU, .failure = failure};
     return (struct gpu_range){first, first + bytes, MAX(device, 0)};
 }
 
@@ -85,6 +100,8 @@ enum cairn_status gpu_map_add(struct gpu_map *map, const void *address, size_t b
         const uint8_t *next = (const uint8_t *)address + at;
         const struct gpu_range *known = find(map, (uintptr_t)next);
         struct gpu_range range = known ? *known : ask_driver(next);
+        if (range.failure != CUDA_SUCCESS)
+            return driver_check(range.failure, "find where a buffer lies", error);
         if (range.device == NO_GPU && at == 0)
             return CAIRN_OK;
         if (range.end <= (uintptr_t)next)

@@ -162,24 +162,25 @@ GPU_TEST(a_registration_outlasts_a_restart, TCP | RDMA)
 
 GPU_TEST(a_cuda_error_fails_the_call_and_stores_nothing, EVERY_TRANSPORT | NEEDS_DOUBLE)
 {
-    /* The second fails only after copies have been issued for the first device. */
+    /* With :1 they fail for the second device, when the first has work queued. */
     static const char *const faults[] = {"cuMemcpyAsync,cuMemcpyBatchAsync",
                                          "cuMemcpyAsync:1,cuMemcpyBatchAsync:1",
                                          "cuStreamSynchronize,cuEventSynchronize",
                                          "cuEventCreate:1",
                                          "cuEventRecord",
-                                         "cuEventQuery"};
+                                         "cuEventQuery",
+                                         "cuPointerGetAttributes"};
     struct buffer buffers[] = {buffer_create(0, MIB), buffer_create(1, MIB)};
     store(KEY, 2 * MIB, STORED);
     for (size_t i = 0; i < 2 * COUNT_OF(faults); i++) {
-        rig.fake->fail(faults[i / 2]);
+        rig.fake->make_fail(faults[i / 2]);
         enum cairn_status status = i % 2 ? put(KEY + 1, buffers, 2) : get(KEY, buffers, 2);
         EXPECT_MSG(status == CAIRN_SYSTEM_ERROR, "with %s failing, the call gave %s", faults[i / 2],
                    cairn_status_name(status));
         EXPECT_CONTAINS(cairn_last_error(), "CUDA_ERROR_UNKNOWN");
         EXPECT(!has_queued_copies());
     }
-    rig.fake->fail(NULL);
+    rig.fake->make_fail(NULL);
     EXPECT_STATUS(exists(KEY + 1), CAIRN_MISS);
     round_trip(buffers, 2, buffers, 2);
 }

@@ -63,10 +63,10 @@ GPU_TEST(pinning_may_stop_working_within_an_object, MAPPED | NEEDS_DOUBLE)
 GPU_TEST(a_call_that_can_pin_nothing_says_so, EVERY_TRANSPORT | NEEDS_DOUBLE)
 {
     struct buffer buffer = buffer_create(0, MIB);
-    rig.fake->fail("cuMemHostRegister");
+    rig.fake->make_fail("cuMemHostRegister");
     EXPECT_STATUS(put(1, &buffer, 1), CAIRN_SYSTEM_ERROR);
     EXPECT_CONTAINS(cairn_last_error(), "pin host memory");
-    rig.fake->fail(NULL);
+    rig.fake->make_fail(NULL);
     round_trip(&buffer, 1, &buffer, 1);
 }
 
@@ -126,7 +126,7 @@ GPU_TEST(a_failed_flush_fails_the_get, RDMA | NEEDS_DOUBLE)
 {
     struct buffer pool = pool_create(0, MIB);
     store(1, MIB, 1);
-    rig.fake->fail("cuFlushGPUDirectRDMAWrites");
+    rig.fake->make_fail("cuFlushGPUDirectRDMAWrites");
     struct cairn_object object = object_of(1, &pool, 1);
     EXPECT_STATUS(cairn_get(rig.cache, NULL, &object, 1, NULL), CAIRN_SYSTEM_ERROR);
     EXPECT_STATUS(object.status, CAIRN_SYSTEM_ERROR);
@@ -134,11 +134,11 @@ GPU_TEST(a_failed_flush_fails_the_get, RDMA | NEEDS_DOUBLE)
 
 GPU_TEST(peermem_stands_in_for_dma_buf, RDMA | NEEDS_DOUBLE)
 {
-    rig.fake->fail("ibv_reg_dmabuf_mr");
+    rig.fake->make_fail("ibv_reg_dmabuf_mr");
     expect_route(unaligned_pool(), "peermem", "not supported");
-    rig.fake->fail("cuMemGetHandleForAddressRange");
+    rig.fake->make_fail("cuMemGetHandleForAddressRange");
     expect_route(unaligned_pool(), "peermem", "CUDA_ERROR_UNKNOWN");
-    rig.fake->fail(NULL);
+    rig.fake->make_fail(NULL);
     rig.fake->set(DOUBLE_DMA_BUF, 0);
     expect_route(unaligned_pool(), "peermem", "open kernel modules");
 }

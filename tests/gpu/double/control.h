@@ -55,7 +55,7 @@ struct double_counts {
 /* The double exports one of these as `cuda_double`. Find it with dlsym(). */
 struct double_control {
     void (*set)(enum double_setting setting, int value);
-    void (*fail)(const char *list); /* replaces CUDA_DOUBLE_FAIL */
+    void (*make_fail)(const char *list); /* replaces CUDA_DOUBLE_FAIL */
     struct double_counts (*counts)(void);
 };
 
