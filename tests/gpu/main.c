@@ -35,7 +35,7 @@ void give_up(const char *file, int line, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    _ck_assert_failed(file, line, "", "%s", text, NULL);
+    _ck_assert_failed(file, line, "", "%s", text);
     abort();
 }
 

@@ -2,6 +2,8 @@
 #include "tests/gpu/suite.h"
 
 #define BYTES (12 * MIB)
+/* More than a call may have in copies that it cannot take back. */
+#define LARGE_BYTES (40 * MIB)
 #define KEY 1
 #define ID 1
 #define STORED 1
@@ -80,6 +82,7 @@ static bool has_queued_copies(void)
 static enum cairn_status release_copies(uint64_t id)
 {
     EXPECT_STATUS(outcome(id, CHANCE_MS), CAIRN_PENDING);
+    EXPECT(rig.fake->counts().queued_bytes <= 32 * MIB);
     rig.fake->set(DOUBLE_HOLD, 0);
     enum cairn_status status = outcome(id, PATIENCE_MS);
     EXPECT(!has_queued_copies());
@@ -88,8 +91,8 @@ static enum cairn_status release_copies(uint64_t id)
 
 GPU_TEST(a_cancel_waits_for_the_copies_already_issued, EVERY_TRANSPORT | NEEDS_DOUBLE)
 {
-    struct buffer buffer = buffer_create(0, BYTES);
-    store(KEY, BYTES, STORED);
+    struct buffer buffer = buffer_create(0, LARGE_BYTES);
+    store(KEY, LARGE_BYTES, STORED);
     for (uint64_t key = KEY; key <= KEY + 1; key++) {
         struct cairn_object object = object_of(key, &buffer, 1);
         rig.fake->set(DOUBLE_HOLD, 1);
@@ -102,9 +105,9 @@ GPU_TEST(a_cancel_waits_for_the_copies_already_issued, EVERY_TRANSPORT | NEEDS_D
 
 GPU_TEST(a_timeout_waits_for_the_copies_already_issued, EVERY_TRANSPORT | NEEDS_DOUBLE)
 {
-    struct buffer buffer = buffer_create(0, BYTES);
+    struct buffer buffer = buffer_create(0, LARGE_BYTES);
     struct cairn_object object = object_of(KEY, &buffer, 1);
-    store(KEY, BYTES, STORED);
+    store(KEY, LARGE_BYTES, STORED);
     rig.fake->set(DOUBLE_HOLD, 1);
     uint32_t ms = 25;
     do {

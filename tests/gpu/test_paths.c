@@ -20,13 +20,13 @@ GPU_TEST(a_socket_is_reached_by_staging, UNMAPPED | TCP)
     EXPECT_PATH(pool_create(0, MIB), "staged", "");
 }
 
-GPU_TEST(only_the_pieces_in_use_are_pinned, MAPPED)
+GPU_TEST(the_pool_is_pinned_once_gpu_memory_is_used, MAPPED)
 {
     struct buffer buffer = buffer_create(0, MIB);
     store(1, MIB, 1);
     EXPECT_EQUAL(client_count("pinned_bytes"), 0);
     OK(get(1, &buffer, 1));
-    EXPECT_EQUAL(client_count("pinned_bytes"), 32 * MIB);
+    WAIT_UNTIL(client_count("pinned_bytes") >= 128 * MIB);
 }
 
 GPU_TEST(segments_are_copied_in_one_batch_where_the_driver_can, MAPPED | NEEDS_DOUBLE)
@@ -52,10 +52,8 @@ GPU_TEST(a_pool_that_cannot_be_pinned_is_staged, MAPPED | NEEDS_DOUBLE)
 
 GPU_TEST(pinning_may_stop_working_within_an_object, MAPPED | NEEDS_DOUBLE)
 {
-    struct buffer small = buffer_create(0, MIB);
     struct buffer large = buffer_create(0, 33 * MIB);
-    round_trip(&small, 1, &small, 1);
-    rig.fake->set(DOUBLE_PIN_SHARED, 0);
+    rig.fake->set(DOUBLE_PIN_SHARED, 1);
     round_trip(&large, 1, &large, 1);
     EXPECT_PATH(large, "staged", "CUDA_ERROR_INVALID_VALUE");
 }
@@ -106,7 +104,7 @@ GPU_TEST(registered_memory_goes_by_dma_buf, RDMA | NEEDS_DOUBLE)
     OK(cairn_unregister(rig.client, pool.address));
     EXPECT_EQUAL(client_count("registrations"), 0);
     EXPECT_EQUAL(rig.fake->counts().gpu_regions, 0);
-    expect_route(pool, "staged", "cairn_register");
+    expect_route(pool, "staged", "not registered");
 }
 
 GPU_TEST(virtual_memory_goes_direct_if_it_was_made_for_it, RDMA | NEEDS_DOUBLE)

@@ -11,7 +11,7 @@
  *   DEVICES    2      at most 8; device N is at PCI address 0000:A<N>:00.0
  *   DELAY_US   300    how long a stream rests before each piece of work
  *   HOLD       0      1: no copy runs until this is 0 again
- *   PIN_SHARED 1      0: shared mappings cannot be pinned, as in some sandboxes
+ *   PIN_SHARED -1     how many more ranges of shared mappings can be pinned; -1: any number
  *   GPUDIRECT  1      0: the devices cannot do RDMA at all
  *   DMA_BUF    1      0: they export no dma-buf
  *   PEERMEM    1      0: nvidia-peermem is not loaded

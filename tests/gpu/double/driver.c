@@ -130,7 +130,7 @@ __attribute__((constructor)) static void read_environment(void)
         [DOUBLE_DEVICES] = {"CUDA_DOUBLE_DEVICES", 2},
         [DOUBLE_DELAY_US] = {"CUDA_DOUBLE_DELAY_US", 300},
         [DOUBLE_HOLD] = {"CUDA_DOUBLE_HOLD", 0},
-        [DOUBLE_PIN_SHARED] = {"CUDA_DOUBLE_PIN_SHARED", 1},
+        [DOUBLE_PIN_SHARED] = {"CUDA_DOUBLE_PIN_SHARED", -1},
         [DOUBLE_GPUDIRECT] = {"CUDA_DOUBLE_GPUDIRECT", 1},
         [DOUBLE_DMA_BUF] = {"CUDA_DOUBLE_DMA_BUF", 1},
         [DOUBLE_PEERMEM] = {"CUDA_DOUBLE_PEERMEM", 1},

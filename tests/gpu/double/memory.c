@@ -220,6 +220,7 @@ CUresult cuMemMap(CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAlloc
         physical->references++;
     }
     block->device = physical->device;
+    physical->mapped_at = ptr;
     return CUDA_SUCCESS;
 }
 
@@ -319,8 +320,11 @@ CUresult cuMemHostRegister(void *p, size_t bytesize, unsigned Flags)
     int device = current_device();
     REQUIRE(bytesize > 0 && is_mapped((uintptr_t)p, bytesize), "%p is not mapped", p);
     REQUIRE(!overlapping((uintptr_t)p, bytesize), "%p overlaps memory that CUDA already has", p);
-    if (!settings[DOUBLE_PIN_SHARED] && is_shared((uintptr_t)p))
-        return CUDA_ERROR_INVALID_VALUE;
+    if (settings[DOUBLE_PIN_SHARED] >= 0 && is_shared((uintptr_t)p)) {
+        if (settings[DOUBLE_PIN_SHARED] == 0)
+            return CUDA_ERROR_INVALID_VALUE;
+        settings[DOUBLE_PIN_SHARED]--;
+    }
     add_block(BLOCK_PINNED, (uintptr_t)p, bytesize, device)->is_portable =
         Flags & CU_MEMHOSTREGISTER_PORTABLE;
     counts.pinned_bytes += bytesize;
@@ -380,6 +384,23 @@ CUresult cuPointerGetAttributes(unsigned numAttributes, CUpointer_attribute *att
     ENTER(cuPointerGetAttributes);
     for (unsigned i = 0; i < numAttributes; i++)
         read_attribute(attributes[i], data[i], ptr);
+    return CUDA_SUCCESS;
+}
+
+/* The two attributes of a mapping are documented for this function alone. */
+CUresult cuPointerGetAttribute(void *data, CUpointer_attribute attribute, CUdeviceptr ptr)
+{
+    ENTER(cuPointerGetAttribute);
+    const struct block *block = block_at(ptr);
+    if (!block)
+        return CUDA_ERROR_INVALID_VALUE;
+    const struct physical *physical = block->granules ? *granule_at(block, ptr) : NULL;
+    if (attribute == CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR)
+        *(CUdeviceptr *)data = physical ? physical->mapped_at : block->first;
+    else if (attribute == CU_POINTER_ATTRIBUTE_MAPPING_SIZE)
+        *(size_t *)data = physical ? physical->bytes : block->bytes;
+    else
+        read_attribute(attribute, data, ptr);
     return CUDA_SUCCESS;
 }
 

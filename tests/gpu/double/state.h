@@ -59,6 +59,7 @@ struct physical {
     uint64_t buffer_id;
     unsigned references;
     bool is_rdma_capable;
+    CUdeviceptr mapped_at;
 };
 
 struct block {
