@@ -200,3 +200,31 @@ bool endpoint_is_loopback(const struct endpoint *endpoint)
         return ntohl(endpoint->v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
     return IN6_IS_ADDR_LOOPBACK(&endpoint->v6.sin6_addr);
 }
+
+static const uint8_t IPV4_PREFIX[12] = {[10] = 0xff, [11] = 0xff};
+
+struct ip ip_of(const struct sockaddr *address)
+{
+    const void *any = address;
+    struct ip ip;
+    if (address->sa_family == AF_INET6) {
+        memcpy(&ip, &((const struct sockaddr_in6 *)any)->sin6_addr, sizeof ip);
+    } else {
+        memcpy(&ip, IPV4_PREFIX, sizeof IPV4_PREFIX);
+        memcpy(&ip.bytes[sizeof IPV4_PREFIX], &((const struct sockaddr_in *)any)->sin_addr, 4);
+    }
+    return ip;
+}
+
+struct endpoint ip_endpoint(struct ip ip, uint16_t port)
+{
+    struct endpoint endpoint = {.v6.sin6_family = AF_INET6, .bytes = sizeof endpoint.v6};
+    if (memcmp(&ip, IPV4_PREFIX, sizeof IPV4_PREFIX) == 0) {
+        endpoint = (struct endpoint){.v4.sin_family = AF_INET, .bytes = sizeof endpoint.v4};
+        memcpy(&endpoint.v4.sin_addr, &ip.bytes[sizeof IPV4_PREFIX], 4);
+    } else {
+        memcpy(&endpoint.v6.sin6_addr, &ip, sizeof ip);
+    }
+    endpoint_set_port(&endpoint, port);
+    return endpoint;
+}

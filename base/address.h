@@ -6,6 +6,7 @@
 
 #include <netinet/in.h>
 #include <stdbool.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -34,6 +35,11 @@ struct endpoint {
     socklen_t bytes;
 };
 
+/* An IP address alone. IPv4 is in its IPv6-mapped form. */
+struct ip {
+    uint8_t bytes[16];
+};
+
 enum cairn_status address_parse(struct address *address, const char *text, struct error *error);
 /* The socket under $XDG_RUNTIME_DIR. False if that is unset or unusable. */
 bool address_of_user_socket(struct address *address);
@@ -48,5 +54,13 @@ enum cairn_status address_resolve(const struct address *address, uint64_t deadli
 uint16_t endpoint_port(const struct endpoint *endpoint);
 void endpoint_set_port(struct endpoint *endpoint, uint16_t port);
 bool endpoint_is_loopback(const struct endpoint *endpoint);
+
+struct ip ip_of(const struct sockaddr *address);
+struct endpoint ip_endpoint(struct ip ip, uint16_t port);
+
+static inline bool ip_equals(struct ip a, struct ip b)
+{
+    return memcmp(&a, &b, sizeof a) == 0;
+}
 
 #endif

@@ -23,6 +23,14 @@
 #define MIB (KIB * KIB)
 #define GIB (KIB * MIB)
 
+/* For tsearch(), over structs that start with a uint64_t id. */
+static inline int compare_ids(const void *left, const void *right)
+{
+    uint64_t a = *(const uint64_t *)left;
+    uint64_t b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
+
 static inline uint64_t round_up(uint64_t value, uint64_t step)
 {
     return (value + step - 1) / step * step;

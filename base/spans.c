@@ -9,16 +9,19 @@
 
 void spans_add(struct spans *spans, const void *address, size_t bytes)
 {
+    struct iovec *last = spans->count > spans->first ? &spans->all[spans->count - 1] : NULL;
+    if (last && (uintptr_t)last->iov_base + last->iov_len == (uintptr_t)address) {
+        last->iov_len += bytes;
+        spans->bytes += bytes;
+    } else {
+        spans_add_apart(spans, address, bytes);
+    }
+}
+
+void spans_add_apart(struct spans *spans, const void *address, size_t bytes)
+{
     if (bytes == 0 || spans->failed)
         return;
-    if (spans->count > spans->first) {
-        struct iovec *last = &spans->all[spans->count - 1];
-        if ((uintptr_t)last->iov_base + last->iov_len == (uintptr_t)address) {
-            last->iov_len += bytes;
-            spans->bytes += bytes;
-            return;
-        }
-    }
     if (spans->count == spans->capacity) {
         size_t capacity = MAX(2 * spans->capacity, 8);
         struct iovec *all = reallocarray(spans->all, capacity, sizeof *all);
@@ -45,6 +48,17 @@ void spans_consume(struct spans *spans, uint64_t bytes)
         bytes -= step;
         if (span->iov_len == 0)
             spans->first++;
+    }
+}
+
+void spans_take(struct spans *into, struct spans *from, uint64_t bytes)
+{
+    while (bytes > 0) {
+        const struct iovec *span = &from->all[from->first];
+        size_t step = MIN(bytes, span->iov_len);
+        spans_add_apart(into, span->iov_base, step);
+        spans_consume(from, step);
+        bytes -= step;
     }
 }
 

@@ -17,8 +17,19 @@ struct spans {
     bool failed;    /* out of memory */
 };
 
+/* A list of one range, which it borrows. It can only be consumed. */
+static inline struct spans spans_of(struct iovec *range)
+{
+    return (struct spans){.all = range, .count = 1, .bytes = range->iov_len};
+}
+
 /* Skips an empty range, and joins one that continues the last. */
 void spans_add(struct spans *spans, const void *address, size_t bytes);
+/* Joins none: GPU allocations may lie side by side, and one copy may not cross from one to the
+ * next. */
+void spans_add_apart(struct spans *spans, const void *address, size_t bytes);
+/* Moves the first `bytes` of one list to the end of another. */
+void spans_take(struct spans *into, struct spans *from, uint64_t bytes);
 void spans_consume(struct spans *spans, uint64_t bytes);
 /* The next ranges, as many as one system call takes. */
 struct iovec *spans_window(const struct spans *spans, size_t *count);

@@ -1,11 +1,12 @@
 add_library(cairn_client STATIC
-    batches.c cache.c call.c client.c copy.c exchange.c executor.c inspect.c link.c lookup.c
-    monitor.c paths.c queue.c registry.c session.c team.c transfer.c)
+    attach.c batches.c cache.c call.c client.c copy.c dma.c exchange.c executor.c explain.c
+    history.c inspect.c link.c lookup.c mapping.c monitor.c paths.c pipeline.c queue.c rails.c
+    registry.c session.c staging.c team.c transfer.c waitroom.c)
 target_link_libraries(cairn_client PUBLIC cairn_wire cairn_rdma)
 
 # Both forms of libcairn are one object in which only the cairn_* names are global, so that nothing
 # in a program can collide with our inner ones.
-set(parts cairn_client cairn_wire cairn_rdma cairn_keys cairn_base)
+set(parts cairn_client cairn_wire cairn_rdma cairn_gpu cairn_keys cairn_base)
 list(TRANSFORM parts REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE archives)
 add_custom_command(OUTPUT libcairn.o
     COMMAND ${CMAKE_LINKER} -r --whole-archive ${archives} -o libcairn.o

@@ -1,10 +1,38 @@
 /* The calls on lists of objects that move no payload, and what they share with gets and puts. */
 #include "client/batches.h"
 
+#include "base/xxh3.h"
+
 #include <stdlib.h>
 
-enum cairn_status batch_call_begin(const struct batch_call *batch_call, struct call *call)
+/* The body's entries are for free(). False without memory. */
+static bool fill_body(struct request_body *body, const struct batch_call *batch_call, size_t first)
 {
+    size_t count = MIN(batch_call->count - first, BATCH_OBJECTS_MAX);
+    if (!batch_create(&body->batch, batch_call, count))
+        return false;
+    for (size_t i = first; i < first + count; i++)
+        batch_add(&body->batch, batch_call, &batch_call->objects[i], 0);
+    return true;
+}
+
+static enum cairn_status add_awaits(const struct batch_call *batch_call, struct call *call)
+{
+    enum cairn_status status = CAIRN_OK;
+    for (size_t first = 0; status == CAIRN_OK && first < batch_call->count;
+         first += BATCH_OBJECTS_MAX) {
+        struct request_body body = {0};
+        status = fill_body(&body, batch_call, first)
+                     ? call_add_await(call, batch_call->cache, OP_AWAIT_OBJECTS, &body)
+                     : FAIL_NO_MEMORY(&call->error);
+        free(body.batch.entries);
+    }
+    return status;
+}
+
+enum cairn_status batch_call_prepare(struct call *call, void *arguments)
+{
+    const struct batch_call *batch_call = arguments;
     if (batch_call->count > 0 &&
         (!batch_call->objects || (batch_call->op == OP_STAT && !batch_call->infos)))
         return FAIL(&call->error, CAIRN_INVALID,
@@ -13,11 +41,48 @@ enum cairn_status batch_call_begin(const struct batch_call *batch_call, struct c
         batch_call->objects[i].status = CAIRN_PENDING;
         batch_call->objects[i].moved_bytes = 0;
     }
-    return batch_call->chain ? chain_check(batch_call->chain, &call->error) : CAIRN_OK;
+    enum cairn_status status =
+        batch_call->chain ? chain_check(batch_call->chain, &call->error) : CAIRN_OK;
+    bool can_wait =
+        batch_call->op == OP_GET || batch_call->op == OP_EXISTS || batch_call->op == OP_STAT;
+    return status == CAIRN_OK && can_wait && call->options.wait_ms > 0
+               ? add_awaits(batch_call, call)
+               : status;
 }
 
-void batch_call_end(const struct batch_call *batch_call, enum cairn_status status)
+/* A chain may grow between two announcements, so only the hashes of the keys count. */
+static struct slice key_hash(const struct batch_call *batch_call, const struct cairn_object *object)
 {
+    const struct cairn_chain *chain = batch_call->chain;
+    uint32_t unit = batch_call->cache->layout->unit_tokens;
+    if (!chain)
+        return (struct slice){object->hash,
+                              object->hash ? MIN(object->hash_bytes, CAIRN_HASH_BYTES_MAX) : 0};
+    bool is_within = chain->hashes && hash_length_is_valid(chain->hash_bytes) &&
+                     object->end_token >= unit && object->end_token / unit <= chain->count;
+    return is_within ? chain_hash_at(chain, unit, object->end_token) : (struct slice){0};
+}
+
+uint64_t batch_call_identity(const void *arguments)
+{
+    const struct batch_call *batch_call = arguments;
+    uint64_t digest = XXH3_64bits_withSeed(&batch_call->cache->layout->fingerprint,
+                                           sizeof(struct fingerprint), batch_call->op);
+    for (size_t i = 0; batch_call->objects && i < batch_call->count; i++) {
+        const struct cairn_object *object = &batch_call->objects[i];
+        struct slice hash = key_hash(batch_call, object);
+        digest = XXH3_64bits_withSeed(hash.data, hash.bytes,
+                                      digest + ((uint64_t)object->group << 32 | object->shard));
+        if (batch_call->op == OP_GET && object->segments)
+            digest = XXH3_64bits_withSeed(object->segments,
+                                          object->segment_count * sizeof *object->segments, digest);
+    }
+    return digest;
+}
+
+void batch_call_end(void *arguments, enum cairn_status status)
+{
+    const struct batch_call *batch_call = arguments;
     for (size_t i = 0; batch_call->objects && i < batch_call->count; i++) {
         if (batch_call->objects[i].status == CAIRN_PENDING)
             batch_call->objects[i].status = status;
@@ -71,13 +136,12 @@ static void read_infos(struct reader *reply, const struct results *results,
 }
 
 static enum cairn_status ask_batch(const struct batch_call *query, struct call *call, size_t first,
-                                   uint32_t count, struct error *reason)
+                                   struct error *reason)
 {
     struct request_body body = {.hold_ms = call->options.hold_ms};
-    if (!batch_create(&body.batch, query, count))
+    if (!fill_body(&body, query, first))
         return FAIL_NO_MEMORY(&call->error);
-    for (size_t i = first; i < first + count; i++)
-        batch_add(&body.batch, query, &query->objects[i], 0);
+    uint32_t count = body.batch.count;
     struct exchange exchange;
     enum cairn_status status = exchange_start(&exchange, call, query->cache, query->op, &body);
     free(body.batch.entries);
@@ -98,11 +162,9 @@ static enum cairn_status run_query(struct call *call, void *arguments)
 {
     const struct batch_call *query = arguments;
     struct error reason = {{0}};
-    enum cairn_status status = batch_call_begin(query, call);
+    enum cairn_status status = CAIRN_OK;
     for (size_t first = 0; status == CAIRN_OK && first < query->count; first += BATCH_OBJECTS_MAX)
-        status = ask_batch(query, call, first,
-                           (uint32_t)MIN(query->count - first, BATCH_OBJECTS_MAX), &reason);
-    batch_call_end(query, status);
+        status = ask_batch(query, call, first, &reason);
     if (status == CAIRN_OK)
         call->error = reason;
     return status;
@@ -110,7 +172,9 @@ static enum cairn_status run_query(struct call *call, void *arguments)
 
 static enum cairn_status query(struct batch_call arguments, const struct cairn_options *options)
 {
-    return call_run(client_of(arguments.cache), options, run_query, &arguments, sizeof arguments);
+    static const struct work QUERY = {run_query, batch_call_prepare, batch_call_end,
+                                      batch_call_identity};
+    return call_start(client_of(arguments.cache), options, &QUERY, &arguments, sizeof arguments);
 }
 
 enum cairn_status cairn_exists(struct cairn_cache *cache, const struct cairn_chain *chain,

@@ -13,10 +13,12 @@ struct batch_call {
     struct cairn_info *infos;
 };
 
-/* Checks the arguments, and marks every object CAIRN_PENDING: not answered yet. */
-enum cairn_status batch_call_begin(const struct batch_call *batch_call, struct call *call);
-/* Gives the objects that are still pending the status. */
-void batch_call_end(const struct batch_call *batch_call, enum cairn_status status);
+/* Steps of a `struct work` whose arguments start with a batch call. The first checks them, marks
+ * every object CAIRN_PENDING, and sets up any wait. The second gives its status to the objects
+ * that are still pending. */
+enum cairn_status batch_call_prepare(struct call *call, void *arguments);
+void batch_call_end(void *arguments, enum cairn_status status);
+uint64_t batch_call_identity(const void *arguments);
 
 /* An empty batch with room for `count` entries, for free(). False without memory. */
 bool batch_create(struct batch *batch, const struct batch_call *batch_call, size_t count);

@@ -2,6 +2,7 @@
 #include "client/call.h"
 
 #include "base/clock.h"
+#include "base/xxh3.h"
 #include "client/client.h"
 #include "client/queue.h"
 
@@ -47,15 +48,32 @@ static void nudge_monitor(struct call *call)
         monitor_nudge(call->client);
 }
 
-enum cairn_status call_perform(struct call *call, work_fn *work, void *arguments)
+enum cairn_status call_prepare(struct call *call, const struct work *work, void *arguments)
 {
-    enum cairn_status status = work(call, arguments);
+    return work->prepare ? work->prepare(call, arguments) : CAIRN_OK;
+}
+
+enum cairn_status call_perform(struct call *call, const struct work *work, void *arguments,
+                               enum cairn_status status)
+{
+    writer_free(&call->awaits);
+    if (status == CAIRN_OK)
+        status = work->run(call, arguments);
+    if (work->end)
+        work->end(arguments, status);
     if (status == CAIRN_TIMEOUT)
         monitor_note_timeout(call->client);
     return status;
 }
 
-static enum cairn_status prepare(struct call *call, const struct cairn_options *options)
+uint64_t call_identity(const struct call *call, const struct work *work, const void *arguments)
+{
+    uint64_t parts[] = {(uintptr_t)call->client, (uintptr_t)work->run,
+                        work->identity ? work->identity(arguments) : 0};
+    return XXH3_64bits(parts, sizeof parts) | 1;
+}
+
+static enum cairn_status read_options(struct call *call, const struct cairn_options *options)
 {
     struct cairn_client *client = call->client;
     if (client_check(client, &call->error) != CAIRN_OK)
@@ -63,30 +81,46 @@ static enum cairn_status prepare(struct call *call, const struct cairn_options *
     if (read_versioned(&call->options, sizeof call->options, options, "cairn_options",
                        &call->error) != CAIRN_OK)
         return CAIRN_INVALID;
-    if (call->options.flags & ~(CAIRN_NO_WAIT | CAIRN_NO_HOLD))
+    if (call->options.flags & ~(CAIRN_NO_WAIT | CAIRN_NO_HOLD | CAIRN_GPU_READY))
         return FAIL(&call->error, CAIRN_INVALID, "unknown flags 0x%x in cairn_options",
                     call->options.flags);
     if (call->options.timeout_ms == 0)
-        call->options.timeout_ms = client->config.timeout_ms;
-    call->deadline_ns = monotonic_ns() + call->options.timeout_ms * NS_PER_MS;
+        call->options.timeout_ms =
+            MIN((uint64_t)client->config.timeout_ms + call->options.wait_ms, UINT32_MAX);
+    uint64_t now_ns = monotonic_ns();
+    call->deadline_ns = now_ns + call->options.timeout_ms * NS_PER_MS;
+    call->wait_until_ns = now_ns + call->options.wait_ms * NS_PER_MS;
     return CAIRN_OK;
 }
 
-enum cairn_status call_run(struct cairn_client *client, const struct cairn_options *options,
-                           work_fn *work, void *arguments, size_t argument_bytes)
+static enum cairn_status run_here(struct call *call, const struct work *work, void *arguments)
+{
+    enum cairn_status status = call_prepare(call, work, arguments);
+    if (status == CAIRN_OK && call->awaits.bytes > 0)
+        status = waitroom_wait(call);
+    return call_perform(call, work, arguments, status);
+}
+
+enum cairn_status call_start(struct cairn_client *client, const struct cairn_options *options,
+                             const struct work *work, void *arguments, size_t argument_bytes)
 {
     struct call call = {client, .on_idle = nudge_monitor};
-    enum cairn_status status = prepare(&call, options);
+    enum cairn_status status = read_options(&call, options);
     if (status == CAIRN_OK)
         status = call.options.queue ? queue_submit(&call, work, arguments, argument_bytes)
-                                    : call_perform(&call, work, arguments);
+                                    : run_here(&call, work, arguments);
     memcpy(last_error()->text, call.error.text, strlen(call.error.text) + 1);
     return status;
 }
 
+bool call_is_cancelled(const struct call *call)
+{
+    return call->client->is_shut_down || (call->cancelled && *call->cancelled);
+}
+
 enum cairn_status call_state(const struct call *call)
 {
-    if (call->client->is_shut_down || (call->cancelled && *call->cancelled))
+    if (call_is_cancelled(call))
         return CAIRN_CANCELLED;
     return monotonic_ns() < call->deadline_ns ? CAIRN_OK : CAIRN_TIMEOUT;
 }

@@ -2,6 +2,7 @@
 #ifndef CAIRN_CLIENT_CALL_H
 #define CAIRN_CLIENT_CALL_H
 
+#include "base/bytes.h"
 #include "base/error.h"
 
 #include <stdatomic.h>
@@ -16,6 +17,11 @@ struct call {
     struct cairn_options options;
     uint64_t deadline_ns;
     const atomic_bool *cancelled; /* may be NULL */
+    uint64_t gpus;                /* that the buffers in hand lie on */
+    /* What it waits for before it runs (waitroom.h): */
+    struct writer awaits;
+    struct cairn_cache *awaited_cache;
+    uint64_t wait_until_ns;
     unsigned idle_steps;
     /* Runs after each step in which nothing came. */
     void (*on_idle)(struct call *call);
@@ -24,13 +30,44 @@ struct call {
 
 typedef enum cairn_status work_fn(struct call *call, void *arguments);
 
+/* The steps of one kind of call. Only `run` is required. */
+struct work {
+    work_fn *run;
+    /* Before that, on the caller's thread. It may add awaits. */
+    work_fn *prepare;
+    /* After `prepare`, however far the call got. */
+    void (*end)(void *arguments, enum cairn_status status);
+    /* A digest of what makes two calls the same transfer. It reads no outputs. */
+    uint64_t (*identity)(const void *arguments);
+};
+
 /* Does the work now, or with a copy of the arguments on another thread if the options name a
  * queue. Sets the last error. */
-enum cairn_status call_run(struct cairn_client *client, const struct cairn_options *options,
-                           work_fn *work, void *arguments, size_t argument_bytes);
-/* Does the work on this thread, and leaves the reason for its outcome in the call's error. */
-enum cairn_status call_perform(struct call *call, work_fn *work, void *arguments);
+enum cairn_status call_start(struct cairn_client *client, const struct cairn_options *options,
+                             const struct work *work, void *arguments, size_t argument_bytes);
 
+static inline enum cairn_status call_run(struct cairn_client *client,
+                                         const struct cairn_options *options, work_fn *run,
+                                         void *arguments, size_t argument_bytes)
+{
+    return call_start(client, options, &(struct work){run}, arguments, argument_bytes);
+}
+
+enum cairn_status call_prepare(struct call *call, const struct work *work, void *arguments);
+/* The rest of a prepared call, which runs only if its `status` so far is CAIRN_OK. Leaves the
+ * reason for its outcome in the call's error. */
+enum cairn_status call_perform(struct call *call, const struct work *work, void *arguments,
+                               enum cairn_status status);
+/* Never 0. */
+uint64_t call_identity(const struct call *call, const struct work *work, const void *arguments);
+
+/* The GPU to be near to, or -1. */
+static inline int call_gpu(const struct call *call)
+{
+    return call->gpus ? __builtin_ctzll(call->gpus) : -1;
+}
+
+bool call_is_cancelled(const struct call *call);
 /* CAIRN_OK, CAIRN_CANCELLED or CAIRN_TIMEOUT. The first is safe on any thread and sets no error. */
 enum cairn_status call_state(const struct call *call);
 enum cairn_status call_check(struct call *call);

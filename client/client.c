@@ -83,7 +83,10 @@ enum cairn_status cairn_connect(const char *address, const struct cairn_config *
         status = choose_addresses(client, address, last_error());
     team_init(&client->team, client->config.threads);
     executor_init(&client->executor);
+    waitroom_init(&client->waitroom);
     registry_init(&client->registry);
+    mappings_init(&client->mappings);
+    staging_init(&client->staging);
     if (status == CAIRN_OK)
         status = monitor_start(client, last_error());
     if (status == CAIRN_OK && !(client->config.flags & CAIRN_CONNECT_LAZY))
@@ -107,10 +110,13 @@ void cairn_close(struct cairn_client *client)
     if (!client || client->process != getpid())
         return;
     cairn_shutdown(client);
+    waitroom_stop(&client->waitroom);
     executor_stop(&client->executor);
     team_stop(&client->team);
     monitor_stop(client);
     session_retire(client, 0);
+    mappings_await(&client->mappings);
+    staging_clear(&client->staging);
     registry_clear(&client->registry);
     while (!LIST_EMPTY(&client->caches))
         cairn_cache_close(LIST_FIRST(&client->caches));

@@ -4,9 +4,12 @@
 
 #include "base/address.h"
 #include "client/executor.h"
+#include "client/mapping.h"
 #include "client/monitor.h"
 #include "client/registry.h"
+#include "client/staging.h"
 #include "client/team.h"
+#include "client/waitroom.h"
 #include "keys/layout.h"
 
 #include <unistd.h>
@@ -24,7 +27,10 @@ struct cairn_client {
     struct monitor monitor;
     struct team team;
     struct executor executor;
+    struct waitroom waitroom;
     struct registry registry;
+    struct mappings mappings;
+    struct staging staging;
 
     pthread_mutex_t mutex; /* for these, and for the sessions' own fields */
     struct session *session;

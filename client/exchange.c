@@ -3,14 +3,19 @@
 
 #define ATTEMPTS_MAX 3
 
+struct request_body open_request(const struct cairn_cache *cache)
+{
+    const char *json = cache->layout->json;
+    return (struct request_body){.layout_json = {(const uint8_t *)json, strlen(json)},
+                                 .sizes = cache->sizes,
+                                 .size_count = (uint32_t)cache->size_count};
+}
+
 static enum cairn_status open_layout(struct link *link, struct call *call,
                                      struct cairn_cache *cache)
 {
     const struct layout *layout = cache->layout;
-    struct request_body body = {
-        .layout_json = {(const uint8_t *)layout->json, strlen(layout->json)},
-        .sizes = cache->sizes,
-        .size_count = (uint32_t)cache->size_count};
+    struct request_body body = open_request(cache);
     struct reader reply;
     enum cairn_status status = link_request(link, call, OP_OPEN, &body, NULL, &reply);
     if (status != CAIRN_OK)

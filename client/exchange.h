@@ -16,4 +16,7 @@ enum cairn_status exchange_start(struct exchange *exchange, struct call *call,
 /* Returns the link. CAIRN_PROTOCOL_ERROR if the reply could not be read. */
 enum cairn_status exchange_end(struct exchange *exchange, struct call *call);
 
+/* It borrows from the cache. */
+struct request_body open_request(const struct cairn_cache *cache);
+
 #endif

@@ -199,8 +199,8 @@ static enum cairn_status move(struct link *link, struct call *call, struct spans
 static enum cairn_status move_bytes(struct link *link, struct call *call, void *data, size_t bytes,
                                     bool sending)
 {
-    struct iovec span = {data, bytes};
-    return move(link, call, &(struct spans){.all = &span, .count = 1, .bytes = bytes}, sending);
+    struct spans spans = spans_of(&(struct iovec){data, bytes});
+    return move(link, call, &spans, sending);
 }
 
 enum cairn_status link_check_reply(struct link *link, struct call *call, const struct reader *reply)
@@ -236,39 +236,56 @@ static enum cairn_status receive_reply(struct link *link, struct call *call, enu
     *reply = reader_of((struct slice){link->frame.data, header.body_bytes});
     if (status != CAIRN_OK || header.status == CAIRN_OK)
         return status;
-    struct slice text = read_string(reply);
-    return FAIL(&call->error, header.status, "%.*s", (int)MIN(text.bytes, CAIRN_MESSAGE_BYTES),
-                text.data ? (const char *)text.data : "");
+    read_reason(reply, &call->error);
+    return header.status;
+}
+
+enum cairn_status link_send(struct link *link, struct call *call, enum op op,
+                            const struct request_body *body, uint64_t payload_bytes)
+{
+    if (link->frame.capacity > KEPT_FRAME_BYTES_MAX)
+        writer_free(&link->frame);
+    frame_begin(&link->frame);
+    request_body_write(&link->frame, op, body);
+    struct frame_header header = {0, op, 0, ++link->last_id, payload_bytes};
+    if (!frame_end(&link->frame, header))
+        return link->frame.failed ? FAIL_NO_MEMORY(&call->error)
+                                  : FAIL(&call->error, CAIRN_LIMIT, "the request is too large");
+    link->is_mid_frame = true;
+    return move_bytes(link, call, link->frame.data, link->frame.bytes, true);
+}
+
+enum cairn_status link_write_payload(struct link *link, struct call *call, struct spans *part)
+{
+    return move(link, call, part, true);
+}
+
+enum cairn_status link_receive(struct link *link, struct call *call, enum cairn_status sent,
+                               enum op op, struct reader *reply)
+{
+    link->is_mid_frame &= sent != CAIRN_OK;
+    link->is_broken |= link->is_mid_frame;
+    /* A server that refuses a connection says why before it closes it. */
+    if (sent != CAIRN_OK && !link->was_cut)
+        return sent;
+    enum cairn_status answer = receive_reply(link, call, op, reply);
+    return answer != CAIRN_OK ? answer : sent;
 }
 
 enum cairn_status link_request(struct link *link, struct call *call, enum op op,
                                const struct request_body *body, struct spans *payload,
                                struct reader *reply)
 {
-    if (link->frame.capacity > KEPT_FRAME_BYTES_MAX)
-        writer_free(&link->frame);
-    frame_begin(&link->frame);
-    request_body_write(&link->frame, op, body);
-    struct frame_header header = {0, op, 0, ++link->last_id, payload ? payload->bytes : 0};
-    if (!frame_end(&link->frame, header))
-        return link->frame.failed ? FAIL_NO_MEMORY(&call->error)
-                                  : FAIL(&call->error, CAIRN_LIMIT, "the request is too large");
-    enum cairn_status status = move_bytes(link, call, link->frame.data, link->frame.bytes, true);
+    enum cairn_status status = link_send(link, call, op, body, payload ? payload->bytes : 0);
     if (status == CAIRN_OK && payload)
-        status = move(link, call, payload, true);
-    link->is_mid_frame = status != CAIRN_OK;
-    /* A server that refuses a connection says why before it closes it. */
-    if (status == CAIRN_OK || link->was_cut) {
-        enum cairn_status answer = receive_reply(link, call, op, reply);
-        status = answer != CAIRN_OK ? answer : status;
-    }
-    return status;
+        status = link_write_payload(link, call, payload);
+    return link_receive(link, call, status, op, reply);
 }
 
 enum cairn_status link_read_payload(struct link *link, struct call *call, struct spans *into)
 {
-    if (into->bytes != link->payload_bytes)
+    if (into->bytes > link->payload_bytes)
         return link_check_reply(link, call, &(struct reader){.failed = true});
-    link->payload_bytes = 0;
+    link->payload_bytes -= into->bytes;
     return move(link, call, into, false);
 }

@@ -27,6 +27,7 @@ struct link {
 
     /* The session's: */
     struct session *session;
+    struct rail *rail; /* may be NULL */
     bool was_idle;
     bool may_have_put; /* the server may think that we are writing to its pool */
     LIST_ENTRY(link) in_session;
@@ -42,7 +43,13 @@ bool link_close(struct link *link);
 enum cairn_status link_request(struct link *link, struct call *call, enum op op,
                                const struct request_body *body, struct spans *payload,
                                struct reader *reply);
-/* Reads the last reply's whole payload. */
+/* The same in steps, for a payload that comes in parts. The last takes the status so far. */
+enum cairn_status link_send(struct link *link, struct call *call, enum op op,
+                            const struct request_body *body, uint64_t payload_bytes);
+enum cairn_status link_write_payload(struct link *link, struct call *call, struct spans *part);
+enum cairn_status link_receive(struct link *link, struct call *call, enum cairn_status sent,
+                               enum op op, struct reader *reply);
+/* Reads the next part of the last reply's payload. */
 enum cairn_status link_read_payload(struct link *link, struct call *call, struct spans *into);
 /* CAIRN_PROTOCOL_ERROR, and a broken link, if the reader has failed. */
 enum cairn_status link_check_reply(struct link *link, struct call *call,

@@ -1,6 +1,8 @@
 /* Lookups and their holds. */
 #include "client/exchange.h"
 
+#include "base/xxh3.h"
+
 #include <stdlib.h>
 
 #define DEFAULT_HOLD_MS 30000
@@ -52,19 +54,42 @@ static struct cairn_hit *make_hit(const struct layout *layout, const struct look
     return hit;
 }
 
-static enum cairn_status look_up(struct call *call, void *arguments)
+static uint64_t lookup_identity(const void *arguments)
+{
+    const struct lookup_arguments *lookup = arguments;
+    uint64_t digest = XXH3_64bits_withSeed(&lookup->cache->layout->fingerprint,
+                                           sizeof(struct fingerprint), lookup->limit_tokens);
+    const struct cairn_chain *chain = lookup->chain;
+    struct error unused;
+    return chain && chain_check(chain, &unused) == CAIRN_OK
+               ? XXH3_64bits_withSeed(chain->hashes, (size_t)chain->count * chain->hash_bytes,
+                                      digest)
+               : digest;
+}
+
+static enum cairn_status prepare_lookup(struct call *call, void *arguments)
 {
     const struct lookup_arguments *lookup = arguments;
     if (!lookup->chain || !lookup->hit)
         return FAIL(&call->error, CAIRN_INVALID, "the chain or the place for the hit is NULL");
     *lookup->hit = NULL;
+    enum cairn_status status = chain_check(lookup->chain, &call->error);
+    if (status != CAIRN_OK || call->options.wait_ms == 0)
+        return status;
+    struct request_body body = {.chain = *lookup->chain,
+                                .limit_tokens = lookup->limit_tokens,
+                                .tokens = call->options.wait_tokens};
+    return call_add_await(call, lookup->cache, OP_AWAIT_HIT, &body);
+}
+
+static enum cairn_status look_up(struct call *call, void *arguments)
+{
+    const struct lookup_arguments *lookup = arguments;
     struct request_body body = {.chain = *lookup->chain, .limit_tokens = lookup->limit_tokens};
     if (!(call->options.flags & CAIRN_NO_HOLD))
         body.hold_ms = call->options.hold_ms ? call->options.hold_ms : DEFAULT_HOLD_MS;
     struct exchange exchange;
-    enum cairn_status status = chain_check(lookup->chain, &call->error);
-    if (status == CAIRN_OK)
-        status = exchange_start(&exchange, call, lookup->cache, OP_LOOKUP, &body);
+    enum cairn_status status = exchange_start(&exchange, call, lookup->cache, OP_LOOKUP, &body);
     if (status != CAIRN_OK)
         return status;
     struct lookup_reply reply;
@@ -83,7 +108,8 @@ enum cairn_status cairn_lookup(struct cairn_cache *cache, const struct cairn_cha
                                struct cairn_hit **hit)
 {
     struct lookup_arguments lookup = {cache, chain, limit_tokens, hit};
-    return call_run(client_of(cache), options, look_up, &lookup, sizeof lookup);
+    static const struct work LOOKUP = {look_up, prepare_lookup, .identity = lookup_identity};
+    return call_start(client_of(cache), options, &LOOKUP, &lookup, sizeof lookup);
 }
 
 struct release_arguments {

@@ -8,6 +8,7 @@ struct movement {
     bool is_put;
     bool is_bulk; /* the call moves more than a cache holds */
     unsigned copy_threads;
+    const struct gpu_map *gpus; /* NULL: all buffers are host memory */
     uint64_t ticket;
     struct spans buffers; /* the caller's, for the granted objects */
     struct spans pool;    /* where those lie, on a mapped link */

@@ -5,7 +5,7 @@
 #include "client/call.h"
 
 /* Starts a copy of the call in the queue that its options name. CAIRN_PENDING if it did. */
-enum cairn_status queue_submit(struct call *call, work_fn *work, const void *arguments,
+enum cairn_status queue_submit(struct call *call, const struct work *work, const void *arguments,
                                size_t argument_bytes);
 
 #endif

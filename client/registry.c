@@ -2,6 +2,7 @@
 #include "client/registry.h"
 
 #include "client/client.h"
+#include "client/session.h"
 
 #include <search.h>
 #include <stdlib.h>
@@ -10,7 +11,10 @@ struct registered {
     uintptr_t first;
     uintptr_t end;
     unsigned users; /* transfers */
-    struct region *regions[CARDS_MAX];
+    int device;     /* or NO_GPU */
+    uint64_t allocation_id;
+    struct region *regions[CARDS_MAX]; /* NULL where a card cannot reach GPU memory */
+    struct error *reasons;             /* for GPU memory, one a card */
 };
 
 /* One of the two is set. */
@@ -32,6 +36,7 @@ static void registered_free(void *argument)
     struct registered *registered = argument;
     for (size_t i = 0; i < CARDS_MAX; i++)
         region_deregister(registered->regions[i]);
+    free(registered->reasons);
     free(registered);
 }
 
@@ -53,16 +58,37 @@ void registry_clear(struct registry *registry)
     registry->ranges = NULL;
 }
 
+/* A card that cannot reach GPU memory is no error, since its transfers can be staged. */
 static enum cairn_status register_with_cards(struct registered *registered, void *address,
                                              struct error *error)
 {
     size_t count;
+    uint64_t bytes = registered->end - registered->first;
     enum cairn_status status = cards_open(&count, error);
-    for (size_t i = 0; status == CAIRN_OK && i < count; i++)
-        status = region_register(card_at(i), address, registered->end - registered->first,
-                                 ACCESS_REMOTE_READ | ACCESS_REMOTE_WRITE, &registered->regions[i],
-                                 error);
+    if (status == CAIRN_OK && registered->device != NO_GPU) {
+        registered->allocation_id = gpu_allocation_id(address);
+        if (!(registered->reasons = calloc(count, sizeof *registered->reasons)))
+            return FAIL_NO_MEMORY(error);
+    }
+    for (size_t i = 0; status == CAIRN_OK && i < count; i++) {
+        if (registered->device != NO_GPU)
+            region_register_gpu(card_at(i), registered->device, address, bytes,
+                                &registered->regions[i], &registered->reasons[i]);
+        else
+            status = region_register(card_at(i), address, bytes,
+                                     ACCESS_REMOTE_READ | ACCESS_REMOTE_WRITE,
+                                     &registered->regions[i], error);
+    }
     return status;
+}
+
+/* Transfers will follow, and the first of them need not wait for the pool to be pinned. */
+static void expect_dma(struct cairn_client *client, int device)
+{
+    pthread_mutex_lock(&client->mutex);
+    if (client->session && client->session->mapping)
+        mapping_start_pinning(client->session->mapping, device);
+    pthread_mutex_unlock(&client->mutex);
 }
 
 static enum cairn_status insert(struct registry *registry, struct registered *registered,
@@ -71,6 +97,7 @@ static enum cairn_status insert(struct registry *registry, struct registered *re
     pthread_mutex_lock(&registry->mutex);
     struct registered **entered = tsearch(registered, &registry->ranges, compare_ranges);
     bool overlaps = entered && *entered != registered;
+    atomic_fetch_add(&registry->range_count, entered && !overlaps);
     pthread_mutex_unlock(&registry->mutex);
     if (overlaps)
         return FAIL(error, CAIRN_INVALID, "the range overlaps one that is already registered");
@@ -87,7 +114,8 @@ enum cairn_status cairn_register(struct cairn_client *client, void *address, siz
     struct registered *registered = malloc(sizeof *registered);
     if (!registered)
         return FAIL_NO_MEMORY(error);
-    *registered = (struct registered){(uintptr_t)address, (uintptr_t)address + bytes};
+    int device = gpu_locate(address);
+    *registered = (struct registered){(uintptr_t)address, (uintptr_t)address + bytes, 0, device};
     enum cairn_status status = client->addresses[0].scheme == SCHEME_RDMA
                                    ? register_with_cards(registered, address, error)
                                    : CAIRN_OK;
@@ -95,6 +123,8 @@ enum cairn_status cairn_register(struct cairn_client *client, void *address, siz
         status = insert(&client->registry, registered, error);
     if (status != CAIRN_OK)
         registered_free(registered);
+    else if (device != NO_GPU)
+        expect_dma(client, device);
     return status;
 }
 
@@ -115,8 +145,20 @@ enum cairn_status cairn_unregister(struct cairn_client *client, void *address)
     pthread_mutex_unlock(&registry->mutex);
     if (fault)
         return FAIL(last_error(), CAIRN_INVALID, "unregister %p: %s", address, fault);
+    atomic_fetch_sub(&registry->range_count, 1);
     registered_free(registered);
     return CAIRN_OK;
+}
+
+/* NULL if the address is not registered. */
+static struct registered *borrow(struct registry *registry, const void *address)
+{
+    pthread_mutex_lock(&registry->mutex);
+    struct registered *registered = find(registry, address);
+    if (registered)
+        registered->users++;
+    pthread_mutex_unlock(&registry->mutex);
+    return registered;
 }
 
 static void end_loan(struct registry *registry, struct loan loan)
@@ -129,36 +171,87 @@ static void end_loan(struct registry *registry, struct loan loan)
     pthread_mutex_unlock(&registry->mutex);
 }
 
-/* Exposes the start of the range, as far as one registration reaches, and sets `bytes` to that. */
-static enum cairn_status expose(struct exposure *exposure, uint8_t *address, uint64_t *bytes,
-                                struct error *error)
+/* NULL if the card can reach this GPU memory, and otherwise why not. */
+static const char *gpu_obstacle(const struct registered *registered, const struct card *card,
+                                const uint8_t *address)
 {
-    struct loan loan = {0};
-    pthread_mutex_lock(&exposure->registry->mutex);
-    if ((loan.registered = find(exposure->registry, address)))
-        loan.registered->users++;
-    pthread_mutex_unlock(&exposure->registry->mutex);
-    if (loan.registered) {
-        *bytes = MIN(*bytes, loan.registered->end - (uintptr_t)address);
+    if (!registered || registered->device == NO_GPU)
+        return "the GPU memory is not registered; register the engine's pool once";
+    if (!registered->regions[card_index(card)])
+        return registered->reasons[card_index(card)].text;
+    /* The card would still reach the old pages, and a put would store their bytes. */
+    if (gpu_allocation_id(address - ((uintptr_t)address - registered->first)) !=
+        registered->allocation_id)
+        return "the GPU memory was freed or mapped anew since it was registered; register it again";
+    return NULL;
+}
+
+const char *registry_explain(struct registry *registry, const struct card *card,
+                             const void *address, int device, struct error *reason)
+{
+    struct registered *registered = borrow(registry, address);
+    const char *obstacle = device != NO_GPU ? gpu_obstacle(registered, card, address) : NULL;
+    const char *name = obstacle ? "staged" : "rdma";
+    if (obstacle) {
+        error_set(reason, "%s", obstacle);
+    } else if (device != NO_GPU) {
+        name = region_kind(registered->regions[card_index(card)]);
+        *reason = registered->reasons[card_index(card)];
     } else {
-        enum cairn_status status = region_register(exposure->card, address, *bytes,
-                                                   exposure->access, &loan.temporary, error);
-        if (status != CAIRN_OK)
-            return status;
+        error_set(reason, "%s reaches the memory directly%s", card_name(card),
+                  registered ? "" : ", but pins it for each transfer, since it is not registered");
     }
-    const struct region *region =
-        loan.registered ? loan.registered->regions[card_index(exposure->card)] : loan.temporary;
-    for (uint64_t at = 0; at < *bytes;) {
+    end_loan(registry, (struct loan){registered});
+    return name;
+}
+
+enum cairn_status exposure_add_region(struct exposure *exposure, const struct region *region,
+                                      const uint8_t *address, uint64_t bytes, struct error *error)
+{
+    for (uint64_t at = 0; at < bytes;) {
         struct region_piece piece = region_piece_at(region, address + at);
-        struct remote_segment segment = {(uintptr_t)(address + at), MIN(piece.bytes, *bytes - at),
+        struct remote_segment segment = {(uintptr_t)(address + at), MIN(piece.bytes, bytes - at),
                                          piece.remote_key};
         write_raw(&exposure->segments, &segment, sizeof segment);
         at += segment.bytes;
     }
-    write_raw(&exposure->loans, &loan, sizeof loan);
-    if (exposure->loans.failed)
+    return exposure->segments.failed ? FAIL_NO_MEMORY(error) : CAIRN_OK;
+}
+
+/* Borrows or registers the start of the range, and cuts `bytes` to what that covers. */
+static enum cairn_status start_loan(struct exposure *exposure, uint8_t *address, uint64_t *bytes,
+                                    struct loan *loan, struct error *error)
+{
+    int device = exposure->gpus ? gpu_map_find(exposure->gpus, address) : NO_GPU;
+    struct registered *registered = loan->registered = borrow(exposure->registry, address);
+    if (device != NO_GPU && gpu_obstacle(registered, exposure->card, address))
+        return CAIRN_AGAIN;
+    if (!registered)
+        return region_register(exposure->card, address, *bytes, exposure->access, &loan->temporary,
+                               error);
+    if (registered->device != NO_GPU && device == NO_GPU)
+        return FAIL(error, CAIRN_INVALID, "the registered GPU memory at %p has been freed",
+                    (void *)address);
+    exposure->devices |= device != NO_GPU ? UINT64_C(1) << device : 0;
+    *bytes = MIN(*bytes, registered->end - (uintptr_t)address);
+    return CAIRN_OK;
+}
+
+static enum cairn_status expose(struct exposure *exposure, uint8_t *address, uint64_t *bytes,
+                                struct error *error)
+{
+    struct loan loan = {0};
+    enum cairn_status status = start_loan(exposure, address, bytes, &loan, error);
+    if (status == CAIRN_OK)
+        write_raw(&exposure->loans, &loan, sizeof loan);
+    if (status != CAIRN_OK || exposure->loans.failed) {
         end_loan(exposure->registry, loan);
-    return exposure->loans.failed || exposure->segments.failed ? FAIL_NO_MEMORY(error) : CAIRN_OK;
+        return status != CAIRN_OK ? status : FAIL_NO_MEMORY(error);
+    }
+    atomic_fetch_add(&exposure->registry->loan_count, 1);
+    const struct region *region =
+        loan.registered ? loan.registered->regions[card_index(exposure->card)] : loan.temporary;
+    return exposure_add_region(exposure, region, address, *bytes, error);
 }
 
 enum cairn_status exposure_add(struct exposure *exposure, const struct spans *buffers,
@@ -184,8 +277,10 @@ struct remote_segment *exposure_segments(const struct exposure *exposure, uint32
 void exposure_end(struct exposure *exposure)
 {
     const struct loan *loans = (const struct loan *)(void *)exposure->loans.data;
-    for (size_t i = 0; i < exposure->loans.bytes / sizeof *loans; i++)
+    for (size_t i = 0; i < exposure->loans.bytes / sizeof *loans; i++) {
         end_loan(exposure->registry, loans[i]);
+        atomic_fetch_sub(&exposure->registry->loan_count, 1);
+    }
     writer_free(&exposure->loans);
     writer_free(&exposure->segments);
 }

@@ -1,15 +1,10 @@
 /* All that a client has from one run of the server. */
 #include "client/session.h"
 
-#include "base/system.h"
+#include "client/attach.h"
 #include "client/client.h"
 
-#include <fcntl.h>
-#include <poll.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #define IDLE_LINKS_MAX 128
 
@@ -26,8 +21,8 @@ static void session_unref(struct session *session)
             link_close(link);
         }
     }
-    if (session->pool)
-        munmap(session->pool, session->server.pool_bytes);
+    mapping_close(session->mapping);
+    free(session->rails);
     free(session);
 }
 
@@ -55,65 +50,19 @@ void session_give_up(const struct link *link)
     retire(link->session->client, link->session, 0);
 }
 
-static enum cairn_status await_readable(void *call, int fd, struct error *error)
+void session_credit_rail(const struct link *link, uint64_t moved_bytes)
 {
-    (void)error; /* it is the call's */
-    return call_await(call, fd, POLLIN);
+    pthread_mutex_lock(&link->session->client->mutex);
+    link->rail->moved_bytes += moved_bytes;
+    link->rail->failures = 0;
+    pthread_mutex_unlock(&link->session->client->mutex);
 }
 
-static enum cairn_status attach(struct link *link, struct call *call, enum data_path path,
-                                uint64_t *mapping_id)
+void session_fail_rail(const struct link *link)
 {
-    size_t card_count;
-    struct reader reply;
-    struct attach_reply attached;
-    struct request_body body = {.path = path, .mapping = *mapping_id};
-    enum cairn_status status = path == PATH_RDMA ? cards_open(&card_count, &call->error) : CAIRN_OK;
-    if (status == CAIRN_OK)
-        status = link_request(link, call, OP_ATTACH, &body, NULL, &reply);
-    if (status != CAIRN_OK)
-        return status;
-    read_attach_reply(&reply, &attached);
-    status = link_check_reply(link, call, &reply);
-    link->path = path;
-    *mapping_id = attached.token;
-    if (status != CAIRN_OK || path != PATH_RDMA)
-        return status;
-    struct endpoint endpoint = link->endpoint;
-    endpoint_set_port(&endpoint, attached.port);
-    return target_connect(&endpoint, attached.token, await_readable, call, &link->target,
-                          &call->error);
-}
-
-/* A file that could shrink would turn our copies into SIGBUS. */
-static uint8_t *map_pool(int fd, uint64_t bytes)
-{
-    struct stat file;
-    int seals = fcntl(fd, F_GET_SEALS);
-    bool is_safe = seals >= 0 && (seals & F_SEAL_SHRINK) && fstat(fd, &file) == 0 &&
-                   (uint64_t)file.st_size >= bytes;
-    return is_safe ? map_shared(fd, bytes) : NULL;
-}
-
-/* Where the pool cannot be mapped, payloads stream over the socket. */
-static enum cairn_status choose_path(struct session *session, struct link *link, struct call *call)
-{
-    session->path = link->address->scheme == SCHEME_RDMA ? PATH_RDMA : PATH_STREAM;
-    if (link->address->scheme != SCHEME_UNIX ||
-        (session->client->config.flags & CAIRN_CONNECT_NO_MAPPING))
-        return CAIRN_OK;
-    enum cairn_status status = attach(link, call, PATH_MAPPED, &session->mapping_id);
-    if (link->received_fd >= 0) {
-        session->pool = map_pool(link->received_fd, session->server.pool_bytes);
-        close(link->received_fd);
-        link->received_fd = -1;
-    }
-    if (session->pool)
-        session->path = PATH_MAPPED;
-    if (link->is_broken)
-        return status;
-    call->error.text[0] = '\0';
-    return CAIRN_OK;
+    pthread_mutex_lock(&link->session->client->mutex);
+    rail_note_failure(link->rail);
+    pthread_mutex_unlock(&link->session->client->mutex);
 }
 
 /* Makes a session around the link, which joins it. */
@@ -125,7 +74,7 @@ static enum cairn_status start_session(struct link *link, struct call *call)
         return FAIL_NO_MEMORY(&call->error);
     *session = (struct session){client, link->server, .refs = 1};
     link->session = session;
-    enum cairn_status status = choose_path(session, link, call);
+    enum cairn_status status = attach_first(link, call);
     /* If another thread was quicker, this session serves one call and ends. */
     pthread_mutex_lock(&client->mutex);
     if (status == CAIRN_OK && !client->session) {
@@ -142,11 +91,23 @@ static enum link_kind kind_for(const struct session *session, bool for_data)
     return for_data && session->path != PATH_MAPPED ? LINK_DATA : LINK_CONTROL;
 }
 
-static struct link *take_idle(struct cairn_client *client, bool for_data)
+static struct link *find_idle(struct session *session, const struct call *call, bool for_data)
 {
+    struct link *link = LIST_FIRST(&session->idle[kind_for(session, for_data)]);
+    struct rail *rail = for_data ? rails_choose(session->rails, call_gpu(call)) : NULL;
+    while (link && link->rail != rail)
+        link = LIST_NEXT(link, in_session);
+    if (link && rail)
+        rail->busy++;
+    return link;
+}
+
+static struct link *take_idle(const struct call *call, bool for_data)
+{
+    struct cairn_client *client = call->client;
     pthread_mutex_lock(&client->mutex);
     struct session *session = client->session;
-    struct link *link = session ? LIST_FIRST(&session->idle[kind_for(session, for_data)]) : NULL;
+    struct link *link = session ? find_idle(session, call, for_data) : NULL;
     if (link) {
         LIST_REMOVE(link, in_session);
         session->idle_count--;
@@ -185,19 +146,15 @@ static enum cairn_status equip(struct link **link, struct call *call, bool for_d
         *link = fresh;
         fresh->session = session;
     }
-    uint64_t mapping_id = session->mapping_id;
-    enum cairn_status status = attach(*link, call, session->path, &mapping_id);
-    if (status != CAIRN_OK)
-        error_prefix(&call->error, "connect to %s", (*link)->address->text);
-    return status;
+    return attach_link(*link, call);
 }
 
-enum cairn_status session_take_link(struct call *call, bool for_data, struct link **taken)
+static enum cairn_status take_link(struct call *call, bool for_data, struct link **taken)
 {
     enum cairn_status status = call_check(call);
     if (status == CAIRN_OK)
         status = monitor_check(call->client, &call->error);
-    if (status != CAIRN_OK || (*taken = take_idle(call->client, for_data)))
+    if (status != CAIRN_OK || (*taken = take_idle(call, for_data)))
         return status;
     struct link *link;
     if ((status = link_open(call, &link)) != CAIRN_OK)
@@ -205,14 +162,21 @@ enum cairn_status session_take_link(struct call *call, bool for_data, struct lin
     status = join_session(link, call);
     if (status == CAIRN_OK)
         status = equip(&link, call, for_data);
-    if (status == CAIRN_OK) {
+    link->is_broken |= status != CAIRN_OK;
+    if (status == CAIRN_OK)
         *taken = link;
-        return CAIRN_OK;
-    }
-    struct session *session = link->session;
-    link_close(link);
-    if (session)
-        session_unref(session);
+    else if (link->session)
+        session_return_link(link);
+    else
+        link_close(link);
+    return status;
+}
+
+enum cairn_status session_take_link(struct call *call, bool for_data, struct link **taken)
+{
+    enum cairn_status status = CAIRN_AGAIN;
+    while (status == CAIRN_AGAIN)
+        status = take_link(call, for_data, taken);
     return status;
 }
 
@@ -224,6 +188,8 @@ void session_return_link(struct link *link)
     pthread_mutex_lock(&client->mutex);
     bool is_kept = !link->is_broken && link->payload_bytes == 0 && client->session == session &&
                    session->idle_count < IDLE_LINKS_MAX;
+    if (link->rail)
+        link->rail->busy--;
     if (is_kept) {
         link->was_idle = true;
         LIST_INSERT_HEAD(&session->idle[is_data ? LINK_DATA : LINK_CONTROL], link, in_session);

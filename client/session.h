@@ -6,6 +6,7 @@
 #define CAIRN_CLIENT_SESSION_H
 
 #include "client/link.h"
+#include "client/rails.h"
 
 enum link_kind { LINK_CONTROL, LINK_DATA, LINK_KINDS };
 
@@ -14,18 +15,23 @@ struct session {
     struct cairn_client *client;
     struct hello_reply server;
     enum data_path path;
-    uint8_t *pool; /* PATH_MAPPED */
+    struct mapping *mapping; /* PATH_MAPPED */
     uint64_t mapping_id;
+    struct error unmapped_reason; /* PATH_STREAM */
     /* Under the client's mutex: */
     unsigned refs; /* the client's, and one for each link in use */
     LIST_HEAD(, link) idle[LINK_KINDS];
     unsigned idle_count;
+    struct rails *rails; /* PATH_RDMA, after the first attach */
 };
 
 /* An idle link or a new one. One `for_data` has the session's path attached. */
 enum cairn_status session_take_link(struct call *call, bool for_data, struct link **link);
 /* Closes the link if it is broken, which also fences it. */
 void session_return_link(struct link *link);
+/* For a link that has a rail. */
+void session_credit_rail(const struct link *link, uint64_t moved_bytes);
+void session_fail_rail(const struct link *link);
 /* Retires the client's session, unless it is with the server of `spared_boot_id`. */
 void session_retire(struct cairn_client *client, uint64_t spared_boot_id);
 /* Retires the link's session, if it is still the client's. */

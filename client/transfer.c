@@ -11,11 +11,22 @@
 #define OBJECT_SEGMENTS_MAX 262144
 #define SLICE_BYTES_MIN (2 * MIB)
 #define SLICE_BYTES_MAX (32 * MIB)
+/* Enough to keep a GPU's copy engine busy. More would only add copies that cannot be stopped. */
+#define DMA_LANES_MAX 4U
 /* The server is asked to stop waiting for room this much before the deadline. */
 #define REPLY_MARGIN_MS 20
 
+/* A call's arguments, and what is found out about them on the caller's thread. */
+struct transfer_call {
+    struct batch_call request;
+    uint64_t total_bytes;
+    struct gpu_map gpus;
+    struct gpu_gate *gate;
+};
+
 struct transfer {
     const struct batch_call *request;
+    const struct gpu_map *gpus; /* NULL: all buffers are host memory */
     const struct call *call;
     uint64_t slice_bytes;
     unsigned copy_threads; /* for each lane */
@@ -46,21 +57,47 @@ static uint64_t object_bytes(const struct cairn_object *object)
     return bytes;
 }
 
-static enum cairn_status check_buffers(const struct batch_call *request, uint64_t *total_bytes,
+static enum cairn_status survey_object(struct transfer_call *whole, size_t index, bool has_driver,
                                        struct error *error)
 {
-    for (size_t i = 0; i < request->count; i++) {
-        const struct cairn_object *object = &request->objects[i];
-        if (object->segment_count > OBJECT_SEGMENTS_MAX)
-            return FAIL(error, CAIRN_LIMIT, "object %zu has %u segments; the limit is %d", i,
-                        object->segment_count, OBJECT_SEGMENTS_MAX);
-        for (uint32_t k = 0; k < object->segment_count; k++) {
-            if (!object->segments || (!object->segments[k].address && object->segments[k].bytes))
-                return FAIL(error, CAIRN_INVALID, "object %zu has a NULL segment", i);
-        }
-        *total_bytes += MIN(object_bytes(object), OBJECT_BYTES_MAX);
+    const struct cairn_object *object = &whole->request.objects[index];
+    if (object->segment_count > OBJECT_SEGMENTS_MAX)
+        return FAIL(error, CAIRN_LIMIT, "object %zu has %u segments; the limit is %d", index,
+                    object->segment_count, OBJECT_SEGMENTS_MAX);
+    enum cairn_status status = CAIRN_OK;
+    for (uint32_t k = 0; status == CAIRN_OK && k < object->segment_count; k++) {
+        if (!object->segments || (!object->segments[k].address && object->segments[k].bytes))
+            return FAIL(error, CAIRN_INVALID, "object %zu has a NULL segment", index);
+        if (has_driver)
+            status = gpu_map_add(&whole->gpus, object->segments[k].address,
+                                 object->segments[k].bytes, error);
     }
-    return CAIRN_OK;
+    if (status != CAIRN_OK)
+        error_prefix(error, "object %zu", index);
+    whole->total_bytes += MIN(object_bytes(object), OBJECT_BYTES_MAX);
+    return status;
+}
+
+static enum cairn_status prepare_transfer(struct call *call, void *arguments)
+{
+    struct transfer_call *whole = arguments;
+    const struct cairn_options *options = &call->options;
+    bool has_driver = gpu_driver_is_loaded();
+    enum cairn_status status = batch_call_prepare(call, &whole->request);
+    for (size_t i = 0; status == CAIRN_OK && i < whole->request.count; i++)
+        status = survey_object(whole, i, has_driver, &call->error);
+    if (status != CAIRN_OK || (options->flags & CAIRN_GPU_READY))
+        return status;
+    return gpu_gate_create(whole->gpus.devices, options->cuda_stream, options->cuda_event,
+                           &whole->gate, &call->error);
+}
+
+static void end_transfer(void *arguments, enum cairn_status status)
+{
+    struct transfer_call *whole = arguments;
+    batch_call_end(&whole->request, status);
+    gpu_gate_destroy(whole->gate);
+    gpu_map_free(&whole->gpus);
 }
 
 /* False when none is left, or another lane has failed. */
@@ -146,8 +183,10 @@ static enum cairn_status read_grants(struct round *round, uint8_t *statuses)
     struct movement *movement = &round->movement;
     struct results results;
     struct grant grant;
+    const struct mapping *mapping = link->session->mapping;
     read_results(reply, round->count, &results);
-    read_grant(reply, &grant, &movement->pool, link->session->pool, link->server.pool_bytes);
+    read_grant(reply, &grant, &movement->pool, mapping ? mapping_base(mapping) : NULL,
+               link->server.pool_bytes);
     if (link_check_reply(link, round->call, reply) != CAIRN_OK)
         return CAIRN_PROTOCOL_ERROR;
     if (!note_grant(round, &results, &grant))
@@ -157,7 +196,8 @@ static enum cairn_status read_grants(struct round *round, uint8_t *statuses)
     for (uint32_t i = 0; i < round->count; i++) {
         struct cairn_object *object = round->objects[i];
         for (uint32_t k = 0; statuses[i] == CAIRN_PENDING && k < object->segment_count; k++)
-            spans_add(&movement->buffers, object->segments[k].address, object->segments[k].bytes);
+            (movement->gpus ? spans_add_apart : spans_add)(
+                &movement->buffers, object->segments[k].address, object->segments[k].bytes);
         if (statuses[i] != CAIRN_PENDING && statuses[i] != CAIRN_AGAIN)
             object->status = statuses[i];
     }
@@ -183,6 +223,21 @@ static enum cairn_status settle_granted(struct round *round, const uint8_t *stat
     return CAIRN_OK;
 }
 
+/* CAIRN_AGAIN if only the rail failed. The link is fenced, and the objects are still pending. */
+static enum cairn_status move_granted(struct round *round)
+{
+    const struct link *link = round->exchange.link;
+    uint64_t bytes = round->movement.buffers.bytes;
+    enum cairn_status status = path_move(&round->exchange, round->call, &round->movement);
+    if (link->rail && status == CAIRN_OK)
+        session_credit_rail(link, bytes);
+    if (!link->rail || status != CAIRN_UNAVAILABLE)
+        return status;
+    session_fail_rail(link);
+    round->call->error.text[0] = '\0';
+    return CAIRN_AGAIN;
+}
+
 static enum cairn_status run_round(struct round *round)
 {
     enum cairn_status status = send_request(round);
@@ -192,10 +247,11 @@ static enum cairn_status run_round(struct round *round)
     uint8_t statuses[BATCH_OBJECTS_MAX];
     round->movement = (struct movement){.is_put = round->transfer->request->op == OP_PUT,
                                         .is_bulk = round->transfer->is_bulk,
-                                        .copy_threads = round->transfer->copy_threads};
+                                        .copy_threads = round->transfer->copy_threads,
+                                        .gpus = round->transfer->gpus};
     status = read_grants(round, statuses);
     if (status == CAIRN_OK && memchr(statuses, CAIRN_PENDING, round->count))
-        status = path_move(&round->exchange, round->call, &round->movement);
+        status = move_granted(round);
     if (status == CAIRN_OK)
         status = settle_granted(round, statuses);
     /* Closing the link is what aborts a ticket. */
@@ -204,7 +260,7 @@ static enum cairn_status run_round(struct round *round)
     session_return_link(link);
     spans_free(&round->movement.buffers);
     spans_free(&round->movement.pool);
-    return status;
+    return status == CAIRN_AGAIN ? CAIRN_OK : status;
 }
 
 static enum cairn_status run_slice(struct transfer *transfer, struct call *call,
@@ -262,24 +318,27 @@ static enum cairn_status plan_lanes(struct transfer *transfer, struct call *call
     uint64_t lane_bytes =
         MAX(1, MAX(transfer->slice_bytes, total_bytes / transfer->request->count));
     *lanes = (unsigned)MAX(1, MIN(threads, MIN(total_bytes, server->pool_bytes / 2) / lane_bytes));
+    if (transfer->gpus && exchange.link->path == PATH_MAPPED)
+        *lanes = MIN(*lanes, DMA_LANES_MAX);
     transfer->copy_threads = MAX(1, threads / *lanes);
     return exchange_end(&exchange, call);
 }
 
 static enum cairn_status run_transfer(struct call *call, void *arguments)
 {
-    const struct batch_call *request = arguments;
+    struct transfer_call *whole = arguments;
+    struct batch_call *request = &whole->request;
     struct transfer transfer = {request,
+                                whole->gpus.devices ? &whole->gpus : NULL,
                                 call,
                                 SLICE_BYTES_MAX,
                                 call->client->config.threads,
                                 .mutex = PTHREAD_MUTEX_INITIALIZER,
                                 .reason_slice = SIZE_MAX};
-    uint64_t total_bytes = 0;
+    uint64_t total_bytes = whole->total_bytes;
     unsigned lanes = 1;
-    enum cairn_status status = batch_call_begin(request, call);
-    if (status == CAIRN_OK)
-        status = check_buffers(request, &total_bytes, &call->error);
+    call->gpus = whole->gpus.devices;
+    enum cairn_status status = whole->gate ? dma_await_gate(whole->gate, call) : CAIRN_OK;
     if (status == CAIRN_OK && request->count > 1 && total_bytes > 2 * SLICE_BYTES_MIN)
         status = plan_lanes(&transfer, call, total_bytes, &lanes);
     if (status == CAIRN_OK) {
@@ -293,22 +352,28 @@ static enum cairn_status run_transfer(struct call *call, void *arguments)
         }
         call->error = status == CAIRN_OK ? transfer.reason : transfer.error;
     }
-    batch_call_end(request, status);
     return status;
+}
+
+static enum cairn_status start_transfer(struct batch_call request,
+                                        const struct cairn_options *options)
+{
+    static const struct work TRANSFER = {run_transfer, prepare_transfer, end_transfer,
+                                         batch_call_identity};
+    struct transfer_call whole = {request};
+    return call_start(client_of(request.cache), options, &TRANSFER, &whole, sizeof whole);
 }
 
 enum cairn_status cairn_put(struct cairn_cache *cache, const struct cairn_chain *chain,
                             struct cairn_object *objects, size_t count,
                             const struct cairn_options *options)
 {
-    struct batch_call put = {OP_PUT, cache, chain, objects, count};
-    return call_run(client_of(cache), options, run_transfer, &put, sizeof put);
+    return start_transfer((struct batch_call){OP_PUT, cache, chain, objects, count}, options);
 }
 
 enum cairn_status cairn_get(struct cairn_cache *cache, const struct cairn_chain *chain,
                             struct cairn_object *objects, size_t count,
                             const struct cairn_options *options)
 {
-    struct batch_call get = {OP_GET, cache, chain, objects, count};
-    return call_run(client_of(cache), options, run_transfer, &get, sizeof get);
+    return start_transfer((struct batch_call){OP_GET, cache, chain, objects, count}, options);
 }

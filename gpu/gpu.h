@@ -30,6 +30,11 @@ enum cairn_status gpu_map_add(struct gpu_map *map, const void *address, size_t b
 /* The device of an address that was added, or NO_GPU. */
 int gpu_map_find(const struct gpu_map *map, const void *address);
 
+static inline int gpu_map_first_device(const struct gpu_map *map)
+{
+    return map->devices ? __builtin_ctzll(map->devices) : NO_GPU;
+}
+
 static inline void gpu_map_free(struct gpu_map *map)
 {
     writer_free(&map->ranges);

@@ -20,6 +20,12 @@ static inline struct slice chain_hash_at(const struct cairn_chain *chain, uint32
     return (struct slice){chain->hashes + index * chain->hash_bytes, chain->hash_bytes};
 }
 
+/* Where the chain ends, within the tokens that a position can have. */
+static inline uint32_t chain_tokens(const struct cairn_chain *chain, uint32_t unit_tokens)
+{
+    return MIN(chain->count, INT32_MAX / unit_tokens) * unit_tokens;
+}
+
 enum cairn_status chain_check(const struct cairn_chain *chain, struct error *error);
 
 /* The chain and its hashes are one allocation, for free(). */

@@ -103,6 +103,19 @@ void hit_find(const struct coverage *coverage, int64_t limit_tokens, struct hit 
         hit->tokens -= align;
 }
 
+static bool always(void *context, uint32_t group, uint32_t end_token)
+{
+    (void)context, (void)group, (void)end_token;
+    return true;
+}
+
+uint32_t hit_ceiling(const struct layout *layout, uint32_t chain_tokens, int64_t limit_tokens)
+{
+    struct hit hit;
+    hit_find(&(struct coverage){layout, UINT64_MAX, chain_tokens, always}, limit_tokens, &hit);
+    return hit.tokens;
+}
+
 size_t hit_needs(const struct coverage *coverage, const struct hit *hit,
                  struct run runs[HIT_RUNS_MAX])
 {

@@ -31,6 +31,8 @@ struct run {
 
 /* Asks present() a number of times that is linear in the chain, for each group. */
 void hit_find(const struct coverage *coverage, int64_t limit_tokens, struct hit *hit);
+/* The hit that a store with every object would give. */
+uint32_t hit_ceiling(const struct layout *layout, uint32_t chain_tokens, int64_t limit_tokens);
 /* Fills in exactly the objects that resuming needs, and returns the number of runs. */
 size_t hit_needs(const struct coverage *coverage, const struct hit *hit,
                  struct run runs[HIT_RUNS_MAX]);

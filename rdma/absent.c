@@ -13,8 +13,9 @@ enum cairn_status cards_open(size_t *count, struct error *error)
                 "build it again");
 }
 
-enum cairn_status target_connect(const struct endpoint *server, uint64_t token, await_fn *await,
-                                 void *context, struct target **target, struct error *error)
+enum cairn_status target_connect(const struct ip *source, const struct endpoint *server,
+                                 uint64_t token, await_fn *await, void *context,
+                                 struct target **target, struct error *error)
 {
     return cards_open(NULL, error);
 }
@@ -44,12 +45,18 @@ UNREACHABLE(const char *card_name(const struct card *card))
 UNREACHABLE(enum cairn_status region_register(struct card *card, void *address, uint64_t bytes,
                                               unsigned access, struct region **region,
                                               struct error *error))
+UNREACHABLE(size_t card_addresses(struct card_address found[CARD_ADDRESSES_MAX]))
+UNREACHABLE(unsigned card_nearness(const struct card *card, int device))
+UNREACHABLE(enum cairn_status region_register_gpu(struct card *card, int device, void *address,
+                                                  uint64_t bytes, struct region **region,
+                                                  struct error *reason))
+UNREACHABLE(const char *region_kind(const struct region *region))
 UNREACHABLE(struct region_piece region_piece_at(const struct region *region, const void *address))
 UNREACHABLE(struct card *target_card(const struct target *target))
 UNREACHABLE(int initiator_fd(const struct initiator *initiator))
 UNREACHABLE(enum cairn_status initiator_start(struct initiator *initiator, bool to_target,
                                               struct spans *local,
-                                              const struct remote_segment *remote,
+                                              const struct remote_segment *remote, uint64_t bytes,
                                               struct error *error))
 UNREACHABLE(enum cairn_status initiator_step(struct initiator *initiator, struct error *error))
 

@@ -21,15 +21,13 @@ static size_t card_count;
 
 static enum cairn_status load_libraries(struct error *error)
 {
-    void *ibverbs = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_GLOBAL);
-    void *rdmacm = ibverbs ? dlopen("librdmacm.so.1", RTLD_NOW) : NULL;
-    bool found = rdmacm != NULL;
-#define LOAD(library, name) found = found && (*(void **)&verbs.name = dlsym(library, #name));
-#define X(name) LOAD(ibverbs, name)
+    /* Looked up as linking would, so that a preloaded library can stand in front of them. */
+    bool found = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_GLOBAL) &&
+                 dlopen("librdmacm.so.1", RTLD_NOW | RTLD_GLOBAL);
+    if (found)
+        *(void **)&verbs.ibv_reg_dmabuf_mr = dlsym(RTLD_DEFAULT, "ibv_reg_dmabuf_mr");
+#define X(name) found = found && (*(void **)&verbs.name = dlsym(RTLD_DEFAULT, #name));
     VERBS_FUNCTIONS(X)
-#undef X
-#define X(name) LOAD(rdmacm, name)
-    CM_FUNCTIONS(X)
 #undef X
     return found ? CAIRN_OK
                  : FAIL(error, CAIRN_UNSUPPORTED,

@@ -22,6 +22,7 @@ struct initiator {
     struct spans *local; /* NULL: there is none */
     const struct remote_segment *remote;
     uint64_t remote_used_bytes;
+    uint64_t unposted_bytes;
     bool needs_probe;
     bool to_target;
     uint32_t posted;
@@ -133,13 +134,15 @@ static enum cairn_status handle_event(struct initiator *initiator, struct rdma_c
 }
 
 enum cairn_status initiator_start(struct initiator *initiator, bool to_target, struct spans *local,
-                                  const struct remote_segment *remote, struct error *error)
+                                  const struct remote_segment *remote, uint64_t bytes,
+                                  struct error *error)
 {
     if (initiator->listener)
         return FAIL(error, CAIRN_PROTOCOL_ERROR, "the queue pair is not connected");
     initiator->local = local;
     initiator->remote = remote;
     initiator->remote_used_bytes = 0;
+    initiator->unposted_bytes = bytes;
     initiator->to_target = to_target;
     return CAIRN_OK;
 }
@@ -180,6 +183,7 @@ static enum cairn_status post_next(struct initiator *initiator, struct error *er
             (struct ibv_sge){(uintptr_t)span->iov_base, bytes, piece.local_key};
         spans_consume(initiator->local, bytes);
         initiator->remote_used_bytes += bytes;
+        initiator->unposted_bytes -= bytes;
         left -= bytes;
     }
     initiator->needs_probe = initiator->to_target;
@@ -236,9 +240,9 @@ enum cairn_status initiator_step(struct initiator *initiator, struct error *erro
     if (!initiator->local)
         return status;
     while (status == CAIRN_OK && initiator->posted < initiator->pair.card->queue_depth &&
-           (initiator->local->bytes > 0 || initiator->needs_probe))
-        status = initiator->local->bytes > 0 ? post_next(initiator, error)
-                                             : post_probe(initiator, error);
+           (initiator->unposted_bytes > 0 || initiator->needs_probe))
+        status = initiator->unposted_bytes > 0 ? post_next(initiator, error)
+                                               : post_probe(initiator, error);
     if (status == CAIRN_OK && initiator->posted > 0)
         return CAIRN_PENDING;
     initiator->local = NULL;

@@ -2,15 +2,18 @@
 #include "rdma/verbs.h"
 
 #include "base/text.h"
+#include "gpu/gpu.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 struct region {
     uint8_t *address;
     uint64_t bytes;
     uint64_t piece_bytes;
+    const char *kind;
     size_t piece_count;
     struct ibv_mr *pieces[];
 };
@@ -38,27 +41,82 @@ static int verbs_access(unsigned access)
            (access & ACCESS_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0);
 }
 
-enum cairn_status region_register(struct card *card, void *address, uint64_t bytes, unsigned access,
-                                  struct region **registered, struct error *error)
+static struct ibv_mr *register_piece(struct card *card, const struct region *region, uint64_t at,
+                                     int access, int dma_buf)
 {
-    uint64_t piece_bytes = card->region_bytes_max;
-    size_t count = round_up(bytes, piece_bytes) / piece_bytes;
+    uint8_t *address = region->address + at;
+    uint64_t bytes = MIN(region->piece_bytes, region->bytes - at);
+    if (dma_buf < 0)
+        return verbs.ibv_reg_mr(card->domain, address, bytes, access);
+    errno = EOPNOTSUPP;
+    return verbs.ibv_reg_dmabuf_mr ? verbs.ibv_reg_dmabuf_mr(card->domain, at, bytes,
+                                                             (uintptr_t)address, dma_buf, access)
+                                   : NULL;
+}
+
+/* NULL with errno on failure. */
+static struct region *register_pieces(struct card *card, struct region shape, unsigned access,
+                                      int dma_buf)
+{
+    shape.piece_bytes = card->region_bytes_max;
+    size_t count = round_up(shape.bytes, shape.piece_bytes) / shape.piece_bytes;
     struct region *region = malloc(sizeof *region + count * sizeof(struct ibv_mr *));
     if (!region)
-        return FAIL_NO_MEMORY(error);
-    *region = (struct region){address, bytes, piece_bytes};
-    for (uint64_t at = 0; at < bytes; at += piece_bytes) {
-        struct ibv_mr *piece = verbs.ibv_reg_mr(card->domain, region->address + at,
-                                                MIN(piece_bytes, bytes - at), verbs_access(access));
+        return NULL;
+    *region = shape;
+    for (uint64_t at = 0; at < shape.bytes; at += shape.piece_bytes) {
+        struct ibv_mr *piece = register_piece(card, region, at, verbs_access(access), dma_buf);
         if (!piece) {
-            enum cairn_status status = explain_failure(card, bytes, error);
+            int cause = errno;
             region_deregister(region);
-            return status;
+            errno = cause;
+            return NULL;
         }
         region->pieces[region->piece_count++] = piece;
     }
-    *registered = region;
-    return CAIRN_OK;
+    return region;
+}
+
+enum cairn_status region_register(struct card *card, void *address, uint64_t bytes, unsigned access,
+                                  struct region **region, struct error *error)
+{
+    *region = register_pieces(card, (struct region){address, bytes, .kind = "rdma"}, access, -1);
+    return *region ? CAIRN_OK : explain_failure(card, bytes, error);
+}
+
+enum cairn_status region_register_gpu(struct card *card, int device, void *address, uint64_t bytes,
+                                      struct region **region, struct error *reason)
+{
+    unsigned access = ACCESS_REMOTE_READ | ACCESS_REMOTE_WRITE;
+    struct gpu_export range;
+    *region = NULL;
+    if (gpu_export(device, address, bytes, &range, reason) != CAIRN_OK)
+        return CAIRN_UNSUPPORTED;
+    struct region shape = {range.address, range.bytes, .kind = "dma-buf"};
+    if (range.dma_buf >= 0) {
+        *region = register_pieces(card, shape, access, range.dma_buf);
+        error_set(&range.refusal, "%s refused it: %m", card_name(card));
+        close(range.dma_buf);
+    }
+    if (*region) {
+        error_set(reason, "%s reaches the GPU's memory directly", card_name(card));
+        return CAIRN_OK;
+    }
+    shape.kind = "peermem";
+    if ((*region = register_pieces(card, shape, access, -1))) {
+        error_set(reason, "%s reaches the GPU's memory directly; no dma-buf: %s", card_name(card),
+                  range.refusal.text);
+        return CAIRN_OK;
+    }
+    return FAIL(reason, CAIRN_UNSUPPORTED,
+                "no GPUDirect with %s. nvidia-peermem: %m (try `modprobe nvidia-peermem`). "
+                "dma-buf: %s",
+                card_name(card), range.refusal.text);
+}
+
+const char *region_kind(const struct region *region)
+{
+    return region->kind;
 }
 
 void region_deregister(struct region *region)

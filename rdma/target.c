@@ -34,13 +34,15 @@ static enum cairn_status expect(struct target *target, int result, enum rdma_cm_
     return status;
 }
 
-static enum cairn_status find_route(struct target *target, struct endpoint server,
-                                    struct error *error)
+static enum cairn_status find_route(struct target *target, const struct ip *source,
+                                    struct endpoint server, struct error *error)
 {
     struct queue_pair *pair = &target->pair;
+    struct endpoint from = source ? ip_endpoint(*source, 0) : (struct endpoint){0};
     int result = verbs.rdma_create_id(pair->events, &pair->id, NULL, RDMA_PS_TCP);
     if (result == 0)
-        result = verbs.rdma_resolve_addr(pair->id, NULL, &server.any, RESOLVE_MS);
+        result =
+            verbs.rdma_resolve_addr(pair->id, source ? &from.any : NULL, &server.any, RESOLVE_MS);
     enum cairn_status status = expect(target, result, RDMA_CM_EVENT_ADDR_RESOLVED, error);
     if (status == CAIRN_OK)
         status = expect(target, verbs.rdma_resolve_route(pair->id, RESOLVE_MS),
@@ -65,8 +67,9 @@ static enum cairn_status establish(struct target *target, uint64_t token, struct
     return status;
 }
 
-enum cairn_status target_connect(const struct endpoint *server, uint64_t token, await_fn *await,
-                                 void *context, struct target **connected, struct error *error)
+enum cairn_status target_connect(const struct ip *source, const struct endpoint *server,
+                                 uint64_t token, await_fn *await, void *context,
+                                 struct target **connected, struct error *error)
 {
     struct target *target = malloc(sizeof *target);
     if (!target)
@@ -77,7 +80,7 @@ enum cairn_status target_connect(const struct endpoint *server, uint64_t token, 
     if (status == CAIRN_OK)
         status = queue_pair_open_events(&target->pair, error);
     if (status == CAIRN_OK)
-        status = find_route(target, *server, error);
+        status = find_route(target, source, *server, error);
     if (status == CAIRN_OK)
         status = queue_pair_create(&target->pair, false, error);
     if (status == CAIRN_OK)

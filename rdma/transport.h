@@ -19,6 +19,19 @@ struct card *card_at(size_t index);
 size_t card_index(const struct card *card);
 const char *card_name(const struct card *card);
 
+#define CARD_ADDRESSES_MAX 64
+
+struct card_address {
+    struct card *card;
+    struct ip ip;
+    struct ip mask;
+};
+
+/* This machine's addresses that belong to a card, once the cards are open. */
+size_t card_addresses(struct card_address found[CARD_ADDRESSES_MAX]);
+/* Higher for a shorter way between the card and the GPU. */
+unsigned card_nearness(const struct card *card, int device);
+
 /* ---- Registered memory ---- */
 
 struct region;
@@ -30,6 +43,12 @@ struct region;
 /* Registers a range with one card, in as many pieces as the card needs. */
 enum cairn_status region_register(struct card *card, void *address, uint64_t bytes, unsigned access,
                                   struct region **region, struct error *error);
+/* For GPU memory, with both kinds of remote access: by dma-buf, else by nvidia-peermem. `reason`
+ * says why it came to that, or why neither works. */
+enum cairn_status region_register_gpu(struct card *card, int device, void *address, uint64_t bytes,
+                                      struct region **region, struct error *reason);
+/* "dma-buf", "peermem", or "rdma" for host memory. */
+const char *region_kind(const struct region *region);
 /* Also a fence: nothing reaches the range through this registration afterwards. */
 void region_deregister(struct region *region);
 
@@ -48,8 +67,10 @@ struct target;
 /* Waits until the descriptor is readable, or fails with the reason to give up. */
 typedef enum cairn_status await_fn(void *context, int fd, struct error *error);
 
-enum cairn_status target_connect(const struct endpoint *server, uint64_t token, await_fn *await,
-                                 void *context, struct target **target, struct error *error);
+/* `source` chooses the card. If it is NULL, the route does. */
+enum cairn_status target_connect(const struct ip *source, const struct endpoint *server,
+                                 uint64_t token, await_fn *await, void *context,
+                                 struct target **target, struct error *error);
 struct card *target_card(const struct target *target);
 /* The fence: once this returns, no transfer of the queue pair touches memory. */
 void target_destroy(struct target *target);
@@ -68,10 +89,11 @@ void initiator_destroy(struct initiator *initiator);
 /* Readable when initiator_step() has something to do. */
 int initiator_fd(const struct initiator *initiator);
 
-/* Sets up one transfer for initiator_step(), which consumes `local`. Both lists have the same
- * number of bytes, and stay valid until it ends. */
+/* Sets up one transfer for initiator_step(), which consumes `bytes` of `local`. The remote segments
+ * add up to that. Both lists stay valid until it ends. */
 enum cairn_status initiator_start(struct initiator *initiator, bool to_target, struct spans *local,
-                                  const struct remote_segment *remote, struct error *error);
+                                  const struct remote_segment *remote, uint64_t bytes,
+                                  struct error *error);
 /* CAIRN_PENDING while a transfer goes on, and CAIRN_OK when none does: its bytes have then
  * arrived. After an error the initiator can only be destroyed. */
 enum cairn_status initiator_step(struct initiator *initiator, struct error *error);

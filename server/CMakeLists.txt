@@ -1,5 +1,5 @@
 add_executable(cairn-server
-    attach.c connection.c handlers.c input.c listeners.c log.c loop.c main.c options.c output.c
+    attach.c awaits.c connection.c handlers.c input.c listeners.c log.c loop.c main.c options.c output.c
     report.c request.c server.c tickets.c transfers.c)
 target_link_libraries(cairn-server PRIVATE cairn_storage cairn_wire cairn_rdma dependency::event_core)
 install(TARGETS cairn-server)

@@ -40,10 +40,15 @@ static enum cairn_status attach_rdma(struct connection *connection, struct attac
 {
     struct endpoint local = {.bytes = sizeof local.v6};
     getsockname(connection->fd, &local.any, &local.bytes);
+    const struct server *server = connection->server;
+    uint64_t rail = connection->incoming->body.mapping;
+    if (rail > 0)
+        local = ip_endpoint(server->rails[rail - 1], 0);
+    reply->rail_count = server->rail_count;
+    memcpy(reply->rails, server->rails, sizeof reply->rails);
     reply->token = random_u64();
-    enum cairn_status status =
-        initiator_listen(&local, connection->server->pool_regions, reply->token, &reply->port,
-                         &connection->initiator, error);
+    enum cairn_status status = initiator_listen(&local, server->pool_regions, reply->token,
+                                                &reply->port, &connection->initiator, error);
     if (status != CAIRN_OK)
         return status;
     connection->rdma_ready = event_new(connection->loop->base, initiator_fd(connection->initiator),
@@ -105,6 +110,8 @@ static enum cairn_status check_request(const struct connection *connection, stru
         return FAIL(
             error, CAIRN_UNSUPPORTED,
             "the server does not offer RDMA at this address; start it with --listen rdma://");
+    if (path == PATH_RDMA && connection->incoming->body.mapping > connection->server->rail_count)
+        return FAIL(error, CAIRN_INVALID, "the server has no such rail");
     return CAIRN_OK;
 }
 

@@ -55,9 +55,11 @@ struct connection {
 
     LIST_HEAD(, transfer) tickets;
     uint32_t ticket_count; /* with the requests that may bring one */
+    uint32_t await_count;
 
     /* The index thread's: */
     struct request_list waiting;
+    struct request *awaits; /* those of them that CANCEL can name, by id */
     LIST_ENTRY(connection) link;
     struct task shutdown_task;
     struct task closing_task;

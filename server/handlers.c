@@ -1,6 +1,7 @@
 /* Answers requests from the store. */
 #include "server/handlers.h"
 
+#include "server/awaits.h"
 #include "server/connection.h"
 #include "server/report.h"
 #include "server/transfers.h"
@@ -150,6 +151,18 @@ static enum cairn_status handle_redeem(struct handling *context)
     return CAIRN_OK;
 }
 
+static enum cairn_status handle_await(struct handling *context)
+{
+    return await_start(context->request, context->space) ? CAIRN_PENDING
+                                                         : FAIL_NO_MEMORY(&context->error);
+}
+
+static enum cairn_status handle_cancel(struct handling *context)
+{
+    await_cancel(context->request->connection, context->body->id);
+    return CAIRN_OK;
+}
+
 static enum cairn_status write_json(struct handling *context, char *json)
 {
     if (!json)
@@ -184,15 +197,16 @@ static enum cairn_status handle_list(struct handling *context)
 }
 
 static handler_fn *const HANDLERS[] = {
-    [OP_PING] = handle_ping,     [OP_OPEN] = handle_open,
-    [OP_LOOKUP] = handle_lookup, [OP_RELEASE_HOLD] = handle_release_hold,
-    [OP_EXISTS] = handle_batch,  [OP_RELEASE] = handle_batch,
-    [OP_STAT] = handle_batch,    [OP_DELETE] = handle_batch,
-    [OP_PURGE] = handle_purge,   [OP_FLUSH] = handle_flush,
-    [OP_GET] = handle_transfer,  [OP_PUT] = handle_transfer,
-    [OP_FINISH] = handle_redeem, [OP_ABORT] = handle_redeem,
-    [OP_STATUS] = handle_status, [OP_LAYOUTS] = handle_layouts,
-    [OP_LIST] = handle_list,
+    [OP_PING] = handle_ping,           [OP_OPEN] = handle_open,
+    [OP_LOOKUP] = handle_lookup,       [OP_RELEASE_HOLD] = handle_release_hold,
+    [OP_EXISTS] = handle_batch,        [OP_RELEASE] = handle_batch,
+    [OP_STAT] = handle_batch,          [OP_DELETE] = handle_batch,
+    [OP_PURGE] = handle_purge,         [OP_FLUSH] = handle_flush,
+    [OP_GET] = handle_transfer,        [OP_PUT] = handle_transfer,
+    [OP_FINISH] = handle_redeem,       [OP_ABORT] = handle_redeem,
+    [OP_STATUS] = handle_status,       [OP_LAYOUTS] = handle_layouts,
+    [OP_LIST] = handle_list,           [OP_AWAIT_HIT] = handle_await,
+    [OP_AWAIT_OBJECTS] = handle_await, [OP_CANCEL] = handle_cancel,
 };
 
 static enum cairn_status handle(struct handling *context)
@@ -236,6 +250,8 @@ void handlers_cancel(struct connection *connection)
         TAILQ_REMOVE(&connection->waiting, request, link);
         if (request->transfer)
             transfer_drop(request->transfer);
+        else if (op_is_await(request->header.op))
+            await_drop(request);
         else
             store_cancel_wait(connection->server->store, &request->waiter);
         request->transfer = NULL;

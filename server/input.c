@@ -1,6 +1,7 @@
 /* Reads frames. It reads exactly what each part needs, so payloads go straight into the pool. */
 #include "server/connection.h"
 
+#include "server/awaits.h"
 #include "server/handlers.h"
 #include "server/transfers.h"
 
@@ -65,6 +66,11 @@ static void route(struct connection *connection)
     case OP_PUT:
         tickets_request(connection);
         break;
+    case OP_AWAIT_HIT:
+    case OP_AWAIT_OBJECTS:
+        awaits_request(connection);
+        break;
+    case OP_MOVE:
     case OP_FINISH:
     case OP_ABORT:
         tickets_redeem(connection);

@@ -153,6 +153,29 @@ bool listeners_have_rdma(const struct listeners *listeners)
     return any;
 }
 
+static bool socket_accepts_at(int fd, struct ip ip)
+{
+    struct endpoint bound = {.bytes = sizeof bound.v6};
+    if (getsockname(fd, &bound.any, &bound.bytes) != 0 ||
+        bound.any.sa_family != ip_endpoint(ip, 0).any.sa_family)
+        return false;
+    bool is_wildcard = bound.any.sa_family == AF_INET
+                           ? bound.v4.sin_addr.s_addr == INADDR_ANY
+                           : IN6_IS_ADDR_UNSPECIFIED(&bound.v6.sin6_addr);
+    return is_wildcard || ip_equals(ip_of(&bound.any), ip);
+}
+
+bool listeners_offer_rdma_at(const struct listeners *listeners, struct ip ip)
+{
+    bool offered = false;
+    for (size_t i = 0; i < listeners->count; i++) {
+        const struct listener *listener = &listeners->all[i];
+        for (size_t k = 0; listener->offers_rdma && k < listener->socket_count; k++)
+            offered |= socket_accepts_at(listener->sockets[k], ip);
+    }
+    return offered;
+}
+
 static void on_connect(evutil_socket_t fd, short what, void *argument);
 
 /* The event is not persistent, so that it can pause when descriptors run out. */

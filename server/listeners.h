@@ -26,6 +26,8 @@ struct listeners {
 enum cairn_status listeners_bind(struct listeners *listeners, const struct options *options,
                                  struct error *error);
 bool listeners_have_rdma(const struct listeners *listeners);
+/* Whether a listener for rdma:// has this address, or all addresses of its family. */
+bool listeners_offer_rdma_at(const struct listeners *listeners, struct ip ip);
 enum cairn_status listeners_start(struct listeners *listeners, struct server *server,
                                   struct error *error);
 void listeners_close(struct listeners *listeners);

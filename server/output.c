@@ -1,6 +1,7 @@
 /* Sends replies in the order in which they became ready, with payloads straight from the pool. */
 #include "server/connection.h"
 
+#include "server/awaits.h"
 #include "server/transfers.h"
 
 #include <errno.h>
@@ -115,6 +116,7 @@ void output_send(struct request *request)
     connection->active_bytes += request->reply.bytes;
     if (request->header.op == OP_GET || request->header.op == OP_PUT)
         tickets_note_reply(request);
+    awaits_note_reply(request);
     if (!connection_is_open(connection) || connection->cannot_write) {
         retire(request, false);
         input_adjust(connection);

@@ -43,6 +43,8 @@ void request_free(struct request *request)
     if (large_bytes(&request->header) > 0)
         atomic_fetch_sub(&request->connection->server->large_body_bytes,
                          large_bytes(&request->header));
+    if (request->await_bytes > 0)
+        atomic_fetch_sub(&request->connection->server->await_bytes, request->await_bytes);
     request_body_free(&request->body);
     free(request->body_bytes);
     writer_free(&request->reply);

@@ -5,6 +5,7 @@
 #ifndef CAIRN_SERVER_REQUEST_H
 #define CAIRN_SERVER_REQUEST_H
 
+#include "base/hashmap.h"
 #include "server/server.h"
 #include "wire/requests.h"
 
@@ -23,6 +24,11 @@ struct request {
 
     struct transfer *transfer; /* for gets, puts and their ends */
     struct waiter waiter;      /* for deletes and flushes */
+    /* For awaits: */
+    struct watch *watch;
+    uint64_t await_bytes;
+    bool is_parked; /* it does not count among its connection's active requests */
+    UT_hash_handle by_id;
     /* In the connection's waiting list on the index thread, and later in its output queue. */
     TAILQ_ENTRY(request) link;
 };

@@ -151,6 +151,16 @@ static enum cairn_status open_store(struct server *server, struct error *error)
     return status;
 }
 
+static void find_rails(struct server *server)
+{
+    struct card_address addresses[CARD_ADDRESSES_MAX];
+    size_t count = card_addresses(addresses);
+    for (size_t i = 0; i < count && server->rail_count < SERVER_RAILS_MAX; i++) {
+        if (listeners_offer_rdma_at(&server->listeners, addresses[i].ip))
+            server->rails[server->rail_count++] = addresses[i].ip;
+    }
+}
+
 static enum cairn_status register_pool(struct server *server, struct error *error)
 {
     size_t count;
@@ -161,7 +171,9 @@ static enum cairn_status register_pool(struct server *server, struct error *erro
     for (size_t i = 0; status == CAIRN_OK && i < count; i++)
         status = region_register(card_at(i), server->pool.base, server->pool.bytes,
                                  ACCESS_LOCAL_WRITE, &server->pool_regions[i], error);
-    if (status != CAIRN_OK)
+    if (status == CAIRN_OK)
+        find_rails(server);
+    else
         error_prefix(error, "serve rdma://");
     return status;
 }

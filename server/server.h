@@ -10,6 +10,7 @@
 #include "server/loop.h"
 #include "storage/pool.h"
 #include "storage/store.h"
+#include "wire/replies.h"
 
 struct server {
     /* Fixed after the start, and read by all threads: */
@@ -19,12 +20,15 @@ struct server {
     uint64_t connections_max;
     struct pool pool;
     struct region *pool_regions[CARDS_MAX];
+    uint32_t rail_count;
+    struct ip rails[SERVER_RAILS_MAX]; /* where queue pairs may connect */
     struct loop index;
     struct loop *io_loops;
     size_t io_loop_count;
     bool has_direct_io;
 
     atomic_uint_fast64_t large_body_bytes; /* of all connections' requests */
+    atomic_uint_fast64_t await_bytes;
 
     /* The index thread's: */
     struct store *store;

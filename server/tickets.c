@@ -53,19 +53,29 @@ static struct transfer *find_ticket(const struct connection *connection, uint64_
     return NULL;
 }
 
-/* Whether the request brings exactly the bytes, or the memory, that its path needs. */
+/* 0 if a segment is empty or too long. */
+static uint64_t remote_bytes(const struct request_body *body)
+{
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < body->segment_count; i++) {
+        if (body->segments[i].bytes == 0 || body->segments[i].bytes > OBJECT_BYTES_MAX)
+            return 0;
+        bytes += body->segments[i].bytes;
+    }
+    return bytes;
+}
+
+/* Whether the request brings exactly the bytes, or the memory, that its path needs. A move brings
+ * a part of the memory, and leaves some for the finish. */
 static bool covers_transfer(const struct request *request, const struct transfer *transfer)
 {
-    enum data_path path = request->header.op == OP_FINISH ? request->connection->path : PATH_NONE;
-    uint64_t remote_bytes = 0;
-    for (uint32_t i = 0; i < request->body.segment_count; i++) {
-        if (request->body.segments[i].bytes == 0 ||
-            request->body.segments[i].bytes > OBJECT_BYTES_MAX)
-            return false;
-        remote_bytes += request->body.segments[i].bytes;
-    }
-    return request->header.payload_bytes == (path == PATH_STREAM ? transfer->bytes : 0) &&
-           remote_bytes == (path == PATH_RDMA ? transfer->bytes : 0);
+    enum data_path path = request->header.op == OP_ABORT ? PATH_NONE : request->connection->path;
+    uint64_t bytes = remote_bytes(&request->body);
+    uint64_t left = transfer->spans.bytes;
+    if (request->header.op == OP_MOVE)
+        return path == PATH_RDMA && bytes > 0 && bytes < left;
+    return request->header.payload_bytes == (path == PATH_STREAM ? left : 0) &&
+           (path == PATH_RDMA ? bytes == left : request->body.segment_count == 0);
 }
 
 static void step_rdma(struct connection *connection)
@@ -77,7 +87,9 @@ static void step_rdma(struct connection *connection)
         connection->idle_ticks = 0;
         tickets_note_progress(connection);
     }
-    if (status == CAIRN_OK && is_moving)
+    if (status == CAIRN_OK && is_moving && connection->incoming->header.op == OP_MOVE)
+        input_answer(connection);
+    else if (status == CAIRN_OK && is_moving)
         input_forward(connection);
     else if (status == CAIRN_UNAVAILABLE && !is_moving)
         connection_close(connection); /* the client has hung up */
@@ -95,9 +107,9 @@ void tickets_on_rdma_ready(evutil_socket_t fd, short what, void *argument)
 static void start_rdma(struct connection *connection, struct transfer *transfer)
 {
     struct error error;
-    enum cairn_status status =
-        initiator_start(connection->initiator, !transfer->is_put, &transfer->spans,
-                        connection->incoming->body.segments, &error);
+    enum cairn_status status = initiator_start(
+        connection->initiator, !transfer->is_put, &transfer->spans,
+        connection->incoming->body.segments, remote_bytes(&connection->incoming->body), &error);
     if (status != CAIRN_OK) {
         connection_fail(connection, status, "%s", error.text);
         return;
@@ -116,9 +128,11 @@ void tickets_redeem(struct connection *connection)
                         request->body.ticket);
         return;
     }
-    LIST_REMOVE(transfer, link);
-    connection->ticket_count--;
-    request->transfer = transfer;
+    if (request->header.op != OP_MOVE) {
+        LIST_REMOVE(transfer, link);
+        connection->ticket_count--;
+        request->transfer = transfer;
+    }
     if (request->header.payload_bytes > 0)
         connection->input_state = INPUT_PAYLOAD;
     else if (request->body.segment_count > 0)

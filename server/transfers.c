@@ -9,6 +9,9 @@
 #include <stdlib.h>
 
 #define SWEEP_NS (50 * NS_PER_MS)
+/* A killed process loses its mappings a moment before the GPU's driver stops its copies. Those are
+ * few, and are never queued behind other work. */
+#define DMA_MARGIN_NS (250 * NS_PER_MS)
 #define WAIT_MS_MAX (60 * 60 * 1000)
 
 void transfer_drop(struct transfer *transfer)
@@ -101,6 +104,7 @@ static void on_ended(struct task *task)
     struct transfer *transfer = CONTAINER_OF(task, struct transfer, task);
     struct server *server = transfer->server;
     if (transfer->end == END_QUARANTINE) {
+        transfer->free_at_ns = NEVER_NS;
         LIST_INSERT_HEAD(&server->quarantine, transfer, link);
         server->quarantine_bytes += transfer->bytes;
         return;
@@ -116,12 +120,15 @@ void transfer_end(struct transfer *transfer, enum transfer_end end)
     loop_post(&transfer->server->index, &transfer->task, on_ended);
 }
 
-static void release_quarantined(struct server *server, bool all)
+static void release_quarantined(struct server *server, uint64_t now_ns)
 {
     for (struct transfer *transfer = LIST_FIRST(&server->quarantine), *next; transfer;
          transfer = next) {
         next = LIST_NEXT(transfer, link);
-        if (!all && pool_is_mapped(&server->pool, transfer->mapping_id))
+        if (transfer->free_at_ns == NEVER_NS &&
+            !pool_is_mapped(&server->pool, transfer->mapping_id))
+            transfer->free_at_ns = monotonic_ns() + DMA_MARGIN_NS;
+        if (now_ns < transfer->free_at_ns)
             continue;
         LIST_REMOVE(transfer, link);
         server->quarantine_bytes -= transfer->bytes;
@@ -135,7 +142,7 @@ uint64_t quarantine_sweep(struct server *server)
         return NEVER_NS;
     uint64_t now_ns = monotonic_ns();
     if (now_ns >= server->next_sweep_ns) {
-        release_quarantined(server, false);
+        release_quarantined(server, now_ns);
         server->next_sweep_ns = now_ns + SWEEP_NS;
     }
     return server->next_sweep_ns;
@@ -143,5 +150,5 @@ uint64_t quarantine_sweep(struct server *server)
 
 void quarantine_clear(struct server *server)
 {
-    release_quarantined(server, true);
+    release_quarantined(server, NEVER_NS);
 }

@@ -10,6 +10,7 @@
 #include "storage/room.h"
 #include "storage/spill.h"
 #include "storage/tombstones.h"
+#include "storage/watches.h"
 
 #include <inttypes.h>
 
@@ -352,6 +353,7 @@ static enum cairn_status commit(struct claim *claim, struct item *item)
     object->stored_at_s = (uint32_t)store->config.clock->unix_s(store->config.clock);
     if (store_has_disk(store))
         spill_enqueue(store, object, claim->options.no_wait);
+    watches_note_commit(store, item->node, item->group);
     store->stats.puts++;
     store->stats.put_bytes += object->bytes;
     return CAIRN_OK;

@@ -5,20 +5,9 @@
 #include "storage/promote.h"
 #include "storage/spaces.h"
 
-/* The node at the token, or NULL. Something else keeps it alive while the path is open. */
-static struct node *node_at(struct path *path, uint32_t end_token)
+static bool is_whole(void *path, uint32_t group, uint32_t end_token)
 {
-    struct node *node;
-    if (path_get(path, end_token, false, &node) == CAIRN_OK)
-        node->refs--;
-    return node;
-}
-
-static bool is_whole(void *context, uint32_t group, uint32_t end_token)
-{
-    struct path *path = context;
-    const struct node *node = node_at(path, end_token);
-    return node && node->groups[group].shards == path->space->shards_needed[group];
+    return path_is_whole(path, group, end_token);
 }
 
 /* One entry for each boundary of each run. NULL without memory. */
@@ -35,7 +24,7 @@ static struct hold_entry *list_entries(struct path *path, const struct lookup *l
         uint32_t block = path->space->layout->groups[run->group].block_tokens;
         for (uint32_t k = 0; k < run->count; k++)
             entries[(*count)++] =
-                (struct hold_entry){node_at(path, run->first_token + k * block), run->group};
+                (struct hold_entry){path_node_at(path, run->first_token + k * block), run->group};
     }
     return entries;
 }
@@ -80,14 +69,13 @@ enum cairn_status store_lookup(struct store *store, struct space *space,
 {
     struct path path;
     path_open(&path, store, space, chain);
-    uint32_t unit = space->layout->unit_tokens;
-    uint32_t chain_tokens = MIN(chain->count, TOKENS_MAX / unit) * unit;
-    struct coverage coverage = {space->layout, space_groups(space), chain_tokens, is_whole, &path};
+    uint32_t tokens = chain_tokens(chain, space->layout->unit_tokens);
+    struct coverage coverage = {space->layout, space_groups(space), tokens, is_whole, &path};
     hit_find(&coverage, limit_tokens, &lookup->hit);
     lookup->run_count = hit_needs(&coverage, &lookup->hit, lookup->runs);
     lookup->hold = 0;
     store->stats.lookups++;
-    store->stats.lookup_tokens += (uint64_t)MAX(0, MIN(limit_tokens, (int64_t)chain_tokens));
+    store->stats.lookup_tokens += (uint64_t)MAX(0, MIN(limit_tokens, (int64_t)tokens));
     store->stats.hit_tokens += lookup->hit.tokens;
     enum cairn_status status = hold_ms ? hold_hit(&path, lookup, hold_ms, error) : CAIRN_OK;
     path_close(&path);

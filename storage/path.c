@@ -127,6 +127,20 @@ enum cairn_status path_get(struct path *path, uint32_t end_token, bool create, s
     return status;
 }
 
+struct node *path_node_at(struct path *path, uint32_t end_token)
+{
+    struct node *node;
+    if (path_get(path, end_token, false, &node) == CAIRN_OK)
+        node->refs--;
+    return node;
+}
+
+bool path_is_whole(struct path *path, uint32_t group, uint32_t end_token)
+{
+    const struct node *node = path_node_at(path, end_token);
+    return node && node->groups[group].shards == path->space->shards_needed[group];
+}
+
 void verdicts_refuse(struct verdicts *verdicts, const struct batch *batch, uint32_t index,
                      enum cairn_status status, const struct error *reason)
 {

@@ -28,6 +28,11 @@ void path_close(struct path *path);
  */
 enum cairn_status path_get(struct path *path, uint32_t end_token, bool create, struct node **node);
 
+/* The node at the token, or NULL. Something else keeps it alive while the path is open. */
+struct node *path_node_at(struct path *path, uint32_t end_token);
+/* Whether every shard of the group has its object there. */
+bool path_is_whole(struct path *path, uint32_t group, uint32_t end_token);
+
 /* Gets the node of each entry of the batch as above, or NULL, and gives each its verdict.
  * `sized` also checks the entries' sizes. The array is for free(); NULL without memory. */
 struct node **batch_resolve(struct store *store, struct space *space, const struct batch *batch,

@@ -5,6 +5,7 @@
 #include "storage/index.h"
 #include "storage/journal.h"
 #include "storage/records.h"
+#include "storage/watches.h"
 
 #define LAYOUT_DISK_SHARE 4 /* their records take at most one part in this many */
 
@@ -133,7 +134,7 @@ static bool is_awaited(const struct store *store, const struct space *space)
         if (waiter->space == space)
             return true;
     }
-    return false;
+    return space->watch_count > 0;
 }
 
 /* Its clients open it again by themselves. */
@@ -194,6 +195,8 @@ enum cairn_status store_open(struct store *store, struct slice layout_json,
         space_destroy(store, space);
     else if (is_new || changed)
         journal_record_layout(store, space);
+    if (status == CAIRN_OK && changed)
+        watches_note_space(store, space);
     *opened = status == CAIRN_OK ? space : NULL;
     return status;
 }

@@ -15,6 +15,7 @@ struct space {
     struct tree tree;
     uint64_t purge_sequence;
     uint64_t unwritten_objects;
+    uint64_t watch_count;
     uint64_t record_charge; /* 0: it has no record */
     bool record_stale;
     bool lost_puts; /* a plain put was dropped unwritten; the next flush says so */
@@ -31,6 +32,14 @@ struct holds {
     uint64_t last_id;
     uint64_t entry_count;
     uint64_t next_expiry_ns;
+};
+
+TAILQ_HEAD(watch_list, watch);
+
+struct watches {
+    struct trigger_list *triggers;
+    struct watch_list due; /* to be looked at again */
+    struct watch_list idle;
 };
 
 struct tombstones {
@@ -81,6 +90,7 @@ struct store {
     uint64_t ram_class_bytes[RAM_CLASSES];
     struct disk_tier disk;
     struct holds holds;
+    struct watches watches;
     struct tombstones tombstones;
     struct claim_list waiting_claims; /* for room */
     struct claim_list ready_claims;   /* for their callback */

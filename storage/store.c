@@ -7,6 +7,7 @@
 #include "storage/spaces.h"
 #include "storage/spill.h"
 #include "storage/tombstones.h"
+#include "storage/watches.h"
 
 #include "base/text.h"
 
@@ -44,6 +45,8 @@ enum cairn_status store_create(const struct store_config *config, struct store *
     };
     TAILQ_INIT(&store->waiting_claims);
     TAILQ_INIT(&store->ready_claims);
+    TAILQ_INIT(&store->watches.due);
+    TAILQ_INIT(&store->watches.idle);
     TAILQ_INIT(&store->disk.queue);
     TAILQ_INIT(&store->disk.waiters);
     STAILQ_INIT(&store->disk.journal.open);
@@ -97,6 +100,7 @@ uint64_t store_run(struct store *store)
         }
         uint64_t claims_ns = claims_serve(store, now_ns);
         bool notified = claims_notify(store);
+        notified |= watches_notify(store);
         notified |= durability_notify(store);
         if (notified)
             continue;

@@ -126,6 +126,26 @@ void store_flush(struct store *store, struct space *space, struct waiter *waiter
 void store_await_journal(struct store *store, struct waiter *waiter);
 void store_cancel_wait(struct store *store, struct waiter *waiter);
 
+/* ---- Watches: waiting for what is not stored yet ---- */
+
+struct watch;
+
+/* What it points to must outlive the watch. */
+struct watch_options {
+    const struct batch *batch; /* waits until each entry has been present; or, if it is NULL, */
+    const struct cairn_chain *chain; /* until a lookup of this chain and limit hits `tokens` */
+    int64_t limit_tokens;
+    uint32_t tokens; /* 0, or more than is possible: the most that is possible */
+    void (*done)(void *context);
+    void *context;
+};
+
+/* `done` runs once, with the watch already freed, unless it is cancelled. It holds nothing and is
+ * no use of the objects. NULL without memory. */
+struct watch *store_watch(struct store *store, struct space *space,
+                          const struct watch_options *options);
+void watch_cancel(struct watch *watch);
+
 /* ---- Claims: the right to copy objects out of the pool, or into it ---- */
 
 struct claim;
@@ -160,7 +180,7 @@ void claim_drop(struct claim *claim);
 // clang-format off
 #define STORE_GAUGES(X)                                                                            \
     X(layouts)                                                                                     \
-    X(objects) X(nodes) X(holds) X(claims) X(ram_bytes) X(ram_limit_bytes) X(disk_bytes)           \
+    X(objects) X(nodes) X(holds) X(claims) X(waiters) X(ram_bytes) X(ram_limit_bytes) X(disk_bytes)           \
         X(disk_limit_bytes) X(unwritten_objects)
 #define STORE_COUNTERS(X)                                                                          \
     X(lookups)                                                                                     \

@@ -31,6 +31,10 @@ enum op {
     OP_STATUS = 18,
     OP_LAYOUTS = 19,
     OP_LIST = 20,
+    OP_MOVE = 21,
+    OP_AWAIT_HIT = 22,
+    OP_AWAIT_OBJECTS = 23,
+    OP_CANCEL = 24,
 };
 
 /* Lies in memory as it does on the wire. The body follows it, and then the payload. */

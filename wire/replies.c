@@ -5,6 +5,13 @@ _Static_assert(sizeof(struct run) == 12, "runs are copied as they lie");
 
 #define RANGE_BYTES 16
 
+void read_reason(struct reader *in, struct error *reason)
+{
+    struct slice text = read_string(in);
+    error_set(reason, "%.*s", (int)MIN(text.bytes, CAIRN_MESSAGE_BYTES),
+              text.data ? (const char *)text.data : "");
+}
+
 void write_hello_reply(struct writer *out, const struct hello_reply *reply)
 {
     write_u32(out, reply->version);
@@ -27,12 +34,16 @@ void write_attach_reply(struct writer *out, const struct attach_reply *reply)
 {
     write_u64(out, reply->token);
     write_u16(out, reply->port);
+    write_u32(out, reply->rail_count);
+    write_raw(out, reply->rails, reply->rail_count * sizeof *reply->rails);
 }
 
 void read_attach_reply(struct reader *in, struct attach_reply *reply)
 {
     reply->token = read_u64(in);
     reply->port = read_u16(in);
+    reply->rail_count = read_count(in, sizeof *reply->rails, SERVER_RAILS_MAX);
+    read_into(in, reply->rails, reply->rail_count * sizeof *reply->rails);
 }
 
 void write_lookup_reply(struct writer *out, const struct lookup_reply *reply)

@@ -5,9 +5,13 @@
 #ifndef CAIRN_WIRE_REPLIES_H
 #define CAIRN_WIRE_REPLIES_H
 
+#include "base/address.h"
 #include "base/spans.h"
 #include "keys/hit.h"
 #include "wire/objects.h"
+
+/* The body of a reply whose status is not CAIRN_OK. */
+void read_reason(struct reader *in, struct error *reason);
 
 struct hello_reply {
     uint32_t version;
@@ -20,9 +24,13 @@ struct hello_reply {
 void write_hello_reply(struct writer *out, const struct hello_reply *reply);
 void read_hello_reply(struct reader *in, struct hello_reply *reply);
 
+#define SERVER_RAILS_MAX 64
+
 struct attach_reply {
     uint64_t token; /* mapped: the mapping's id; RDMA: the secret that the queue pair presents */
     uint16_t port;  /* RDMA: where the queue pair connects */
+    uint32_t rail_count;
+    struct ip rails[SERVER_RAILS_MAX]; /* RDMA: the server's cards, as rails 1 and up */
 };
 
 void write_attach_reply(struct writer *out, const struct attach_reply *reply);

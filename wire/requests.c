@@ -21,6 +21,8 @@ enum field {
     BEGUN,
     TICKET,
     CURSOR,
+    TOKENS,
+    ID,
     /* With an encoding of their own. */
     GREETING,
     LAYOUT_JSON,
@@ -53,6 +55,10 @@ static const enum field BODIES[][6] = {
     [OP_STATUS] = {END},
     [OP_LAYOUTS] = {CURSOR},
     [OP_LIST] = {FINGERPRINT, CURSOR},
+    [OP_MOVE] = {TICKET, SEGMENTS},
+    [OP_AWAIT_HIT] = {FINGERPRINT, TOKENS, LIMIT_TOKENS, CHAIN},
+    [OP_AWAIT_OBJECTS] = {FINGERPRINT, BATCH},
+    [OP_CANCEL] = {ID},
 };
 
 #define PLAIN(member) offsetof(struct request_body, member), sizeof((struct request_body){0}.member)
@@ -74,6 +80,8 @@ static const struct {
     [BEGUN] = {PLAIN(begun)},
     [TICKET] = {PLAIN(ticket)},
     [CURSOR] = {PLAIN(cursor)},
+    [TOKENS] = {PLAIN(tokens)},
+    [ID] = {PLAIN(id)},
 };
 
 _Static_assert(sizeof(struct cairn_shard_size) == 16, "sizes are copied as they lie");

@@ -16,13 +16,15 @@ enum data_path { PATH_NONE = 0, PATH_STREAM = 1, PATH_MAPPED = 2, PATH_RDMA = 3 
 struct request_body {
     uint32_t version;
     uint64_t features;
-    uint32_t path; /* enum data_path */
-    uint64_t mapping;
+    uint32_t path;    /* enum data_path */
+    uint64_t mapping; /* or, for RDMA, the rail */
     struct fingerprint fingerprint;
     uint32_t flags;
     uint32_t hold_ms;
     uint32_t wait_ms;
     int64_t limit_tokens;
+    uint32_t tokens;
+    uint64_t id; /* of another request */
     uint64_t hold;
     uint64_t begun;
     uint64_t ticket;

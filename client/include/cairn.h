@@ -129,7 +129,7 @@ struct cairn_options {
     uint64_t id;               /* names the call in its queue; 0: it has no name */
     /*
      * How long to wait for what is not stored yet: cairn_lookup() for a hit of `wait_tokens` (0:
-     * its limit, rounded down to the alignment), and cairn_get(), cairn_exists() and cairn_stat()
+     * the longest that its limit allows), and cairn_get(), cairn_exists() and cairn_stat()
      * for all their objects. The call then goes ahead with what is there. In a queue, a waiting
      * call takes no thread.
      */

@@ -1,0 +1,146 @@
+/* Gives a link its session's data path. */
+#include "client/attach.h"
+
+#include "base/clock.h"
+#include "client/client.h"
+
+#include <poll.h>
+#include <stdlib.h>
+
+/* A rail that leads nowhere may take this much of a call's time, and no more than half of it. */
+#define RAIL_CONNECT_NS_MAX (2 * NS_PER_S)
+
+static enum cairn_status ask(struct link *link, struct call *call, enum data_path path,
+                             uint64_t choice, struct attach_reply *attached)
+{
+    struct reader reply;
+    struct request_body body = {.path = path, .mapping = choice};
+    enum cairn_status status = link_request(link, call, OP_ATTACH, &body, NULL, &reply);
+    if (status != CAIRN_OK)
+        return status;
+    read_attach_reply(&reply, attached);
+    link->path = path;
+    return link_check_reply(link, call, &reply);
+}
+
+static enum cairn_status await_readable(void *call, int fd, struct error *error)
+{
+    (void)error; /* it is the call's */
+    return call_await(call, fd, POLLIN);
+}
+
+static enum cairn_status connect_queue_pair(struct link *link, struct call *call,
+                                            struct attach_reply *attached)
+{
+    const struct rail *rail = link->rail;
+    enum cairn_status status = ask(link, call, PATH_RDMA, rail ? rail->number : 0, attached);
+    if (status != CAIRN_OK)
+        return status;
+    struct endpoint server = rail ? ip_endpoint(rail->destination, 0) : link->endpoint;
+    endpoint_set_port(&server, attached->port);
+    return target_connect(rail ? &rail->source : NULL, &server, attached->token, await_readable,
+                          call, &link->target, &call->error);
+}
+
+static enum cairn_status attach_on_rail(struct link *link, struct call *call)
+{
+    struct call attempt = *call;
+    uint64_t now_ns = monotonic_ns();
+    uint64_t left_ns = call->deadline_ns - MIN(call->deadline_ns, now_ns);
+    attempt.deadline_ns = now_ns + MIN(RAIL_CONNECT_NS_MAX, left_ns / 2);
+    struct attach_reply attached;
+    if (connect_queue_pair(link, &attempt, &attached) == CAIRN_OK)
+        return CAIRN_OK;
+    enum cairn_status status = call_check(call);
+    if (status != CAIRN_OK)
+        return status;
+    session_fail_rail(link);
+    return CAIRN_AGAIN;
+}
+
+static void learn_rails(struct link *link, const struct attach_reply *attached)
+{
+    struct session *session = link->session;
+    struct rails *found = rails_find(attached);
+    pthread_mutex_lock(&session->client->mutex);
+    if (!session->rails) {
+        session->rails = found;
+        found = NULL;
+    }
+    link->rail = rails_match(session->rails, target_card(link->target), ip_of(&link->endpoint.any));
+    if (link->rail)
+        link->rail->busy++;
+    pthread_mutex_unlock(&session->client->mutex);
+    free(found);
+}
+
+static enum cairn_status attach_rdma(struct link *link, struct call *call)
+{
+    struct session *session = link->session;
+    size_t card_count;
+    enum cairn_status status = cards_open(&card_count, &call->error);
+    if (status != CAIRN_OK)
+        return status;
+    pthread_mutex_lock(&session->client->mutex);
+    bool knows_rails = session->rails != NULL;
+    if ((link->rail = rails_choose(session->rails, call_gpu(call))))
+        link->rail->busy++;
+    pthread_mutex_unlock(&session->client->mutex);
+    if (link->rail)
+        return attach_on_rail(link, call);
+    struct attach_reply attached;
+    status = connect_queue_pair(link, call, &attached);
+    if (status == CAIRN_OK && !knows_rails)
+        learn_rails(link, &attached);
+    return status;
+}
+
+enum cairn_status attach_link(struct link *link, struct call *call)
+{
+    const struct session *session = link->session;
+    struct attach_reply attached;
+    enum cairn_status status = session->path == PATH_RDMA
+                                   ? attach_rdma(link, call)
+                                   : ask(link, call, session->path, session->mapping_id, &attached);
+    if (status != CAIRN_OK && status != CAIRN_AGAIN)
+        error_prefix(&call->error, "connect to %s", link->address->text);
+    return status;
+}
+
+static enum cairn_status map_pool(struct link *link, struct call *call)
+{
+    struct session *session = link->session;
+    struct attach_reply attached;
+    enum cairn_status status = ask(link, call, PATH_MAPPED, 0, &attached);
+    if (status != CAIRN_OK)
+        session->unmapped_reason = call->error;
+    else if (link->received_fd < 0)
+        error_set(&session->unmapped_reason, "the pool's descriptor did not arrive");
+    else
+        session->mapping = mapping_open(&session->client->mappings, link->received_fd,
+                                        session->server.pool_bytes, &session->unmapped_reason);
+    if (link->received_fd >= 0)
+        close(link->received_fd);
+    link->received_fd = -1;
+    if (session->mapping) {
+        session->path = PATH_MAPPED;
+        session->mapping_id = attached.token;
+    }
+    if (link->is_broken)
+        return status;
+    call->error.text[0] = '\0';
+    return CAIRN_OK;
+}
+
+enum cairn_status attach_first(struct link *link, struct call *call)
+{
+    struct session *session = link->session;
+    session->path = link->address->scheme == SCHEME_RDMA ? PATH_RDMA : PATH_STREAM;
+    if (link->address->scheme != SCHEME_UNIX)
+        error_set(&session->unmapped_reason, "the address is neither unix: nor rdma://");
+    else if (session->client->config.flags & CAIRN_CONNECT_NO_MAPPING)
+        error_set(&session->unmapped_reason, "the client was told not to map the pool");
+    else
+        return map_pool(link, call);
+    return CAIRN_OK;
+}

@@ -1,0 +1,132 @@
+/* What the client says about itself: how bytes move, and what it has in use. */
+#include "client/exchange.h"
+
+#include "base/clock.h"
+
+#include <arpa/inet.h>
+#include <jansson.h>
+#include <stdio.h>
+
+struct explain_arguments {
+    const void *address;
+    struct cairn_path *path;
+};
+
+/* These return the path's name. */
+static const char *explain_mapped(const struct session *session, int device, struct error *reason)
+{
+    if (device == NO_GPU) {
+        error_set(reason, "the server's pool is mapped, so bytes are copied once");
+        return "mapped";
+    }
+    struct spans first_byte = spans_of(&(struct iovec){mapping_base(session->mapping), 1});
+    struct spans pinned = {0};
+    enum cairn_status status = mapping_pin(session->mapping, device, &first_byte, &pinned, reason);
+    spans_free(&pinned);
+    if (status == CAIRN_OK && !mapping_refusal(session->mapping, reason)) {
+        error_set(reason, "the server's pool is mapped and pinned, so the GPU copies by itself");
+        return "cuda-dma";
+    }
+    error_prefix(reason, "the server's pool cannot all be pinned");
+    return "staged";
+}
+
+static const char *explain_link(const struct link *link, const void *address, int device,
+                                struct error *reason)
+{
+    const struct session *session = link->session;
+    if (link->path == PATH_MAPPED)
+        return explain_mapped(session, device, reason);
+    if (link->path == PATH_RDMA)
+        return registry_explain(&session->client->registry, target_card(link->target), address,
+                                device, reason);
+    error_set(reason, "payloads go over the socket: %s", session->unmapped_reason.text);
+    return device == NO_GPU ? "stream" : "staged";
+}
+
+static enum cairn_status explain(struct call *call, void *arguments)
+{
+    const struct explain_arguments *asked = arguments;
+    if (!asked->path)
+        return FAIL(&call->error, CAIRN_INVALID, "the place for the path is NULL");
+    int device = gpu_locate(asked->address);
+    call->gpus = device == NO_GPU ? 0 : UINT64_C(1) << device;
+    struct link *link;
+    enum cairn_status status = session_take_link(call, true, &link);
+    if (status != CAIRN_OK)
+        return status;
+    struct error reason;
+    const char *name = explain_link(link, asked->address, device, &reason);
+    session_return_link(link);
+    if (gpu_absence())
+        error_prefix(&reason, "%s. For host memory", gpu_absence());
+    snprintf(asked->path->name, sizeof asked->path->name, "%s", name);
+    snprintf(asked->path->reason, sizeof asked->path->reason, "%s", reason.text);
+    return CAIRN_OK;
+}
+
+enum cairn_status cairn_explain_path(struct cairn_client *client, const void *address,
+                                     const struct cairn_options *options, struct cairn_path *path)
+{
+    struct explain_arguments asked = {address, path};
+    return call_run(client, options, explain, &asked, sizeof asked);
+}
+
+static json_t *describe_ip(struct ip ip)
+{
+    struct endpoint endpoint = ip_endpoint(ip, 0);
+    const void *bytes = endpoint.any.sa_family == AF_INET ? (void *)&endpoint.v4.sin_addr : &ip;
+    char text[INET6_ADDRSTRLEN];
+    return json_string(inet_ntop(endpoint.any.sa_family, bytes, text, sizeof text));
+}
+
+static json_t *describe_rails(const struct rails *rails)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; rails && i < rails->count; i++) {
+        const struct rail *rail = &rails->all[i];
+        json_array_append_new(list, json_pack("{ss so so sb sI}", "card", card_name(rail->card),
+                                              "source", describe_ip(rail->source), "destination",
+                                              describe_ip(rail->destination), "up",
+                                              monotonic_ns() >= rail->down_until_ns, "moved_bytes",
+                                              (json_int_t)rail->moved_bytes));
+    }
+    return list;
+}
+
+static json_t *describe_client(struct cairn_client *client)
+{
+    const char *path = cairn_data_path(client);
+    pthread_mutex_lock(&client->mutex);
+    const struct session *session = client->session;
+    json_int_t idle_links = session ? session->idle_count : 0;
+    json_int_t busy_links = session ? session->refs - 1 : 0;
+    json_t *rails = describe_rails(session ? session->rails : NULL);
+    pthread_mutex_unlock(&client->mutex);
+    const struct registry *registry = &client->registry;
+    // clang-format off
+    return json_pack("{ss sb sI sI sI sI sI sI sI so}",
+                     "data_path", path,
+                     "gpu_support", gpu_absence() == NULL,
+                     "idle_links", idle_links,
+                     "busy_links", busy_links,
+                     "waiting_calls", (json_int_t)client->waitroom.count,
+                     "registrations", (json_int_t)registry->range_count,
+                     "exposures", (json_int_t)registry->loan_count,
+                     "pinned_bytes", (json_int_t)client->mappings.pinned_bytes,
+                     "staging_bytes", (json_int_t)client->staging.bytes,
+                     "rails", rails);
+    // clang-format on
+}
+
+enum cairn_status cairn_client_status(struct cairn_client *client, char **json)
+{
+    if (client_check(client, last_error()) != CAIRN_OK)
+        return CAIRN_INVALID;
+    if (!json)
+        return FAIL(last_error(), CAIRN_INVALID, "the place for the JSON is NULL");
+    json_t *status = describe_client(client);
+    *json = status ? json_dumps(status, JSON_COMPACT) : NULL;
+    json_decref(status);
+    return *json ? CAIRN_OK : FAIL_NO_MEMORY(last_error());
+}

@@ -1,0 +1,80 @@
+/* Where the cards are: their addresses, and how near each is to a GPU. */
+#include "rdma/verbs.h"
+
+#include "gpu/gpu.h"
+
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static bool is_candidate(const struct ifaddrs *interface)
+{
+    const struct sockaddr *address = interface->ifa_addr;
+    if (!address || !interface->ifa_netmask || (interface->ifa_flags & IFF_LOOPBACK) ||
+        !(interface->ifa_flags & IFF_UP))
+        return false;
+    return address->sa_family == AF_INET ||
+           (address->sa_family == AF_INET6 &&
+            !IN6_IS_ADDR_LINKLOCAL(
+                &((const struct sockaddr_in6 *)(const void *)address)->sin6_addr));
+}
+
+static struct card *card_with_address(struct rdma_event_channel *events, struct sockaddr *address)
+{
+    struct rdma_cm_id *id;
+    if (verbs.rdma_create_id(events, &id, NULL, RDMA_PS_TCP) != 0)
+        return NULL;
+    struct card *card = verbs.rdma_bind_addr(id, address) == 0 ? card_of(id->verbs) : NULL;
+    verbs.rdma_destroy_id(id);
+    return card;
+}
+
+size_t card_addresses(struct card_address found[CARD_ADDRESSES_MAX])
+{
+    struct ifaddrs *interfaces = NULL;
+    struct rdma_event_channel *events = verbs.rdma_create_event_channel();
+    if (!events)
+        return 0;
+    size_t count = 0;
+    getifaddrs(&interfaces);
+    for (struct ifaddrs *at = interfaces; at && count < CARD_ADDRESSES_MAX; at = at->ifa_next) {
+        struct card *card = is_candidate(at) ? card_with_address(events, at->ifa_addr) : NULL;
+        if (card)
+            found[count++] =
+                (struct card_address){card, ip_of(at->ifa_addr), ip_of(at->ifa_netmask)};
+    }
+    freeifaddrs(interfaces);
+    verbs.rdma_destroy_event_channel(events);
+    return count;
+}
+
+/* -1 if it is unknown. */
+static long numa_node(const char *directory, const char *file)
+{
+    char path[PATH_MAX + 32];
+    char text[16] = "-1";
+    snprintf(path, sizeof path, "%s/%s", directory, file);
+    FILE *in = fopen(path, "re");
+    bool is_read = in && fgets(text, sizeof text, in);
+    if (in)
+        fclose(in);
+    return is_read ? strtol(text, NULL, 10) : -1;
+}
+
+/* A path in sysfs names every bridge above the device, so a longer common part means fewer hops. */
+unsigned card_nearness(const struct card *card, int device)
+{
+    char gpu[PATH_MAX];
+    char ours[PATH_MAX];
+    if (!realpath(gpu_place(device).path, gpu) ||
+        !realpath(card->context->device->ibdev_path, ours))
+        return 0;
+    unsigned shared = 0;
+    size_t at = 0;
+    for (; gpu[at] != '\0' && gpu[at] == ours[at]; at++)
+        shared += gpu[at] == '/';
+    shared += gpu[at] == '\0' && (ours[at] == '\0' || ours[at] == '/');
+    long node = numa_node(gpu, "numa_node");
+    return 2 * shared + (node >= 0 && node == numa_node(ours, "device/numa_node"));
+}
