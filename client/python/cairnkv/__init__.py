@@ -1,11 +1,13 @@
 """The Python client of Cairn, a KV-cache store for hybrid models. Start with `connect()`."""
 
 from ._buffers import Buffer
-from ._cache import Cache, Hit
+from ._cache import Cache, Starter
 from ._client import Client, connect
+from ._hit import Hit
 from ._library import VERSION
-from ._results import Info, Key, Position, Stat, Statuses
+from ._results import DataPath, Info, Key, Position, Stat, Statuses
 from ._status import ArgumentError, Error, Status
+from ._transfers import Transfer, Transfers
 
 __version__ = VERSION
 
@@ -14,13 +16,17 @@ __all__ = [
     "Buffer",
     "Cache",
     "Client",
+    "DataPath",
     "Error",
     "Hit",
     "Info",
     "Key",
     "Position",
+    "Starter",
     "Stat",
     "Status",
     "Statuses",
+    "Transfer",
+    "Transfers",
     "connect",
 ]

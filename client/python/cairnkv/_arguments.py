@@ -50,6 +50,12 @@ def hold_ms(seconds: float | None) -> int:
     return _milliseconds(DEFAULT_HOLD_S if seconds is True else seconds or 0, "hold")
 
 
+def wait_ms(seconds: float | None) -> int:
+    if seconds is True:
+        raise ArgumentError("wait is True; expected the seconds to wait for")
+    return _milliseconds(seconds or 0, "wait")
+
+
 def versioned(struct: str, **fields: int) -> CData:
     return ffi.new(f"{struct} *", {"struct_bytes": ffi.sizeof(struct), **fields})
 

@@ -40,7 +40,7 @@ class Chain:
 class Batch:
     """Objects named by end token, with a chain, or else by hash.
 
-    All that `arguments` points to stays valid until `release()`, or the end of a `with` block.
+    All that `arguments` points to stays valid until `release()`.
     """
 
     def __init__(self, chain: Chain | None, names: Iterable[Sequence[Any]]) -> None:
@@ -106,6 +106,11 @@ class Batch:
         """The chain, the objects and their count."""
         return self._chain.pointer if self._chain else ffi.NULL, self._objects, len(self)
 
+    @property
+    def gpu_tensors(self) -> list[Any]:
+        """One for each device."""
+        return list(self._segments.gpu_tensors.values()) if self._segments else []
+
     def statuses(self, reason: str) -> Statuses:
         """Only after the call has ended."""
         return Statuses(
@@ -118,9 +123,3 @@ class Batch:
         self._hashes.clear()
         if self._segments:
             self._segments.release()
-
-    def __enter__(self) -> Batch:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.release()

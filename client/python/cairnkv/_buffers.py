@@ -24,6 +24,7 @@ class Segments:
 
     def __init__(self, *, writable: bool) -> None:
         self.rows: list[tuple[CData, int]] = []
+        self.gpu_tensors: dict[object, Any] = {}  # by device
         self._writable = writable
         self._tensors: list[object] = []
 
@@ -43,11 +44,14 @@ class Segments:
         """A traceback may keep this object for long, and an exported mmap cannot be closed."""
         self.rows.clear()
         self._tensors.clear()
+        self.gpu_tensors.clear()
 
     def _add_tensor(self, tensor: Any) -> None:
-        device = "cuda" if getattr(tensor, "is_cuda", False) else getattr(tensor, "device", "cpu")
-        if getattr(device, "type", device) != "cpu":
-            raise ArgumentError(f"the tensor is on {device}; only CPU tensors are supported")
+        device = getattr(tensor, "device", "cpu")
+        if getattr(tensor, "is_cuda", False):
+            self.gpu_tensors[device] = tensor
+        elif getattr(device, "type", device) != "cpu":
+            raise ArgumentError(f"the tensor is on {device}; only the CPU and CUDA are supported")
         if not tensor.is_contiguous():
             raise ArgumentError("the tensor is not contiguous; pass a list of its contiguous parts")
         self._tensors.append(tensor)

@@ -1,27 +1,29 @@
-"""One layout's namespace, and the hits found in it."""
+"""One layout's namespace."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
-import operator
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, SupportsIndex
 
 from . import _arguments as arguments
-from ._batch import Batch, Chain
-from ._buffers import Buffer
+from . import _calls as calls
+from ._calls import Call, Result
 from ._handle import Handle
 from ._library import CData, ffi, lib, text
-from ._results import Info, Key, Position, Stat, Statuses, read_info
+from ._results import Info, read_info
 from ._status import ArgumentError, Error, check, last_error
+from ._transfers import Id, Transfer
 
 if TYPE_CHECKING:
     from ._client import Client
 
+_Given = ParamSpec("_Given")
+
 _HASHES = {"sha256": lib.CAIRN_HASH_SHA256, "xxh3": lib.CAIRN_HASH_XXH3_128}
-_LIMIT_TOKENS_MAX = 2**63 - 1
 
 
 def _close_cache(client: Handle, cache: Handle) -> None:
@@ -30,12 +32,30 @@ def _close_cache(client: Handle, cache: Handle) -> None:
         cache.close()
 
 
-def _named(keys: Iterable[Key | Position], chain: Sequence[bytes] | None) -> Batch:
-    return Batch(None if chain is None else Chain(chain), keys)
+def _blocking(
+    prepare: Callable[Concatenate[Cache, _Given], Call[Result]],
+) -> Callable[Concatenate[Cache, _Given], Result]:
+    @functools.wraps(prepare)
+    def method(cache: Cache, /, *given: _Given.args, **named: _Given.kwargs) -> Result:
+        call = prepare(cache, *given, **named)
+        try:
+            check(cache._begin(call))
+            return call.result(last_error())
+        finally:
+            call.release()
+
+    return method
 
 
-def _put_options(wait: bool, timeout: float | None) -> CData:
-    return arguments.options(timeout, flags=0 if wait else lib.CAIRN_NO_WAIT)
+def _started(
+    prepare: Callable[Concatenate[Cache, _Given], Call[Result]],
+) -> Callable[Concatenate[Starter, _Given], Transfer[Result]]:
+    def method(self: Starter, /, *given: _Given.args, **named: _Given.kwargs) -> Transfer[Result]:
+        cache = self._cache
+        return cache.client.transfers._start(cache, self._id, prepare(cache, *given, **named))
+
+    functools.update_wrapper(method, prepare)
+    return method
 
 
 class Cache:
@@ -56,10 +76,29 @@ class Cache:
         with self.client._handle, self._handle as cache:
             check(function(cache, *rest))
 
-    def _run(self, function: Callable[..., int], batch: Batch, *rest: object) -> Statuses:
-        with batch:
-            self._call(function, *batch.arguments, *rest)
-            return batch.statuses(last_error())
+    def _begin(self, call: Call[Any]) -> int:
+        with self.client._handle, self._handle as cache:
+            return call.begin(cache, call.options)
+
+    put = _blocking(calls.put)
+    put_keys = _blocking(calls.put_keys)
+    get = _blocking(calls.get)
+    get_keys = _blocking(calls.get_keys)
+    lookup = _blocking(calls.lookup)
+    release_hold = _blocking(calls.release_hold)
+    exists = _blocking(calls.exists)
+    release = _blocking(calls.release)
+    delete = _blocking(calls.delete)
+    stat = _blocking(calls.stat)
+    flush = _blocking(calls.flush)
+    purge = _blocking(calls.purge)
+
+    def start(self, id: Id | None = None) -> Starter:
+        """`cache.start().get(...)` runs the call in the background, and can be awaited.
+
+        Starting a known `id` again starts nothing, and gives the same transfer.
+        """
+        return Starter(self, id)
 
     def chain(
         self,
@@ -86,121 +125,6 @@ class Cache:
             joined = ffi.buffer(chain.hashes, chain.count * step)[:]
         return [joined[start : start + step] for start in range(0, len(joined), step)]
 
-    def put(
-        self,
-        chain: Sequence[bytes],
-        objects: Iterable[tuple[int, int, int, Buffer]],
-        *,
-        wait: bool = True,
-        timeout: float | None = None,
-    ) -> Statuses:
-        """Stores each (group, shard, end_token, buffer), and places it in the prefix tree.
-
-        Without `wait` it never waits for room, and an object may be evicted before it is on disk.
-        """
-        options = _put_options(wait, timeout)
-        batch = Batch.with_buffers(Chain(chain), objects, writable=False)
-        return self._run(lib.cairn_put, batch, options)
-
-    def put_keys(
-        self,
-        objects: Iterable[tuple[Key, Buffer]],
-        *,
-        wait: bool = True,
-        timeout: float | None = None,
-    ) -> Statuses:
-        """Stores each (key, buffer), which stays unplaced until a call brings its chain."""
-        options = _put_options(wait, timeout)
-        return self._run(lib.cairn_put, Batch.with_buffers(None, objects, writable=False), options)
-
-    def get(
-        self,
-        chain: Sequence[bytes],
-        objects: Iterable[tuple[int, int, int, Buffer]],
-        *,
-        timeout: float | None = None,
-    ) -> Statuses:
-        """Fills each (group, shard, end_token, buffer). One that is not ok is left undefined."""
-        options = arguments.options(timeout)
-        batch = Batch.with_buffers(Chain(chain), objects, writable=True)
-        return self._run(lib.cairn_get, batch, options)
-
-    def get_keys(
-        self, objects: Iterable[tuple[Key, Buffer]], *, timeout: float | None = None
-    ) -> Statuses:
-        """Fills each (key, buffer). One that is not ok is left undefined."""
-        options = arguments.options(timeout)
-        return self._run(lib.cairn_get, Batch.with_buffers(None, objects, writable=True), options)
-
-    def lookup(
-        self,
-        chain: Sequence[bytes],
-        limit_tokens: int | None = None,
-        *,
-        hold: float = arguments.DEFAULT_HOLD_S,
-        timeout: float | None = None,
-    ) -> Hit:
-        """Finds the longest prefix to resume from, and holds its objects for `hold` seconds."""
-        limit = _LIMIT_TOKENS_MAX if limit_tokens is None else operator.index(limit_tokens)
-        limit = max(0, min(limit, _LIMIT_TOKENS_MAX))
-        hold_ms = arguments.hold_ms(hold)
-        flags = 0 if hold_ms else lib.CAIRN_NO_HOLD
-        options = arguments.options(timeout, hold_ms=hold_ms, flags=flags)
-        hashes = Chain(chain)
-        found = ffi.new("struct cairn_hit **")
-        self._call(lib.cairn_lookup, hashes.pointer, limit, options, found)
-        with ffi.gc(found[0], lib.cairn_free) as hit:
-            return Hit(self, hit, timeout)
-
-    def release_hold(self, hold: int, *, timeout: float | None = None) -> None:
-        """Ends the hold `Hit.hold`, which may come from another process."""
-        hold = arguments.unsigned(hold, 64, "the hold")
-        self._call(lib.cairn_release_hold, hold, arguments.options(timeout))
-
-    def exists(
-        self,
-        keys: Iterable[Key | Position],
-        *,
-        hold: float | None = None,
-        chain: Sequence[bytes] | None = None,
-        timeout: float | None = None,
-    ) -> Statuses:
-        """With `hold`, holds the objects for so many seconds and reads them from the disk."""
-        options = arguments.options(timeout, hold_ms=arguments.hold_ms(hold))
-        return self._run(lib.cairn_exists, _named(keys, chain), options)
-
-    def release(
-        self,
-        keys: Iterable[Key | Position],
-        *,
-        chain: Sequence[bytes] | None = None,
-        timeout: float | None = None,
-    ) -> Statuses:
-        """Ends one hold of `exists()` on each object."""
-        return self._run(lib.cairn_release, _named(keys, chain), arguments.options(timeout))
-
-    def delete(
-        self,
-        keys: Iterable[Key | Position],
-        *,
-        chain: Sequence[bytes] | None = None,
-        timeout: float | None = None,
-    ) -> Statuses:
-        """Deletes durably. `miss` marks the objects that were not there."""
-        return self._run(lib.cairn_delete, _named(keys, chain), arguments.options(timeout))
-
-    def stat(
-        self,
-        keys: Iterable[Key | Position],
-        *,
-        chain: Sequence[bytes] | None = None,
-        timeout: float | None = None,
-    ) -> list[Stat]:
-        batch = _named(keys, chain)
-        infos = ffi.new("struct cairn_info[]", len(batch))
-        statuses = self._run(lib.cairn_stat, batch, infos, arguments.options(timeout))
-        return [read_info(Stat, infos[i], status=status) for i, status in enumerate(statuses)]
-
     def keys(self, *, timeout: float | None = None) -> Iterator[Info]:
         """Lists the objects, a page at a time. `timeout` applies to each page."""
         listed = ffi.new("struct cairn_page **")
@@ -214,18 +138,9 @@ class Cache:
             if cursor == 0:
                 return
 
-    def flush(self, *, timeout: float | None = None) -> None:
-        """Returns once all that the layout stored before the call is durable."""
-        self._call(lib.cairn_flush, arguments.options(timeout))
-
-    def purge(self, *, timeout: float | None = None) -> int:
-        """Deletes every object of the layout, durably, and returns how many there were."""
-        deleted = ffi.new("uint64_t *")
-        self._call(lib.cairn_purge, deleted, arguments.options(timeout))
-        return int(deleted[0])
-
     def close(self) -> None:
         """Optional, since closing the client does it. Waits for the calls of other threads."""
+        self.client.transfers._stop(self)
         _close_cache(self.client._handle, self._handle)
 
     def __enter__(self) -> Cache:
@@ -238,34 +153,22 @@ class Cache:
         return f"<Cache {self.name}#{self.fingerprint}>"
 
 
-class Hit:
-    """The answer to a lookup. Leaving its `with` block releases its hold."""
+class Starter:
+    """Made by `Cache.start()`. Its calls are the cache's, but return a `Transfer` at once."""
 
-    def __init__(self, cache: Cache, hit: CData, timeout: float | None) -> None:
-        self.tokens: int = hit.tokens
-        self.attention_tokens: int = hit.attention_tokens
-        self.objects: list[Position] = [
-            (position.group, position.shard, position.end_token)
-            for position in hit.objects[0 : hit.object_count]
-        ]
-        self.hold: int = hit.hold  # 0: nothing is held
+    def __init__(self, cache: Cache, id: Id | None) -> None:
         self._cache = cache
-        self._timeout = timeout
+        self._id = id
 
-    def release(self, *, timeout: float | None = None) -> None:
-        """Ends the hold. It may be repeated, and has the lookup's timeout by default."""
-        if self.hold:
-            timeout = self._timeout if timeout is None else timeout
-            self._cache.release_hold(self.hold, timeout=timeout)
-            self.hold = 0
-
-    def __enter__(self) -> Hit:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        # A hold that cannot be released expires, or has died with its server.
-        with contextlib.suppress(Error):
-            self.release()
-
-    def __repr__(self) -> str:
-        return f"<Hit of {self.tokens} tokens in {len(self.objects)} objects>"
+    put = _started(calls.put)
+    put_keys = _started(calls.put_keys)
+    get = _started(calls.get)
+    get_keys = _started(calls.get_keys)
+    lookup = _started(calls.lookup)
+    release_hold = _started(calls.release_hold)
+    exists = _started(calls.exists)
+    release = _started(calls.release)
+    delete = _started(calls.delete)
+    stat = _started(calls.stat)
+    flush = _started(calls.flush)
+    purge = _started(calls.purge)

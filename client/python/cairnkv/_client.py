@@ -9,10 +9,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from . import _arguments as arguments
+from ._buffers import Buffer, Segments
 from ._cache import Cache
 from ._handle import Handle
 from ._library import CData, ffi, lib, text
+from ._results import DataPath
 from ._status import check
+from ._transfers import Transfers
 
 
 def connect(
@@ -49,6 +52,8 @@ class Client:
         self._handle = Handle("client", pointer, lib.cairn_close, lib.cairn_shutdown)
         # Not at exit, where the program's own handlers may still want to flush.
         weakref.finalize(self, self._handle.close).atexit = False
+        self.transfers = Transfers()
+        weakref.finalize(self, self.transfers._handle.close).atexit = False
 
     def open(
         self,
@@ -70,7 +75,7 @@ class Client:
             return Cache(self, cache[0])
 
     def register(self, address: int, size: int, *, timeout: float | None = None) -> None:
-        """Registers long-lived memory, so that RDMA need not pin it for each transfer.
+        """Registers long-lived host or GPU memory, so that RDMA need not pin or stage it.
 
         It must stay mapped until it is unregistered. The server is not asked, so nothing times out.
         """
@@ -88,6 +93,22 @@ class Client:
         with self._handle as client:
             return text(lib.cairn_data_path(client))
 
+    def explain_path(self, buffer: Buffer, *, timeout: float | None = None) -> DataPath:
+        """How the buffer's bytes would move now, and why."""
+        segments = Segments(writable=False)
+        segments.add(buffer)
+        address = segments.rows[0][0] if segments.rows else ffi.NULL
+        path = ffi.new("struct cairn_path *")
+        with self._handle as client:
+            check(lib.cairn_explain_path(client, address, arguments.options(timeout), path))
+        return DataPath(text(path.name), text(path.reason))
+
+    def own_status(self) -> dict[str, Any]:
+        """What the client itself has in use: links, registrations, pinned memory and rails."""
+        return dict(
+            self._fetch(lambda client, _, json: lib.cairn_client_status(client, json), None)
+        )
+
     def status(self, *, timeout: float | None = None) -> dict[str, Any]:
         """The server's limits, use and counters."""
         return dict(self._fetch(lib.cairn_server_status, timeout))
@@ -104,8 +125,10 @@ class Client:
             return json.loads(text(owned))
 
     def close(self) -> None:
-        """Cancels the calls of other threads and waits for them. It may be repeated."""
+        """Cancels transfers and other threads' calls, and waits for them. It may be repeated."""
         self._handle.close()
+        self.transfers._stop()
+        self.transfers._handle.close()
 
     def __enter__(self) -> Client:
         return self

@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from ._library import CData, ffi, lib
 from ._status import Status
@@ -33,6 +33,13 @@ class Statuses(list[Status]):
     @property
     def moved_bytes(self) -> int:
         return sum(self.moved)
+
+
+class DataPath(NamedTuple):
+    """How a buffer's bytes move, and why."""
+
+    name: str
+    reason: str
 
 
 @dataclass(frozen=True)

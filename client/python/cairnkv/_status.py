@@ -34,6 +34,8 @@ class Status(str, Enum):
     SYSTEM_ERROR = "system_error"
     PENDING = "pending"
     AGAIN = "again"
+    REPEATED = "repeated"
+    LATE = "late"
     UNKNOWN = "unknown"  # from a later library or server
 
     @property

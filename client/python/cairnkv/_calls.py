@@ -1,0 +1,263 @@
+"""The calls on a cache, made ready but not yet made, so that they can block or run as transfers."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from . import _arguments as arguments
+from ._batch import Batch, Chain
+from ._buffers import Buffer
+from ._gpu import Event, Stream, ordering
+from ._hit import Hit
+from ._library import CData, ffi, lib
+from ._results import Key, Position, Stat, Statuses, read_info
+
+if TYPE_CHECKING:
+    from ._cache import Cache
+
+Result = TypeVar("Result")
+
+_LIMIT_TOKENS_MAX = 2**63 - 1
+
+
+@dataclass
+class Call(Generic[Result]):
+    """It keeps alive all that libcairn may touch, until `release()`."""
+
+    begin: Callable[[CData, CData], int]  # takes the cache and the options
+    options: CData
+    result: Callable[[str], Result]  # after a success; takes the reason
+    release: Callable[[], None] = lambda: None
+    kept: object = None
+
+
+def _batched(function: Callable[..., int], batch: Batch, options: CData) -> Call[Statuses]:
+    return Call(
+        lambda cache, options: function(cache, *batch.arguments, options),
+        options,
+        batch.statuses,
+        batch.release,
+    )
+
+
+def _named(keys: Iterable[Key | Position], chain: Sequence[bytes] | None) -> Batch:
+    return Batch(None if chain is None else Chain(chain), keys)
+
+
+def _moving(
+    function: Callable[..., int], batch: Batch, options: CData, stream: Stream, event: Event
+) -> Call[Statuses]:
+    options.cuda_stream, options.cuda_event = ordering(batch.gpu_tensors, stream, event)
+    call = _batched(function, batch, options)
+    call.kept = event
+    return call
+
+
+def _put_options(wait: bool, timeout: float | None) -> CData:
+    return arguments.options(timeout, flags=0 if wait else lib.CAIRN_NO_WAIT)
+
+
+def put(
+    cache: Cache,
+    /,
+    chain: Sequence[bytes],
+    objects: Iterable[tuple[int, int, int, Buffer]],
+    *,
+    wait: bool = True,
+    stream: Stream = None,
+    event: Event = None,
+    timeout: float | None = None,
+) -> Call[Statuses]:
+    """Stores each (group, shard, end_token, buffer), and places it in the prefix tree.
+
+    Without `wait` it never waits for room, and an object may be evicted before it is on disk.
+    """
+    options = _put_options(wait, timeout)
+    batch = Batch.with_buffers(Chain(chain), objects, writable=False)
+    return _moving(lib.cairn_put, batch, options, stream, event)
+
+
+def put_keys(
+    cache: Cache,
+    /,
+    objects: Iterable[tuple[Key, Buffer]],
+    *,
+    wait: bool = True,
+    stream: Stream = None,
+    event: Event = None,
+    timeout: float | None = None,
+) -> Call[Statuses]:
+    """Stores each (key, buffer), which stays unplaced until a call brings its chain."""
+    options = _put_options(wait, timeout)
+    batch = Batch.with_buffers(None, objects, writable=False)
+    return _moving(lib.cairn_put, batch, options, stream, event)
+
+
+def get(
+    cache: Cache,
+    /,
+    chain: Sequence[bytes],
+    objects: Iterable[tuple[int, int, int, Buffer]],
+    *,
+    wait: float = 0,
+    stream: Stream = None,
+    event: Event = None,
+    timeout: float | None = None,
+) -> Call[Statuses]:
+    """Fills each (group, shard, end_token, buffer). One that is not ok is left undefined.
+
+    It first waits up to `wait` seconds for the objects to be stored.
+    """
+    options = arguments.options(timeout, wait_ms=arguments.wait_ms(wait))
+    batch = Batch.with_buffers(Chain(chain), objects, writable=True)
+    return _moving(lib.cairn_get, batch, options, stream, event)
+
+
+def get_keys(
+    cache: Cache,
+    /,
+    objects: Iterable[tuple[Key, Buffer]],
+    *,
+    wait: float = 0,
+    stream: Stream = None,
+    event: Event = None,
+    timeout: float | None = None,
+) -> Call[Statuses]:
+    """Fills each (key, buffer), like `get()`."""
+    options = arguments.options(timeout, wait_ms=arguments.wait_ms(wait))
+    batch = Batch.with_buffers(None, objects, writable=True)
+    return _moving(lib.cairn_get, batch, options, stream, event)
+
+
+def lookup(
+    cache: Cache,
+    /,
+    chain: Sequence[bytes],
+    limit_tokens: int | None = None,
+    *,
+    hold: float = arguments.DEFAULT_HOLD_S,
+    wait: float = 0,
+    wait_tokens: int | None = None,
+    timeout: float | None = None,
+) -> Call[Hit]:
+    """Finds the longest prefix to resume from, and holds its objects for `hold` seconds.
+
+    It first waits up to `wait` seconds for a hit of `wait_tokens`, by default the longest possible.
+    """
+    limit = _LIMIT_TOKENS_MAX if limit_tokens is None else operator.index(limit_tokens)
+    limit = max(0, min(limit, _LIMIT_TOKENS_MAX))
+    hold_ms = arguments.hold_ms(hold)
+    options = arguments.options(
+        timeout,
+        hold_ms=hold_ms,
+        flags=0 if hold_ms else lib.CAIRN_NO_HOLD,
+        wait_ms=0 if wait_tokens == 0 else arguments.wait_ms(wait),
+        wait_tokens=arguments.unsigned(wait_tokens or 0, 32, "wait_tokens"),
+    )
+    hashes = Chain(chain)
+    found = ffi.new("struct cairn_hit **")
+
+    def read_hit(reason: str) -> Hit:
+        with ffi.gc(found[0], lib.cairn_free) as hit:
+            return Hit(cache, hit, timeout)
+
+    return Call(
+        lambda cache, options: lib.cairn_lookup(cache, hashes.pointer, limit, options, found),
+        options,
+        read_hit,
+    )
+
+
+def release_hold(cache: Cache, /, hold: int, *, timeout: float | None = None) -> Call[None]:
+    """Ends the hold `Hit.hold`, which may come from another process."""
+    hold = arguments.unsigned(hold, 64, "the hold")
+    return Call(
+        lambda cache, options: lib.cairn_release_hold(cache, hold, options),
+        arguments.options(timeout),
+        lambda reason: None,
+    )
+
+
+def exists(
+    cache: Cache,
+    /,
+    keys: Iterable[Key | Position],
+    *,
+    hold: float | None = None,
+    wait: float = 0,
+    chain: Sequence[bytes] | None = None,
+    timeout: float | None = None,
+) -> Call[Statuses]:
+    """With `hold`, holds the objects for so many seconds and reads them from the disk."""
+    options = arguments.options(
+        timeout, hold_ms=arguments.hold_ms(hold), wait_ms=arguments.wait_ms(wait)
+    )
+    return _batched(lib.cairn_exists, _named(keys, chain), options)
+
+
+def release(
+    cache: Cache,
+    /,
+    keys: Iterable[Key | Position],
+    *,
+    chain: Sequence[bytes] | None = None,
+    timeout: float | None = None,
+) -> Call[Statuses]:
+    """Ends one hold of `exists()` on each object."""
+    return _batched(lib.cairn_release, _named(keys, chain), arguments.options(timeout))
+
+
+def delete(
+    cache: Cache,
+    /,
+    keys: Iterable[Key | Position],
+    *,
+    chain: Sequence[bytes] | None = None,
+    timeout: float | None = None,
+) -> Call[Statuses]:
+    """Deletes durably. `miss` marks the objects that were not there."""
+    return _batched(lib.cairn_delete, _named(keys, chain), arguments.options(timeout))
+
+
+def stat(
+    cache: Cache,
+    /,
+    keys: Iterable[Key | Position],
+    *,
+    wait: float = 0,
+    chain: Sequence[bytes] | None = None,
+    timeout: float | None = None,
+) -> Call[list[Stat]]:
+    """With `wait`, this is how a consumer learns the size of a blob that is still on its way."""
+    options = arguments.options(timeout, wait_ms=arguments.wait_ms(wait))
+    batch = _named(keys, chain)
+    infos = ffi.new("struct cairn_info[]", len(batch))
+
+    def read_infos(reason: str) -> list[Stat]:
+        statuses = batch.statuses(reason)
+        return [read_info(Stat, infos[i], status=status) for i, status in enumerate(statuses)]
+
+    return Call(
+        lambda cache, options: lib.cairn_stat(cache, *batch.arguments, infos, options),
+        options,
+        read_infos,
+        batch.release,
+    )
+
+
+def flush(cache: Cache, /, *, timeout: float | None = None) -> Call[None]:
+    """Ends once all that the layout stored before the call is durable."""
+    return Call(lib.cairn_flush, arguments.options(timeout), lambda reason: None)
+
+
+def purge(cache: Cache, /, *, timeout: float | None = None) -> Call[int]:
+    """Deletes every object of the layout, durably, and gives how many there were."""
+    deleted = ffi.new("uint64_t *")
+    return Call(
+        lambda cache, options: lib.cairn_purge(cache, deleted, options),
+        arguments.options(timeout),
+        lambda reason: int(deleted[0]),
+    )
