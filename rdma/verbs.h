@@ -11,18 +11,19 @@
 #undef ibv_reg_mr
 #undef ibv_query_port
 
-#define VERBS_FUNCTIONS(X)                                                                         \
-    X(ibv_ack_cq_events)                                                                           \
-    X(ibv_alloc_pd) X(ibv_create_comp_channel) X(ibv_create_cq) X(ibv_dereg_mr)                    \
-        X(ibv_destroy_comp_channel) X(ibv_destroy_cq) X(ibv_get_cq_event) X(ibv_get_device_name)   \
-            X(ibv_query_device) X(ibv_query_port) X(ibv_reg_mr) X(ibv_wc_status_str)
-#define CM_FUNCTIONS(X)                                                                            \
-    X(rdma_accept)                                                                                 \
-    X(rdma_ack_cm_event) X(rdma_bind_addr) X(rdma_connect) X(rdma_create_event_channel)            \
-        X(rdma_create_id) X(rdma_create_qp) X(rdma_destroy_event_channel) X(rdma_destroy_id)       \
-            X(rdma_destroy_qp) X(rdma_disconnect) X(rdma_event_str) X(rdma_get_cm_event)           \
-                X(rdma_get_devices) X(rdma_get_src_port) X(rdma_listen) X(rdma_reject)             \
-                    X(rdma_resolve_addr) X(rdma_resolve_route) X(rdma_set_option)
+/* clang-format off */
+#define VERBS_FUNCTIONS(X) \
+    X(ibv_ack_cq_events) X(ibv_alloc_pd) X(ibv_create_comp_channel) X(ibv_create_cq) \
+    X(ibv_dereg_mr) X(ibv_destroy_comp_channel) X(ibv_destroy_cq) X(ibv_get_cq_event) \
+    X(ibv_get_device_name) X(ibv_query_device) X(ibv_query_port) X(ibv_reg_mr) \
+    X(ibv_wc_status_str)
+#define CM_FUNCTIONS(X) \
+    X(rdma_accept) X(rdma_ack_cm_event) X(rdma_bind_addr) X(rdma_connect) \
+    X(rdma_create_event_channel) X(rdma_create_id) X(rdma_create_qp) X(rdma_destroy_event_channel) \
+    X(rdma_destroy_id) X(rdma_destroy_qp) X(rdma_disconnect) X(rdma_event_str) \
+    X(rdma_get_cm_event) X(rdma_get_devices) X(rdma_get_src_port) X(rdma_listen) X(rdma_reject) \
+    X(rdma_resolve_addr) X(rdma_resolve_route) X(rdma_set_option)
+/* clang-format on */
 
 /* Filled in by cards_open(). */
 extern struct verbs {
