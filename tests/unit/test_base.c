@@ -1,0 +1,153 @@
+/* Text, addresses, encoders, spans and the streaming copy. */
+#include "base/address.h"
+#include "base/spans.h"
+#include "base/stream_copy.h"
+#include "base/text.h"
+#include "tests/unit/unit.h"
+
+#include <limits.h>
+
+TEST(sizes_take_binary_and_decimal_units)
+{
+    static const struct {
+        const char *text;
+        uint64_t bytes;
+    } GOOD[] = {{"0", 0},           {"4096", 4096},      {"7B", 7},        {"4G", 4 * GIB},
+                {"4 gib", 4 * GIB}, {"4GB", 4000000000}, {"1.5KiB", 1536}, {"2Ti", 2048 * GIB}};
+    static const char *const BAD[] = {"",     "-1",    " 1",    "GiB", "1e3",
+                                      "0x10", "1.2.3", "4GiBs", "4iB", "2000PiB"};
+    uint64_t bytes;
+    for (size_t i = 0; i < COUNT_OF(GOOD); i++)
+        ck_assert_msg(size_parse(GOOD[i].text, &bytes) && bytes == GOOD[i].bytes, "%s",
+                      GOOD[i].text);
+    for (size_t i = 0; i < COUNT_OF(BAD); i++)
+        ck_assert_msg(!size_parse(BAD[i], &bytes), "%s", BAD[i]);
+    struct size_text texts[] = {size_format(1023), size_format(3 * MIB / 2)};
+    ck_assert_str_eq(texts[0].text, "1023 B");
+    ck_assert_str_eq(texts[1].text, "1.5 MiB");
+}
+
+TEST(numbers_and_seconds_keep_to_their_range)
+{
+    uint64_t value;
+    ck_assert(number_parse("18446744073709551615", UINT64_MAX, &value) && value == UINT64_MAX);
+    ck_assert(!number_parse("18446744073709551616", UINT64_MAX, &value));
+    ck_assert(!number_parse("11", 10, &value) && !number_parse("-1", UINT64_MAX, &value));
+    ck_assert(!number_parse("", 10, &value) && !number_parse("1 ", 10, &value));
+    uint32_t ms;
+    ck_assert(seconds_parse("0.5s", &ms) && ms == 500);
+    ck_assert(seconds_parse("0.0001", &ms) && ms == 1);
+    ck_assert(!seconds_parse("0", &ms) && !seconds_parse("5m", &ms));
+    ck_assert(!seconds_parse("3000000", &ms));
+}
+
+TEST(hex_is_read_in_either_case)
+{
+    uint8_t bytes[2];
+    ck_assert(hex_parse(bytes, "0aFf", 4));
+    assert_hex((struct slice){bytes, 2}, "0aff");
+    ck_assert(!hex_parse(bytes, "0aF", 3) && !hex_parse(bytes, "0g", 2));
+}
+
+TEST(an_error_is_one_printable_line_that_keeps_its_cause)
+{
+    struct error error;
+    /* A newline, an escape, a C1 control, an overlong slash, a surrogate and half a character. */
+    error_set(&error, "\xc3\xa9 \n \x1b \xc2\x9b \xc0\xaf \xed\xa0\x80 \xe2\x82");
+    ck_assert_str_eq(error.text, "\xc3\xa9 ? ? ?? ?? ??? ??");
+    ck_assert(text_is_printable(error.text) && !text_is_printable("a\tb"));
+    error_set(&error, "the cause");
+    error_prefix(&error, "%02000d", 0);
+    ASSERT_CONTAINS(error.text, "0: the cause");
+}
+
+TEST(every_status_has_a_name_of_its_own)
+{
+    for (enum cairn_status status = CAIRN_OK; status <= CAIRN_AGAIN; status++) {
+        REQUIRE(cairn_status_text(status));
+        for (enum cairn_status other = CAIRN_OK; other < status; other++)
+            REQUIRE(strcmp(cairn_status_name(status), cairn_status_name(other)) != 0);
+    }
+    ck_assert_str_eq(cairn_status_name(255), "unknown");
+}
+
+TEST(addresses_have_one_normal_form)
+{
+    static const char *const FORMS[][2] = {{"unix:/a/b", "unix:/a/b"},
+                                           {"unix:///a/b", "unix:/a/b"},
+                                           {"tcp://host", "tcp://host:7411"},
+                                           {"tcp://[::1]:80", "tcp://[::1]:80"},
+                                           {"rdma://host:65535", "rdma://host:65535"}};
+    for (size_t i = 0; i < COUNT_OF(FORMS); i++) {
+        struct address address;
+        struct error error;
+        ASSERT_OK(address_parse(&address, FORMS[i][0], &error));
+        ck_assert_str_eq(address.text, FORMS[i][1]);
+    }
+}
+
+TEST(a_refused_address_names_its_fault)
+{
+    char long_path[128] = "unix:";
+    memset(long_path + 5, 'a', 108);
+    const char *const faults[][2] = {
+        {"host:1", "expected unix:PATH"}, {"unix:", "path is missing"},
+        {long_path, "too long"},          {"tcp://:1", "the host"},
+        {"tcp://[::1", "the ]"},          {"tcp://h:65536", "the port"}};
+    for (size_t i = 0; i < COUNT_OF(faults); i++) {
+        struct address address;
+        struct error error;
+        ASSERT_STATUS(address_parse(&address, faults[i][0], &error), CAIRN_INVALID);
+        ASSERT_CONTAINS(error.text, faults[i][1]);
+    }
+}
+
+TEST(a_reader_that_ran_short_stays_failed)
+{
+    struct writer out = {0};
+    write_u16(&out, 0x0102);
+    write_string(&out, "ab");
+    assert_hex(writer_slice(&out), "0201 02000000 6162");
+    struct reader in = reader_of(writer_slice(&out));
+    ck_assert_uint_eq(read_u16(&in), 0x0102);
+    struct reader counted = in;
+    ck_assert(read_count(&counted, 2, 100) == 0 && counted.failed);
+    ck_assert_uint_eq(read_u64(&in), 0);
+    ck_assert_uint_eq(read_u8(&in), 0);
+    ck_assert(!reader_done(&in));
+    writer_free(&out);
+}
+
+TEST(spans_join_neighbours_and_are_consumed_from_the_front)
+{
+    static char memory[4 * IOV_MAX];
+    struct spans spans = {0};
+    spans_add(&spans, memory, 2);
+    spans_add(&spans, memory + 9, 0);
+    spans_add(&spans, memory + 2, 2);
+    ck_assert_uint_eq(spans.count, 1);
+    for (size_t i = 0; i <= IOV_MAX; i++)
+        spans_add(&spans, memory + 5 + 3 * i, 2);
+    spans_consume(&spans, 5);
+    size_t count;
+    const struct iovec *window = spans_window(&spans, &count);
+    ck_assert(count == IOV_MAX && window->iov_base == memory + 6 && window->iov_len == 1);
+    spans_consume(&spans, spans.bytes);
+    ck_assert(!spans_window(&spans, &count) && count == 0);
+    spans_free(&spans);
+}
+
+TEST(a_streaming_copy_moves_exactly_its_bytes_at_any_alignment)
+{
+    static uint8_t from[4096], to[4096], expected[4096];
+    random_seed(1);
+    for (size_t i = 0; i < sizeof from; i++)
+        from[i] = (uint8_t)random_below(256);
+    for (int i = 0; i < 5000; i++) {
+        size_t source = random_below(128), target = random_below(128), bytes = random_below(3000);
+        memcpy(expected + target, from + source, bytes);
+        stream_copy(to + target, from + source, bytes);
+        stream_copy_fence();
+        REQUIRE(memcmp(to, expected, sizeof to) == 0);
+    }
+}

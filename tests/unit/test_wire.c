@@ -1,0 +1,295 @@
+/* The wire format. The golden bytes follow docs/protocol.md. */
+#include "base/text.h"
+#include "tests/unit/unit.h"
+#include "wire/replies.h"
+#include "wire/requests.h"
+
+#define HASH (const uint8_t *)"\x01\x02\x03\x04\x05\x06\x07\x08"
+#define HASH_HEX " 0102030405060708 "
+#define LAYOUT_HEX "f1000000000000000000000000000000 "
+#define CHAIN_HEX " 08 01000000" HASH_HEX
+#define BATCH_HEX " 01" CHAIN_HEX "01000000 02000000 03000000 10000000 "
+
+static const struct request_body BODY = {
+    .version = 1,
+    .features = 2,
+    .path = PATH_MAPPED,
+    .mapping = 4,
+    .fingerprint = {{0xf1}},
+    .flags = 5,
+    .hold_ms = 6,
+    .wait_ms = 7,
+    .limit_tokens = -2,
+    .hold = 9,
+    .begun = 10,
+    .ticket = 11,
+    .cursor = 12,
+    .layout_json = {(const uint8_t *)"{}", 2},
+    .chain = {HASH, 8, 1},
+    .batch = {true, {HASH, 8, 1}, 1, (struct batch_entry[]){{2, 3, 16, {HASH, 8}, 0x99}}},
+    .sizes = (struct cairn_shard_size[]){{1, 2, 3}},
+    .size_count = 1,
+    .segments = (struct remote_segment[]){{4, 5, 6}},
+    .segment_count = 1,
+};
+
+/* In the order of the operations' numbers, from 1. */
+static const char *const REQUESTS[] = {
+    "434149524e4b560a 01000000 0200000000000000",
+    "",
+    "",
+    "02000000 0400000000000000",
+    "02000000 7b7d 01000000 01000000 02000000 0300000000000000",
+    (LAYOUT_HEX "05000000 06000000 feffffffffffffff" CHAIN_HEX),
+    (LAYOUT_HEX "0900000000000000"),
+    (LAYOUT_HEX "06000000" BATCH_HEX),
+    (LAYOUT_HEX BATCH_HEX),
+    (LAYOUT_HEX BATCH_HEX),
+    (LAYOUT_HEX BATCH_HEX),
+    LAYOUT_HEX,
+    LAYOUT_HEX,
+    (LAYOUT_HEX "05000000 07000000" BATCH_HEX "9900000000000000"),
+    (LAYOUT_HEX "05000000 07000000 0a00000000000000" BATCH_HEX "9900000000000000"),
+    "0b00000000000000 01000000 0400000000000000 0500000000000000 06000000",
+    "0b00000000000000",
+    "",
+    "0c00000000000000",
+    (LAYOUT_HEX "0c00000000000000"),
+};
+
+/* Parses a copy of just that size, so that a sanitizer sees any read past it. What parses must be
+ * written back the same. */
+static bool parses(enum op op, const uint8_t *data, size_t bytes, bool must_round_trip)
+{
+    uint8_t *copy = malloc(MAX(bytes, 1));
+    REQUIRE(copy);
+    if (bytes > 0)
+        memcpy(copy, data, bytes);
+    struct request_body body;
+    bool parsed = request_body_parse(&body, op, (struct slice){copy, bytes});
+    if (parsed && must_round_trip && bytes > 0) {
+        struct writer out = {0};
+        request_body_write(&out, op, &body);
+        REQUIRE(out.bytes == bytes && memcmp(out.data, data, bytes) == 0);
+        writer_free(&out);
+    }
+    request_body_free(&body);
+    free(copy);
+    return parsed;
+}
+
+TEST_ROUNDS(a_request_is_pinned_and_parses_only_whole, COUNT_OF(REQUESTS))
+{
+    enum op op = round + 1;
+    struct writer out = {0};
+    ck_assert(op_is_known(op));
+    request_body_write(&out, op, &BODY);
+    assert_hex(writer_slice(&out), REQUESTS[round]);
+    ck_assert(parses(op, out.data, out.bytes, true));
+    for (size_t bytes = 0; bytes < out.bytes; bytes++)
+        REQUIRE(!parses(op, out.data, bytes, false));
+    write_u8(&out, 0);
+    ck_assert_int_eq(parses(op, out.data, out.bytes, false), op == OP_HELLO);
+    writer_free(&out);
+}
+
+TEST(other_operations_are_unknown)
+{
+    ck_assert(!op_is_known(0) && !op_is_known(COUNT_OF(REQUESTS) + 1));
+}
+
+TEST(a_request_with_a_changed_byte_is_refused_or_means_just_that)
+{
+    random_seed(1);
+    unsigned refused = 0;
+    for (int i = 0; i < 20000; i++) {
+        enum op op = 1 + random_below(COUNT_OF(REQUESTS));
+        struct request_body body = BODY;
+        body.batch.chained = one_in(2);
+        struct writer out = {0};
+        request_body_write(&out, op, &body);
+        if (out.bytes > 0)
+            out.data[random_below((uint32_t)out.bytes)] = (uint8_t)random_below(256);
+        refused += !parses(op, out.data, out.bytes, true);
+        writer_free(&out);
+    }
+    ck_assert_uint_gt(refused, 1000);
+}
+
+TEST(a_batch_of_bare_keys_is_pinned)
+{
+    struct batch batch = BODY.batch;
+    batch.chained = false;
+    struct writer out = {0};
+    write_batch(&out, &batch, false);
+    assert_hex(writer_slice(&out), "00 01000000 02000000 03000000 08" HASH_HEX);
+    writer_free(&out);
+}
+
+static bool body_parses(enum op op, const struct request_body *body)
+{
+    struct writer out = {0};
+    request_body_write(&out, op, body);
+    bool parsed = parses(op, out.data, out.bytes, true);
+    writer_free(&out);
+    return parsed;
+}
+
+TEST_ROUNDS(counts_are_taken_up_to_their_limits, 2)
+{
+    static struct batch_entry entries[BATCH_OBJECTS_MAX + 1];
+    static struct cairn_shard_size sizes[LAYOUT_SLOTS_MAX + 1];
+    static uint8_t hashes[8 * (CHAIN_HASHES_MAX + 1)];
+    struct request_body body = {.batch = {.count = BATCH_OBJECTS_MAX + round, .entries = entries},
+                                .chain = {hashes, 8, CHAIN_HASHES_MAX + round},
+                                .sizes = sizes,
+                                .size_count = LAYOUT_SLOTS_MAX + round};
+    ck_assert_int_eq(body_parses(OP_GET, &body), round == 0);
+    ck_assert_int_eq(body_parses(OP_LOOKUP, &body), round == 0);
+    ck_assert_int_eq(body_parses(OP_OPEN, &body), round == 0);
+    body.chain = (struct cairn_chain){hashes, CAIRN_HASH_BYTES_MAX + round, 1};
+    ck_assert_int_eq(body_parses(OP_LOOKUP, &body), round == 0);
+}
+
+TEST(a_frame_is_pinned_and_bounded)
+{
+    static const uint8_t ZEROS[4096];
+    struct writer frame = {0};
+    frame_begin(&frame);
+    write_u8(&frame, 0xaa);
+    ck_assert(frame_end(&frame, (struct frame_header){0, OP_PUT, CAIRN_FULL, 7, 8}));
+    assert_hex(writer_slice(&frame), "01000000 0f00 0500 0700000000000000 0800000000000000 aa");
+    frame_begin(&frame);
+    for (size_t i = 0; i < FRAME_BODY_BYTES_MAX / sizeof ZEROS; i++)
+        write_raw(&frame, ZEROS, sizeof ZEROS);
+    ck_assert(frame_end(&frame, (struct frame_header){0}));
+    write_u8(&frame, 0);
+    ck_assert(!frame_end(&frame, (struct frame_header){0}));
+    writer_free(&frame);
+}
+
+/* ---- Replies. Each function writes its sample, or with `in` what it reads there. ---- */
+
+static uint8_t pool[64];
+
+static void pass_hello(struct reader *in, struct writer *out)
+{
+    struct hello_reply reply = {in ? 0 : 1, in ? 0 : 2, in ? 0 : 3, in ? 0 : 4, in ? 0 : 5};
+    if (in)
+        read_hello_reply(in, &reply);
+    write_hello_reply(out, &reply);
+}
+
+static void pass_attach(struct reader *in, struct writer *out)
+{
+    struct attach_reply reply = {0};
+    if (in)
+        read_attach_reply(in, &reply);
+    write_attach_reply(out, in ? &reply : &(struct attach_reply){1, 2});
+}
+
+static void pass_lookup(struct reader *in, struct writer *out)
+{
+    struct lookup_reply reply = {0};
+    if (in)
+        read_lookup_reply(in, &reply);
+    write_lookup_reply(out,
+                       in ? &reply : &(struct lookup_reply){1, 2, 3, 1, {{4, 5, 6}}, {HASH, 1}});
+}
+
+static void pass_results(struct reader *in, struct writer *out)
+{
+    struct results results = {{HASH, 2}, {(const uint8_t *)"no", 2}};
+    char reason[3] = "";
+    if (in)
+        read_results(in, 2, &results);
+    struct reader text = reader_of(results.reason);
+    read_into(&text, reason, 2);
+    write_results(out, results.statuses.data, (uint32_t)results.statuses.bytes, reason);
+}
+
+static void pass_grant(struct reader *in, struct writer *out)
+{
+    struct grant grant = {0};
+    struct spans ranges = {0};
+    if (in)
+        read_grant(in, &grant, &ranges, pool, sizeof pool);
+    else
+        spans_add(&ranges, pool + 16, 48);
+    write_grant(out, in ? &grant : &(struct grant){1, 2, true}, &ranges, pool);
+    spans_free(&ranges);
+}
+
+static void pass_info(struct reader *in, struct writer *out)
+{
+    struct cairn_info info = {6,
+                              7,
+                              .flags = 4,
+                              .gets = 5,
+                              .group = 1,
+                              .shard = 2,
+                              .end_token = 3,
+                              .hash_bytes = 8,
+                              .parent_bytes = 8,
+                              .hash = {0xaa},
+                              .parent = {0xbb}};
+    if (in)
+        read_info(in, &info);
+    write_info(out, &info);
+}
+
+static const struct {
+    void (*pass)(struct reader *in, struct writer *out);
+    const char *hex;
+} REPLIES[] = {
+    {pass_hello, "01000000 0200000000000000 0300000000000000 0400000000000000 0500000000000000"},
+    {pass_attach, "0100000000000000 0200"},
+    {pass_lookup,
+     "01000000 02000000 0300000000000000 01000000 04000000 05000000 06000000 01000000 01"},
+    {pass_results, "02000000 0102 02000000 6e6f"},
+    {pass_grant, "0100000000000000 0200000000000000 01 01000000 1000000000000000 3000000000000000"},
+    {pass_info, "3600 01000000 02000000 03000000 04000000 05000000 0600000000000000 "
+                "0700000000000000 08 aa00000000000000 08 bb00000000000000"},
+};
+
+TEST_ROUNDS(a_reply_is_pinned_and_parses_only_whole, COUNT_OF(REPLIES))
+{
+    struct writer out = {0};
+    REPLIES[round].pass(NULL, &out);
+    assert_hex(writer_slice(&out), REPLIES[round].hex);
+    for (size_t bytes = 0; bytes <= out.bytes; bytes++) {
+        struct reader in = {out.data, bytes};
+        struct writer again = {0};
+        REPLIES[round].pass(&in, &again);
+        REQUIRE(in.failed == (bytes < out.bytes));
+        if (!in.failed)
+            assert_hex(writer_slice(&again), REPLIES[round].hex);
+        writer_free(&again);
+    }
+    writer_free(&out);
+}
+
+static bool reply_parses(void (*pass)(struct reader *in, struct writer *out), const char *hex)
+{
+    uint8_t bytes[4096] = {0}; /* zeros follow, so that nothing fails for being short */
+    REQUIRE(hex_parse(bytes, hex, strlen(hex)));
+    struct reader in = {bytes, sizeof bytes};
+    struct writer out = {0};
+    pass(&in, &out);
+    writer_free(&out);
+    return !in.failed;
+}
+
+#define ZERO_U64 "0000000000000000"
+
+TEST(a_reply_cannot_reach_outside_its_buffers)
+{
+    ck_assert(reply_parses(pass_grant, ZERO_U64 ZERO_U64 "0001000000" ZERO_U64 "40"));
+    ck_assert(!reply_parses(pass_grant, ZERO_U64 ZERO_U64 "0001000000" ZERO_U64 "41"));
+    ck_assert(!reply_parses(pass_grant, ZERO_U64 ZERO_U64 "0001000000ffffffffffffffff02"));
+    ck_assert(reply_parses(pass_lookup, ZERO_U64 ZERO_U64 "80"));
+    ck_assert(!reply_parses(pass_lookup, ZERO_U64 ZERO_U64 "81"));
+    ck_assert(!reply_parses(pass_results, "03"));
+    ck_assert(reply_parses(pass_info, "ff0000000000" ZERO_U64 ZERO_U64 ZERO_U64 ZERO_U64 "40"));
+    ck_assert(!reply_parses(pass_info, "ff0000000000" ZERO_U64 ZERO_U64 ZERO_U64 ZERO_U64 "41"));
+}
