@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -42,8 +43,26 @@ static enum cairn_status check_is_new(int directory, struct error *error)
                 " file, so it is not a Cairn store");
 }
 
+/* Any of them may be new, and a power cut would take the store with it. One that cannot be opened
+ * or lies on another file system was not made for the store. */
+static void sync_ancestors(int directory)
+{
+    struct stat child;
+    struct stat parent;
+    int fd = openat(directory, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return;
+    if (fstat(directory, &child) == 0 && fstat(fd, &parent) == 0 && parent.st_dev == child.st_dev &&
+        parent.st_ino != child.st_ino) {
+        fsync(fd);
+        sync_ancestors(fd);
+    }
+    close(fd);
+}
+
 static enum cairn_status write_format(int directory, struct error *error)
 {
+    sync_ancestors(directory);
     int fd = openat(directory, FORMAT_DRAFT, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     bool written =
         fd >= 0 && dprintf(fd, FORMAT_PREFIX "%d\n", STORE_FORMAT_VERSION) > 0 && fsync(fd) == 0 &&

@@ -17,6 +17,9 @@ static struct node *node_at(struct path *path, uint32_t end_token)
 static bool is_whole(void *context, uint32_t group, uint32_t end_token)
 {
     struct path *path = context;
+    /* After a restart with less RAM, the disk may have objects that no get can deliver. */
+    if (path->space->largest_bytes[group] > path->store->config.pool_bytes)
+        return false;
     const struct node *node = node_at(path, end_token);
     return node && node->groups[group].shards == path->space->shards_needed[group];
 }

@@ -68,9 +68,10 @@ static enum cairn_status restore_node(struct recovery *recovery, const struct re
     write_raw(&recovery->nodes, &node, sizeof(struct node *));
     if (!node || (record->parent_hash.bytes && !parent) || recovery->nodes.failed)
         return CAIRN_NO_MEMORY;
-    node_place(store, node, parent, end_token);
+    if (parent != node)
+        node_place(store, node, parent, end_token);
     node_unref(store, parent);
-    return CAIRN_OK;
+    return parent != node ? CAIRN_OK : CAIRN_CORRUPT;
 }
 
 static bool find_group(const struct layout *layout, uint32_t slot, uint32_t *group)

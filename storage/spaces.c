@@ -13,8 +13,12 @@ static void count_shards(struct space *space)
     for (uint32_t i = 0; i < space->layout->group_count; i++) {
         const struct group *group = &space->layout->groups[i];
         space->shards_needed[i] = 0;
-        for (uint32_t shard = 0; shard < group->shards; shard++)
-            space->shards_needed[i] += space->sizes[group->first_slot + shard] != 0;
+        for (uint32_t shard = 0; shard < group->shards; shard++) {
+            uint64_t bytes = space->sizes[group->first_slot + shard];
+            space->shards_needed[i] += bytes != 0;
+            if (bytes != SIZE_UNDECLARED)
+                space->largest_bytes[i] = MAX(space->largest_bytes[i], bytes);
+        }
     }
 }
 

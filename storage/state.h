@@ -12,6 +12,7 @@ struct space {
     struct layout *layout;
     uint64_t *sizes;
     uint16_t shards_needed[LAYOUT_GROUPS_MAX]; /* those not declared to be empty */
+    uint64_t largest_bytes[LAYOUT_GROUPS_MAX]; /* of the shards whose size is known */
     struct tree tree;
     uint64_t purge_sequence;
     uint64_t unwritten_objects;

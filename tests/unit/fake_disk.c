@@ -134,6 +134,8 @@ static enum cairn_status write_extent(struct disk *disk, uint64_t offset, const 
 static enum cairn_status read_extent(struct disk *disk, uint64_t offset, void *data, uint64_t bytes,
                                      struct error *error)
 {
+    if (offset + bytes > fake_of(disk)->end_page * PAGE_BYTES)
+        return FAIL(error, CAIRN_CORRUPT, "beyond the file's end");
     memcpy(data, fake_of(disk)->pages[first_page_of(offset, data, bytes)], bytes);
     return outcome(fake_of(disk), FAULT_READ, error);
 }

@@ -1,0 +1,99 @@
+/* The page allocator and the pool. */
+#include "storage/extents.h"
+#include "storage/pool.h"
+#include "tests/unit/unit.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { PAGES = 512, LISTS = 64 };
+
+/* Flips the list's pages in the model, and returns their number. */
+static uint64_t mark(bool *is_taken, const struct extent_list *list, bool taken)
+{
+    uint64_t pages = 0;
+    for (uint32_t i = 0; i < list->count; i++) {
+        struct extent extent = extent_list_items(list)[i];
+        for (uint64_t k = 0; k < extent.pages; k++, pages++) {
+            uint64_t page = extent.first_page + k;
+            REQUIRE(page < PAGES && is_taken[page] != taken);
+            is_taken[page] = taken;
+        }
+    }
+    return pages;
+}
+
+TEST(every_free_page_is_usable_and_none_is_given_twice)
+{
+    struct allocator *allocator = allocator_create();
+    allocator_give(allocator, 0, PAGES);
+    struct extent_list lists[LISTS] = {0};
+    bool is_taken[PAGES] = {0};
+    uint64_t free_pages = PAGES;
+    unsigned split = 0;
+    random_seed(1);
+    for (int step = 0; step < 20000; step++) {
+        struct extent_list *list = &lists[random_below(LISTS)];
+        free_pages += mark(is_taken, list, false);
+        allocator_return(allocator, list);
+        uint64_t bytes = random_below((one_in(8) ? 100 : 10) * PAGE_BYTES);
+        uint64_t pages = round_up(bytes, PAGE_BYTES) / PAGE_BYTES;
+        bool fits = pages <= free_pages;
+        REQUIRE(allocator_take(allocator, bytes, list) == fits);
+        REQUIRE(mark(is_taken, list, true) == (fits ? pages : 0));
+        free_pages -= fits ? pages : 0;
+        REQUIRE(allocator_free_bytes(allocator) == free_pages * PAGE_BYTES);
+        split += list->count > 1;
+    }
+    ck_assert_uint_gt(split, 100);
+
+    for (size_t i = 0; i < LISTS; i++)
+        allocator_return(allocator, &lists[i]);
+    ck_assert(allocator_take(allocator, PAGES * PAGE_BYTES, &lists[0]));
+    ck_assert_uint_eq(lists[0].count, 1);
+    allocator_destroy(allocator);
+}
+
+TEST(a_hole_is_reused_before_the_file_grows)
+{
+    struct allocator *allocator = allocator_create();
+    allocator_give(allocator, 0, REGION_BYTES_MAX / PAGE_BYTES);
+    struct extent_list lists[2] = {0};
+    ck_assert(allocator_take(allocator, 13 * MIB + 1, &lists[0]));
+    ck_assert(allocator_take(allocator, 4 * GIB, &lists[1]));
+    ck_assert_uint_eq(extent_bytes(lists[1].one), 4 * GIB);
+    allocator_return(allocator, &lists[0]);
+    ck_assert(allocator_take(allocator, 13 * MIB + 1, &lists[0]));
+    ck_assert(lists[0].count == 1 && extent_offset(lists[0].one) == 0);
+    allocator_destroy(allocator);
+}
+
+TEST(a_client_shares_the_pool_until_it_unmaps_and_cannot_resize_it)
+{
+    struct pool pool;
+    struct error error;
+    ASSERT_OK(pool_open(&pool, 3 * MIB, &error));
+    uint64_t id, other_id;
+    int fd = pool_share(&pool, &id);
+    int other = pool_share(&pool, &other_id);
+    ck_assert(ftruncate(fd, 0) != 0 && ftruncate(fd, 4 * MIB) != 0);
+    uint8_t *mapping = mmap(NULL, pool.bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    REQUIRE(mapping != MAP_FAILED);
+    close(fd);
+    mapping[pool.bytes - 1] = 7;
+    pool_await_faults(&pool);
+    ck_assert_uint_eq(pool.base[pool.bytes - 1], 7);
+    ck_assert(pool_is_mapped(&pool, id));
+    munmap(mapping, pool.bytes);
+    ck_assert(!pool_is_mapped(&pool, id) && pool_is_mapped(&pool, other_id));
+    close(other);
+    pool_close(&pool);
+}
+
+TEST(a_pool_beyond_the_machines_ram_is_refused)
+{
+    struct pool pool;
+    struct error error;
+    ASSERT_STATUS(pool_open(&pool, MIB * GIB, &error), CAIRN_NO_MEMORY);
+    ASSERT_CONTAINS(error.text, "more than this machine's");
+}
