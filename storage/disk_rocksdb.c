@@ -63,7 +63,8 @@ static enum cairn_status check_space(const struct real_disk *disk, uint64_t byte
 }
 
 /* Sizes follow the limit, so that a small store's logs stay within disk_reserve_bytes(). */
-static rocksdb_options_t *create_options(enum table table, uint64_t memtable_bytes)
+static rocksdb_options_t *create_options(enum table table, uint64_t limit_bytes,
+                                         uint64_t memtable_bytes)
 {
     rocksdb_options_t *options = rocksdb_options_create();
     rocksdb_options_set_create_if_missing(options, 1);
@@ -75,6 +76,9 @@ static rocksdb_options_t *create_options(enum table table, uint64_t memtable_byt
     rocksdb_options_set_max_bytes_for_level_base(options, 4 * memtable_bytes);
     rocksdb_options_set_level_compaction_dynamic_level_bytes(options, 1);
     rocksdb_options_set_level0_file_num_compaction_trigger(options, 2);
+    /* Commits wait for compaction, or dead versions would pile up far beyond the limit. */
+    rocksdb_options_set_soft_pending_compaction_bytes_limit(options, limit_bytes / 4);
+    rocksdb_options_set_hard_pending_compaction_bytes_limit(options, limit_bytes / 4);
     rocksdb_options_set_max_manifest_file_size(options, memtable_bytes / 2);
     rocksdb_options_set_manifest_preallocation_size(options, 64 * KIB);
     rocksdb_options_set_max_open_files(options, 512);
@@ -301,7 +305,7 @@ enum cairn_status disk_rocksdb_open(const char *path, uint64_t limit_bytes, stru
         .reopening = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
     };
     for (enum table table = 0; table < TABLE_COUNT; table++)
-        disk->options[table] = create_options(table, disk->memtable_bytes);
+        disk->options[table] = create_options(table, limit_bytes, disk->memtable_bytes);
     /* The pool is the cache. */
     rocksdb_readoptions_set_fill_cache(disk->read_options, 0);
     rocksdb_writeoptions_set_sync(disk->write_options, 1);

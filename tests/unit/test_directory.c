@@ -63,7 +63,7 @@ static void write_file(const char *path, const char *text)
 
 static void start(uint64_t inline_bytes_max)
 {
-    rig_configure(256, DISK_PAGES);
+    rig_configure(2048, DISK_PAGES);
     rig.config.inline_bytes_max = inline_bytes_max;
     bool is_direct;
     struct error error;
@@ -100,6 +100,32 @@ TEST_ROUNDS(objects_and_deletes_survive_a_restart_with_another_inline_limit, 3)
     ASSERT_OK(get(RANGE(1, 4, 1, SNAPSHOT_1)));
     ASSERT_OK(get(blob));
     stop();
+}
+
+static uint64_t walked_bytes;
+
+static int add_file(const char *path, const struct stat *file, int type, struct FTW *walk)
+{
+    (void)path, (void)walk;
+    walked_bytes += type == FTW_F ? (uint64_t)file->st_blocks * 512 : 0;
+    return 0;
+}
+
+/* A compaction needs room for its output, so RocksDB may pass the limit for a moment. */
+TEST(churn_of_inline_objects_waits_for_compaction)
+{
+    enter_new_directory();
+    start(UINT64_MAX);
+    uint64_t peak_bytes = 0;
+    for (uint32_t prompt = 0; prompt < 1900; prompt++) {
+        REQUIRE(put(RANGE(prompt, 3, 1, BLOB, 16000)) == CAIRN_OK);
+        walked_bytes = 0;
+        if (prompt % 16 == 0)
+            nftw(STORE, add_file, 8, FTW_PHYS);
+        peak_bytes = MAX(peak_bytes, walked_bytes);
+    }
+    stop();
+    ck_assert_uint_le(peak_bytes, rig.config.disk_bytes * 3 / 2);
 }
 
 TEST(a_cut_extent_file_is_reported)
