@@ -194,7 +194,7 @@ static bool stage_entry(const struct store_config *config, const struct journal_
     struct spans value = {.all = &bytes, .count = 1, .bytes = entry->value_bytes};
     struct spans payload = {0};
     bool is_put = entry->change == CHANGE_PUT;
-    if (is_put && entry->has_payload)
+    if (entry->object && entry->has_payload)
         object_spans(entry->object, config->pool, entry->object->bytes, &payload);
     bool staged = !payload.failed;
     if (staged && entry->has_payload)

@@ -40,7 +40,8 @@ static size_t key_index(struct range range, uint32_t offset)
 {
     uint32_t block = range.block + offset;
     size_t prompt = 0;
-    while (prompt_hash(PROMPTS[prompt], block) != prompt_hash(range.prompt, block))
+    while (prompt + 1 < COUNT_OF(PROMPTS) &&
+           prompt_hash(PROMPTS[prompt], block) != prompt_hash(range.prompt, block))
         prompt++;
     return (prompt * BLOCKS + block - 1) * SLOT_COUNT + range.slot;
 }
