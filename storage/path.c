@@ -137,6 +137,9 @@ struct node *path_node_at(struct path *path, uint32_t end_token)
 
 bool path_is_whole(struct path *path, uint32_t group, uint32_t end_token)
 {
+    /* After a restart with less RAM, the disk may have objects that no get can deliver. */
+    if (path->space->largest_bytes[group] > path->store->config.pool_bytes)
+        return false;
     const struct node *node = path_node_at(path, end_token);
     return node && node->groups[group].shards == path->space->shards_needed[group];
 }
