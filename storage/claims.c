@@ -165,7 +165,7 @@ static uint64_t choose_items(struct claim *claim, bool may_take_room)
 
 static bool grant_write(struct claim *claim, struct item *item)
 {
-    item->object = object_create(item->group, item->slot, item->bytes);
+    item->object = object_create(claim->store, item->group, item->slot, item->bytes);
     return item->object && object_take_ram(claim->store, item->object);
 }
 
@@ -177,7 +177,7 @@ static bool grant_read(struct claim *claim, struct item *item)
         item->load_waiter.done = on_loaded;
         item->awaits_load = true;
         claim->loads_left++;
-        promote_await(item->object, &item->load_waiter);
+        promote_await(claim->store, item->object, &item->load_waiter);
     }
     return true;
 }
@@ -229,7 +229,7 @@ static enum cairn_status admit(const struct claim *claim, const struct item *ite
     if (!claim->options.write && object && object->bytes != item->bytes)
         return FAIL(reason, CAIRN_WRONG_SIZE,
                     "the buffer has %" PRIu64 " bytes, but the object has %" PRIu64, item->bytes,
-                    object->bytes);
+                    (uint64_t)object->bytes);
     if (claim->options.write == (object != NULL))
         return CAIRN_AGAIN;
     if (item->bytes > MIN(OBJECT_BYTES_MAX, store->config.pool_bytes))

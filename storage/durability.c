@@ -9,7 +9,7 @@
 
 static bool covers(const struct waiter *waiter, const struct object *object)
 {
-    return (!waiter->space || waiter->space == object->node->space) &&
+    return (!waiter->space || waiter->space == object_space(object)) &&
            object->sequence <= waiter->sequence;
 }
 
@@ -66,8 +66,7 @@ void store_flush(struct store *store, struct space *space, struct waiter *waiter
     if (!store_has_disk(store))
         waiter->status =
             FAIL(&waiter->error, CAIRN_NO_DISK, "%s", cairn_status_text(CAIRN_NO_DISK));
-    struct object *object;
-    TAILQ_FOREACH (object, &store->disk.queue, in_queue) {
+    for (struct object *object = NULL; (object = handle_list_next(&store->disk.queue, object));) {
         if (covers(waiter, object))
             object_require_write(store, object);
     }
@@ -90,7 +89,7 @@ void durability_note_settled(struct store *store, const struct object *object)
 void durability_note_dropped(struct store *store, const struct object *object)
 {
     store->stats.dropped_unwritten++;
-    object->node->space->lost_puts |= !object->droppable;
+    object_space(object)->lost_puts |= !object->droppable;
     /* A flush may wait even for a droppable object: one that was being written at its start. */
     struct waiter *waiter;
     TAILQ_FOREACH (waiter, &store->disk.waiters, link) {

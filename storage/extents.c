@@ -29,30 +29,42 @@ struct allocator {
 
 bool extent_list_append(struct extent_list *list, struct extent extent)
 {
-    uint32_t count = list->count;
+    size_t count = extent_list_count(list);
     if (count == 0) {
-        *list = (struct extent_list){.count = 1, .one = extent};
+        list->one = extent;
         return true;
     }
     bool is_full = (count & (count - 1)) == 0;
     if (is_full) {
-        struct extent *many =
-            reallocarray(count > 1 ? list->many : NULL, 2 * (size_t)count, sizeof *many);
+        struct extent_array *many =
+            realloc(count > 1 ? list->many : NULL, sizeof *many + 2 * count * sizeof extent);
         if (!many)
             return false;
         if (count == 1)
-            many[0] = list->one;
+            many->items[0] = list->one;
         list->many = many;
     }
-    list->many[list->count++] = extent;
+    list->many->items[count] = extent;
+    list->many->count = count + 1;
+    return true;
+}
+
+bool extent_list_copy(struct extent_list *list, const struct extent_list *from)
+{
+    for (uint32_t i = 0; i < extent_list_count(from); i++) {
+        if (!extent_list_append(list, extent_list_items(from)[i])) {
+            extent_list_clear(list);
+            return false;
+        }
+    }
     return true;
 }
 
 void extent_list_clear(struct extent_list *list)
 {
-    if (list->count > 1)
+    if (!list->one.is_extent)
         free(list->many);
-    *list = (struct extent_list){0};
+    list->many = NULL;
 }
 
 static uint64_t run_pages(const struct free_run *run)
@@ -173,7 +185,7 @@ bool allocator_take(struct allocator *allocator, uint64_t bytes, struct extent_l
     while (pages > 0) {
         struct free_run *run = best_run(allocator, pages);
         uint64_t taken = run ? MIN(pages, run_pages(run)) : 0;
-        if (!run || !extent_list_append(list, (struct extent){run->first_page, taken})) {
+        if (!run || !extent_list_append(list, extent_at(run->first_page, taken))) {
             allocator_return(allocator, list);
             return false;
         }
@@ -191,7 +203,7 @@ bool allocator_take(struct allocator *allocator, uint64_t bytes, struct extent_l
 void allocator_return(struct allocator *allocator, struct extent_list *list)
 {
     const struct extent *extents = extent_list_items(list);
-    for (uint32_t i = 0; i < list->count; i++)
+    for (uint32_t i = 0; i < extent_list_count(list); i++)
         allocator_give(allocator, extents[i].first_page, extents[i].pages);
     extent_list_clear(list);
 }

@@ -11,25 +11,40 @@
 #include <stdbool.h>
 
 #define PAGE_BYTES (4 * KIB)
-#define REGION_BYTES_MAX (PAGE_BYTES << 40)
+#define REGION_BYTES_MAX (PAGE_BYTES << 37)
 
 struct extent {
-    uint64_t first_page : 40;
-    uint64_t pages : 24;
+    uint64_t is_extent : 1; /* always set, which tells it from a pointer in a list */
+    uint64_t pages : 21;
+    uint64_t first_page : 42;
 };
 
-/* All zeros is an empty list. */
+struct extent_array {
+    uint64_t count;
+    struct extent items[];
+};
+
+/* One word, since each object has two. All zeros is an empty list. */
 struct extent_list {
-    uint32_t count;
     union {
         struct extent one;
-        struct extent *many;
+        struct extent_array *many;
     };
 };
 
+static inline struct extent extent_at(uint64_t first_page, uint64_t pages)
+{
+    return (struct extent){true, pages, first_page};
+}
+
+static inline uint32_t extent_list_count(const struct extent_list *list)
+{
+    return list->one.is_extent ? 1 : list->many ? (uint32_t)list->many->count : 0;
+}
+
 static inline const struct extent *extent_list_items(const struct extent_list *list)
 {
-    return list->count > 1 ? list->many : &list->one;
+    return list->one.is_extent || !list->many ? &list->one : list->many->items;
 }
 
 static inline uint64_t extent_offset(struct extent extent)
@@ -44,6 +59,8 @@ static inline uint64_t extent_bytes(struct extent extent)
 
 /* False without memory. */
 bool extent_list_append(struct extent_list *list, struct extent extent);
+/* Fills an empty list. False without memory. */
+bool extent_list_copy(struct extent_list *list, const struct extent_list *from);
 /* Frees the list, but not its pages. */
 void extent_list_clear(struct extent_list *list);
 

@@ -66,7 +66,7 @@ void store_release_hold(struct store *store, struct space *space, uint64_t id)
 {
     struct hold *hold;
     HASH_FIND(by_id, store->holds.by_id, &id, sizeof id, hold);
-    if (hold && hold->entries[0].node->space == space)
+    if (hold && node_space(hold->entries[0].node) == space)
         hold_end(store, hold);
 }
 

@@ -6,14 +6,16 @@
 
 #include <assert.h>
 
+/* A journal entry with its record, and their copies in RocksDB's batch. */
+#define STAGED_RECORD_BYTES 512
+
 struct node *node_get(struct store *store, struct space *space, struct slice hash)
 {
     struct node *node = tree_find(&space->tree, hash);
     if (!node) {
-        node = tree_add(&space->tree, hash, space->layout->group_count);
+        node = tree_add(&space->tree, hash);
         if (!node)
             return NULL;
-        node->space = space;
         store->stats.nodes++;
     }
     node->refs++;
@@ -23,8 +25,8 @@ struct node *node_get(struct store *store, struct space *space, struct slice has
 void node_unref(struct store *store, struct node *node)
 {
     while (node && --node->refs == 0) {
-        struct node *parent = node->parent;
-        tree_remove(&node->space->tree, node);
+        struct node *parent = node_parent(node);
+        tree_remove(&node_space(node)->tree, node);
         store->stats.nodes--;
         node = parent;
     }
@@ -34,7 +36,7 @@ void node_place(struct store *store, struct node *node, struct node *parent, uin
 {
     assert(node->end_token == 0);
     node->end_token = end_token;
-    node->parent = parent;
+    node->parent = handle_of(parent);
     if (parent)
         parent->refs++;
     if (node->record_refs > 0)
@@ -44,8 +46,8 @@ void node_place(struct store *store, struct node *node, struct node *parent, uin
 /* Counts the object in or out of its node's and its space's share of a tier. */
 static void count_in_tier(struct store *store, struct object *object, enum tier tier, bool present)
 {
-    struct node *node = object->node;
-    struct space_facts *facts = &node->space->facts;
+    struct node *node = object_node(object);
+    struct space_facts *facts = &node_space(node)->facts;
     uint64_t *bytes = tier == TIER_RAM ? &facts->ram_bytes : &facts->disk_bytes;
     if (present) {
         *bytes += object_page_bytes(object);
@@ -72,23 +74,22 @@ static void classify(struct store *store, struct object *object)
     object->ram_class = class;
 }
 
-struct object *object_create(uint32_t group, uint32_t slot, uint64_t bytes)
+struct object *object_create(struct store *store, uint32_t group, uint32_t slot, uint64_t bytes)
 {
-    struct object *object = malloc(sizeof *object);
+    struct object *object = slab_take(&store->objects);
     if (object)
-        *object = (struct object){
-            .group = (uint8_t)group, .slot = (uint16_t)slot, .bytes = bytes, .pins = 1};
+        *object = (struct object){bytes, slot, group, .pins = 1};
     return object;
 }
 
 bool object_insert(struct store *store, struct node *node, struct object *object)
 {
     assert(object->pins > 0 && object->disk_state == DISK_NONE);
-    if (!node_add_object(node, object))
+    if (!node_add_object(&node_space(node)->tree, node, object))
         return false;
-    object->node = node;
+    object->node = handle_of(node);
     node->refs++;
-    node->space->facts.objects++;
+    node_space(node)->facts.objects++;
     store->stats.objects++;
     if (object->has_ram)
         count_in_tier(store, object, TIER_RAM, true);
@@ -97,17 +98,17 @@ bool object_insert(struct store *store, struct node *node, struct object *object
 
 void object_remove(struct store *store, struct object *object)
 {
-    struct node *node = object->node;
+    struct node *node = object_node(object);
     object_pin(store, object);
-    /* While it is being written its copy is the job's, and has no record yet. */
+    /* While it is being written its extents are the job's, and it has no record yet. */
     if (object->disk_state == DISK_COMMITTING || object->disk_state == DISK_DURABLE)
         journal_forget_object(store, object);
     object_set_disk_state(store, object, DISK_NONE);
     if (object->has_ram)
         count_in_tier(store, object, TIER_RAM, false);
-    node_remove_object(node, object);
-    object->node = NULL;
-    node->space->facts.objects--;
+    node_remove_object(&node_space(node)->tree, node, object);
+    object->node = 0;
+    node_space(node)->facts.objects--;
     store->stats.objects--;
     node_unref(store, node);
     object_unpin(store, object);
@@ -125,9 +126,9 @@ void object_unpin(struct store *store, struct object *object)
     object->pins--;
     classify(store, object);
     if (object->pins == 0 && !object->node) {
-        assert(!object->disk);
+        assert(extent_list_count(&object->disk) == 0);
         allocator_return(store->ram, &object->ram);
-        free(object);
+        slab_return(object);
     }
 }
 
@@ -153,7 +154,7 @@ void object_free_ram(struct store *store, struct object *object)
 void object_spans(const struct object *object, uint8_t *pool, uint64_t bytes, struct spans *spans)
 {
     const struct extent *extents = extent_list_items(&object->ram);
-    for (uint32_t i = 0; i < object->ram.count; i++) {
+    for (uint32_t i = 0; i < extent_list_count(&object->ram); i++) {
         uint64_t step = MIN(bytes, extent_bytes(extents[i]));
         spans_add(spans, pool + extent_offset(extents[i]), step);
         bytes -= step;
@@ -168,15 +169,13 @@ static bool is_unwritten(enum disk_state state)
 static void move_in_queue(struct disk_tier *disk, struct object *object, enum disk_state state)
 {
     if (object->disk_state == DISK_QUEUED) {
-        TAILQ_REMOVE(&disk->queue, object, in_queue);
+        handle_list_remove(&disk->queue, object);
         disk->queued_bytes -= object_page_bytes(object);
     }
     if (state != DISK_QUEUED)
         return;
-    if (object->disk_state == DISK_NONE)
-        TAILQ_INSERT_TAIL(&disk->queue, object, in_queue);
-    else
-        TAILQ_INSERT_HEAD(&disk->queue, object, in_queue);
+    bool is_new = object->disk_state == DISK_NONE;
+    handle_list_insert(&disk->queue, is_new ? NULL : handle_list_next(&disk->queue, NULL), object);
     disk->queued_bytes += object_page_bytes(object);
 }
 
@@ -189,10 +188,10 @@ void object_set_disk_state(struct store *store, struct object *object, enum disk
     object->disk_state = state;
     classify(store, object);
     if (is_unwritten(state) && !is_unwritten(old)) {
-        object->node->space->unwritten_objects++;
+        object_space(object)->unwritten_objects++;
         store->stats.unwritten_objects++;
     } else if (is_unwritten(old) && !is_unwritten(state)) {
-        object->node->space->unwritten_objects--;
+        object_space(object)->unwritten_objects--;
         store->stats.unwritten_objects--;
         durability_note_settled(store, object);
     }
@@ -204,8 +203,47 @@ void object_require_write(struct store *store, struct object *object)
     classify(store, object);
 }
 
+static uint64_t staging_bytes(const struct store *store, uint64_t object_bytes)
+{
+    return STAGED_RECORD_BYTES + (store_keeps_inline(store, object_bytes) ? object_bytes : 0);
+}
+
+void object_begin_write(struct store *store, struct object *object)
+{
+    store->disk.writing_bytes += object_page_bytes(object);
+    store->disk.staging_bytes += staging_bytes(store, object->bytes);
+    object_pin(store, object);
+}
+
+void object_end_write(struct store *store, struct object *object)
+{
+    store->disk.writing_bytes -= object_page_bytes(object);
+    store->disk.staging_bytes -= staging_bytes(store, object->bytes);
+    object_unpin(store, object);
+}
+
+/* The time wraps, so a hold that nobody released comes back for an hour every 49 days. That only
+ * changes the order of eviction. */
+static uint32_t hold_left_ms(const struct object *object, uint64_t now_ns)
+{
+    uint32_t left_ms = object->hold_until_ms - (uint32_t)(now_ns / NS_PER_MS);
+    return object->holds > 0 && left_ms <= HOLD_MS_MAX ? left_ms : 0;
+}
+
+void object_hold(struct object *object, uint64_t now_ns, uint32_t hold_ms)
+{
+    uint32_t left_ms = hold_left_ms(object, now_ns);
+    object->holds = left_ms == 0 ? 1 : MIN(object->holds + 1, UINT16_MAX);
+    object->hold_until_ms =
+        (uint32_t)(now_ns / NS_PER_MS) + MAX(left_ms, MIN(hold_ms, HOLD_MS_MAX));
+}
+
+void object_release(struct object *object)
+{
+    object->holds -= object->holds > 0;
+}
+
 bool object_is_held(const struct object *object, uint64_t now_ns)
 {
-    return object->node->groups[object->group].holds > 0 ||
-           (object->holds > 0 && object->hold_until_ns > now_ns);
+    return object_node(object)->groups[object->group].holds > 0 || hold_left_ms(object, now_ns) > 0;
 }

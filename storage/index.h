@@ -23,7 +23,7 @@ static inline void visit_node(struct store *store, struct node *node)
 }
 
 /* An object outside the index, with one pin. NULL without memory. */
-struct object *object_create(uint32_t group, uint32_t slot, uint64_t bytes);
+struct object *object_create(struct store *store, uint32_t group, uint32_t slot, uint64_t bytes);
 /* False without memory. */
 bool object_insert(struct store *store, struct node *node, struct object *object);
 /* Takes it out of the index and off the disk. It is freed with its last pin. */
@@ -43,6 +43,14 @@ void object_set_disk_state(struct store *store, struct object *object, enum disk
 /* From now on it may not be evicted before it is written. */
 void object_require_write(struct store *store, struct object *object);
 
+/* Pins the object and counts it as being written, until the second call. */
+void object_begin_write(struct store *store, struct object *object);
+void object_end_write(struct store *store, struct object *object);
+
+/* The holds of exists. */
+void object_hold(struct object *object, uint64_t now_ns, uint32_t hold_ms);
+void object_release(struct object *object);
+/* By those or by a lookup. */
 bool object_is_held(const struct object *object, uint64_t now_ns);
 
 #endif

@@ -9,9 +9,11 @@ enum change { CHANGE_NONE, CHANGE_PUT, CHANGE_REMOVE };
 struct journal_entry {
     STAILQ_ENTRY(journal_entry) link;
     enum change change;
-    bool has_payload;           /* the change is to TABLE_PAYLOADS too */
-    struct object *object;      /* pinned: the one whose record this puts */
-    struct disk_copy *released; /* free once this is committed */
+    bool has_payload;            /* the change is to TABLE_PAYLOADS too */
+    struct object *object;       /* pinned: the one whose record this puts */
+    uint64_t digest;             /* the object's */
+    struct extent_list released; /* free once this is committed */
+    uint64_t released_bytes;     /* of the disk limit, likewise */
     uint32_t key_bytes;
     uint32_t value_bytes;
     uint8_t data[]; /* the key, then the value */
@@ -101,13 +103,13 @@ static void record_node(struct store *store, const struct node *node, bool is_on
 /* A placed node has a record for as long as anything recorded lies at or below it. */
 static void retain_place(struct store *store, struct node *node, bool is_on_disk)
 {
-    for (; node && node->record_refs++ == 0 && node->end_token != 0; node = node->parent)
+    for (; node && node->record_refs++ == 0 && node->end_token != 0; node = node_parent(node))
         record_node(store, node, is_on_disk);
 }
 
 static void release_place(struct store *store, struct node *node)
 {
-    for (; node && --node->record_refs == 0 && node->end_token != 0; node = node->parent) {
+    for (; node && --node->record_refs == 0 && node->end_token != 0; node = node_parent(node)) {
         append_removal(store, node_record_key(node));
         store->disk.used_bytes -= node_charge_bytes(node);
     }
@@ -116,57 +118,58 @@ static void release_place(struct store *store, struct node *node)
 void journal_record_place(struct store *store, struct node *node)
 {
     record_node(store, node, false);
-    retain_place(store, node->parent, false);
+    retain_place(store, node_parent(node), false);
+}
+
+static uint64_t charge_of(const struct object *object)
+{
+    return object_charge_bytes(object->bytes, object_is_inline(object));
 }
 
 void journal_adopt_object(struct store *store, struct object *object)
 {
-    store->disk.used_bytes += object->disk->charge_bytes;
-    retain_place(store, object->node, true);
+    store->disk.used_bytes += charge_of(object);
+    retain_place(store, object_node(object), true);
 }
 
-static void end_write(struct store *store, struct object *object)
-{
-    store->disk.writing_bytes -= object_page_bytes(object);
-    object_unpin(store, object);
-}
-
-void journal_record_object(struct store *store, struct object *object)
+void journal_record_object(struct store *store, struct object *object, const uint64_t *checksums)
 {
     struct record_key key = object_record_key(object);
     struct writer value = {0};
-    object_record_write(&value, object);
-    retain_place(store, object->node, false);
+    object_record_write(&value, object, checksums);
+    retain_place(store, object_node(object), false);
     object_set_disk_state(store, object, DISK_COMMITTING);
     struct journal_entry *entry = append(store, CHANGE_PUT, record_key_slice(&key), &value);
     if (entry) {
         entry->object = object;
-        entry->has_payload = disk_copy_is_inline(object->disk);
+        entry->digest = checksums_digest(checksums, object->bytes);
+        entry->has_payload = object_is_inline(object);
         return;
     }
     journal_forget_object(store, object);
     object_set_disk_state(store, object, DISK_NONE);
-    end_write(store, object);
+    object_end_write(store, object);
 }
 
 /* Without an entry the record may remain, so its space stays taken. */
-static void release_with(struct store *store, struct journal_entry *entry, struct disk_copy *copy)
+static void release_with(struct store *store, struct journal_entry *entry, struct object *object)
 {
     if (!entry) {
-        disk_copy_free(copy);
+        extent_list_clear(&object->disk);
         return;
     }
-    entry->released = copy;
-    store->disk.releasing_bytes += copy->charge_bytes;
+    entry->released_bytes = charge_of(object);
+    entry->released = object->disk;
+    object->disk = (struct extent_list){0};
+    store->disk.releasing_bytes += entry->released_bytes;
 }
 
 static void take_copy(struct store *store, struct journal_entry *entry, struct object *object)
 {
     if (entry)
-        entry->has_payload = disk_copy_is_inline(object->disk);
-    release_with(store, entry, object->disk);
-    object->disk = NULL;
-    release_place(store, object->node);
+        entry->has_payload = object_is_inline(object);
+    release_with(store, entry, object);
+    release_place(store, object_node(object));
 }
 
 void journal_forget_object(struct store *store, struct object *object)
@@ -174,9 +177,9 @@ void journal_forget_object(struct store *store, struct object *object)
     take_copy(store, append_removal(store, object_record_key(object)), object);
 }
 
-void journal_discard(struct store *store, struct disk_copy *copy)
+void journal_discard(struct store *store, struct object *object)
 {
-    release_with(store, append(store, CHANGE_NONE, (struct slice){0}, NULL), copy);
+    release_with(store, append(store, CHANGE_NONE, (struct slice){0}, NULL), object);
 }
 
 void journal_forget_key(struct store *store, struct slice key)
@@ -236,8 +239,8 @@ static void commit_work(struct job *job)
     const struct journal_entry *entry;
     STAILQ_FOREACH(entry, entries, link)
     {
-        for (uint32_t i = 0; entry->released && i < entry->released->extents.count; i++) {
-            struct extent extent = extent_list_items(&entry->released->extents)[i];
+        for (uint32_t i = 0; i < extent_list_count(&entry->released); i++) {
+            struct extent extent = extent_list_items(&entry->released)[i];
             disk->discard_extent(disk, extent_offset(extent), extent_bytes(extent));
         }
     }
@@ -247,16 +250,15 @@ static void complete_entry(struct store *store, struct journal_entry *entry)
 {
     if (entry->object) {
         store->stats.disk_written_bytes += entry->object->bytes;
-        if (entry->object->node)
+        if (entry->object->node) {
             object_set_disk_state(store, entry->object, DISK_DURABLE);
-        end_write(store, entry->object);
+            entry->object->digest = entry->digest;
+        }
+        object_end_write(store, entry->object);
     }
-    if (entry->released) {
-        store->disk.used_bytes -= entry->released->charge_bytes;
-        store->disk.releasing_bytes -= entry->released->charge_bytes;
-        allocator_return(store->disk.allocator, &entry->released->extents);
-        disk_copy_free(entry->released);
-    }
+    store->disk.used_bytes -= entry->released_bytes;
+    store->disk.releasing_bytes -= entry->released_bytes;
+    allocator_return(store->disk.allocator, &entry->released);
     free(entry);
 }
 
@@ -281,7 +283,7 @@ static void roll_back(struct store *store)
             take_copy(store, entry, object);
             object_set_disk_state(store, object, DISK_QUEUED);
         }
-        end_write(store, object);
+        object_end_write(store, object);
     }
 }
 
@@ -354,8 +356,8 @@ void journal_run(struct store *store, uint64_t now_ns)
 static void abandon_entry(struct store *store, struct journal_entry *entry)
 {
     if (entry->object)
-        end_write(store, entry->object);
-    disk_copy_free(entry->released);
+        object_end_write(store, entry->object);
+    extent_list_clear(&entry->released);
     free(entry);
 }
 

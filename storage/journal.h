@@ -14,11 +14,11 @@ void journal_forget_layout(struct store *store, struct space *space);
 void journal_record_place(struct store *store, struct node *node);
 
 /* For a written object. Takes over the writer's pin, and makes the object DISK_COMMITTING. */
-void journal_record_object(struct store *store, struct object *object);
-/* Removes the object's record, and takes its disk copy. */
+void journal_record_object(struct store *store, struct object *object, const uint64_t *checksums);
+/* Removes the object's record, and takes its extents. */
 void journal_forget_object(struct store *store, struct object *object);
-/* Takes a copy that never had a record. */
-void journal_discard(struct store *store, struct disk_copy *copy);
+/* Takes the extents of an object that never had a record. */
+void journal_discard(struct store *store, struct object *object);
 /* Removes a record that recovery could not use, and a payload under its key. */
 void journal_forget_key(struct store *store, struct slice key);
 

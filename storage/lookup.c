@@ -39,8 +39,8 @@ static void prefetch_entries(struct store *store, const struct hold_entry *entri
         for (uint32_t k = 0; k < node->object_count; k++) {
             if (node->tier_objects[TIER_RAM] == node->object_count)
                 break;
-            if (node->objects[k]->group == entries[i].group)
-                prefetch_object(&prefetch, node->objects[k]);
+            if (node_object(node, k)->group == entries[i].group)
+                prefetch_object(&prefetch, node_object(node, k));
         }
     }
 }

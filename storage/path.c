@@ -22,7 +22,7 @@ static bool fits(const struct path *path, const struct node *node, uint32_t end_
 {
     uint32_t depth = depth_before(path, end_token);
     return node->end_token == end_token &&
-           (depth == 0 || (node->parent && node->parent == path->spine[depth - 1]));
+           (depth == 0 || (node->parent && node->parent == handle_of(path->spine[depth - 1])));
 }
 
 static enum cairn_status cut(struct path *path, uint32_t depth, enum cairn_status cause)

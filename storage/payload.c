@@ -4,8 +4,6 @@
 #include "base/xxh3.h"
 #include "storage/index.h"
 
-#include <inttypes.h>
-
 /* Large enough for a drive's full speed, and small enough that others get their turn. */
 #define IO_BYTES_MAX (4 * MIB)
 
@@ -33,12 +31,13 @@ static void cursor_advance(struct cursor *cursor, uint64_t bytes)
 }
 
 static enum cairn_status move_extents(const struct store_config *config,
-                                      const struct object *object, const struct disk_copy *copy,
-                                      bool write, struct error *error)
+                                      const struct object *object,
+                                      const struct extent_list *extents, bool write,
+                                      struct error *error)
 {
     struct disk *disk = config->disk;
     struct cursor ram = {extent_list_items(&object->ram)};
-    struct cursor file = {extent_list_items(&copy->extents)};
+    struct cursor file = {extent_list_items(extents)};
     for (uint64_t left = object_page_bytes(object); left > 0;) {
         uint64_t bytes = MIN(MIN(cursor_run_bytes(&ram), cursor_run_bytes(&file)), IO_BYTES_MAX);
         uint8_t *data = config->pool + cursor_offset(&ram);
@@ -86,23 +85,23 @@ static uint64_t piece_bytes(const struct object *object, uint32_t piece)
 /* The rest of the last page has an earlier object's bytes, which must not reach the disk. */
 static void clear_padding(uint8_t *pool, const struct object *object)
 {
-    struct extent last = extent_list_items(&object->ram)[object->ram.count - 1];
+    struct extent last = extent_list_items(&object->ram)[extent_list_count(&object->ram) - 1];
     uint64_t bytes = object_page_bytes(object) - object->bytes;
     memset(pool + extent_offset(last) + extent_bytes(last) - bytes, 0, bytes);
 }
 
 enum cairn_status payload_write(const struct store_config *config, const struct object *object,
-                                struct disk_copy *copy, struct error *error)
+                                uint64_t *checksums, struct error *error)
 {
     struct cursor ram = {extent_list_items(&object->ram)};
     for (uint32_t i = 0; i < piece_count(object->bytes); i++) {
-        if (!checksum_next(config->pool, &ram, piece_bytes(object, i), &copy->checksums[i]))
+        if (!checksum_next(config->pool, &ram, piece_bytes(object, i), &checksums[i]))
             return FAIL_NO_MEMORY(error);
     }
-    if (disk_copy_is_inline(copy))
+    if (object_is_inline(object))
         return CAIRN_OK;
     clear_padding(config->pool, object);
-    return move_extents(config, object, copy, true, error);
+    return move_extents(config, object, &object->disk, true, error);
 }
 
 static enum cairn_status read_inline(const struct store_config *config, const struct object *object,
@@ -118,19 +117,19 @@ static enum cairn_status read_inline(const struct store_config *config, const st
 }
 
 enum cairn_status payload_read(const struct store_config *config, const struct object *object,
-                               const struct disk_copy *copy, struct slice key, struct error *error)
+                               const struct extent_list *extents, uint64_t digest, struct slice key,
+                               struct error *error)
 {
-    enum cairn_status status = disk_copy_is_inline(copy)
+    enum cairn_status status = extent_list_count(extents) == 0
                                    ? read_inline(config, object, key, error)
-                                   : move_extents(config, object, copy, false, error);
+                                   : move_extents(config, object, extents, false, error);
     struct cursor ram = {extent_list_items(&object->ram)};
+    uint64_t checksums[OBJECT_BYTES_MAX / PIECE_BYTES];
     for (uint32_t i = 0; status == CAIRN_OK && i < piece_count(object->bytes); i++) {
-        uint64_t checksum;
-        if (!checksum_next(config->pool, &ram, piece_bytes(object, i), &checksum))
+        if (!checksum_next(config->pool, &ram, piece_bytes(object, i), &checksums[i]))
             return FAIL_NO_MEMORY(error);
-        if (checksum != copy->checksums[i])
-            return FAIL(error, CAIRN_CORRUPT, "the MiB at byte %" PRIu64 " fails its checksum",
-                        i * PIECE_BYTES);
     }
+    if (status == CAIRN_OK && checksums_digest(checksums, object->bytes) != digest)
+        return FAIL(error, CAIRN_CORRUPT, "it fails its checksum");
     return status;
 }

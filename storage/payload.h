@@ -4,11 +4,12 @@
 
 #include "storage/records.h"
 
-/* Fills in the copy's checksums, and writes its extents if it has any. */
+/* Fills in its pieces' checksums, and writes its extents if it has any. */
 enum cairn_status payload_write(const struct store_config *config, const struct object *object,
-                                struct disk_copy *copy, struct error *error);
-/* CAIRN_CORRUPT unless every piece matches its checksum. */
+                                uint64_t *checksums, struct error *error);
+/* CAIRN_CORRUPT unless the bytes match the digest. */
 enum cairn_status payload_read(const struct store_config *config, const struct object *object,
-                               const struct disk_copy *copy, struct slice key, struct error *error);
+                               const struct extent_list *extents, uint64_t digest, struct slice key,
+                               struct error *error);
 
 #endif

@@ -5,9 +5,9 @@
 #ifndef CAIRN_STORAGE_POLICY_H
 #define CAIRN_STORAGE_POLICY_H
 
+#include "storage/handle_list.h"
+
 #include <stdbool.h>
-#include <stdint.h>
-#include <sys/queue.h>
 
 enum tier { TIER_RAM, TIER_DISK, TIER_COUNT };
 
@@ -15,7 +15,7 @@ struct node;
 
 /* The policy's part of each node. All zeros in a new one. */
 struct policy_entry {
-    TAILQ_ENTRY(node) links[TIER_COUNT];
+    struct handle_link links[TIER_COUNT];
     uint32_t last_visit;
 };
 
@@ -37,6 +37,6 @@ struct policy {
 };
 
 /* The least recently used leaf goes first. NULL without memory. */
-struct policy *policy_lru_create(void);
+struct policy *policy_lru_create(struct arena *arena);
 
 #endif

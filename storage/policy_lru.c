@@ -8,11 +8,9 @@
 
 #include <stdlib.h>
 
-TAILQ_HEAD(node_list, node);
-
 struct lru {
     struct policy policy;
-    struct node_list lists[TIER_COUNT];
+    struct handle_list lists[TIER_COUNT];
     uint32_t visit;
     struct node *oldest_of_visit[TIER_COUNT];
 };
@@ -22,27 +20,19 @@ static struct lru *lru_of(struct policy *policy)
     return CONTAINER_OF(policy, struct lru, policy);
 }
 
-/* A NULL `next` is the new end. */
-static void insert_before(struct lru *lru, enum tier tier, struct node *next, struct node *node)
-{
-    if (next)
-        TAILQ_INSERT_BEFORE(next, node, policy.links[tier]);
-    else
-        TAILQ_INSERT_TAIL(&lru->lists[tier], node, policy.links[tier]);
-}
-
 static void enter(struct policy *policy, struct node *node, enum tier tier)
 {
-    bool parent_is_listed = node->parent && node->parent->tier_objects[tier] > 0;
-    insert_before(lru_of(policy), tier, parent_is_listed ? node->parent : NULL, node);
+    struct node *parent = node_parent(node);
+    bool parent_is_listed = parent && parent->tier_objects[tier] > 0;
+    handle_list_insert(&lru_of(policy)->lists[tier], parent_is_listed ? parent : NULL, node);
 }
 
 static void leave(struct policy *policy, struct node *node, enum tier tier)
 {
     struct lru *lru = lru_of(policy);
     if (lru->oldest_of_visit[tier] == node)
-        lru->oldest_of_visit[tier] = TAILQ_NEXT(node, policy.links[tier]);
-    TAILQ_REMOVE(&lru->lists[tier], node, policy.links[tier]);
+        lru->oldest_of_visit[tier] = handle_list_next(&lru->lists[tier], node);
+    handle_list_remove(&lru->lists[tier], node);
 }
 
 /* The walk stops at a node that this visit has moved already, and what it moves goes before all
@@ -57,13 +47,14 @@ static void use(struct policy *policy, struct node *leaf, uint32_t visit)
         next[tier] = lru->oldest_of_visit[tier];
     }
     lru->visit = visit;
-    for (struct node *node = leaf; node && node->policy.last_visit != visit; node = node->parent) {
+    for (struct node *node = leaf; node && node->policy.last_visit != visit;
+         node = node_parent(node)) {
         node->policy.last_visit = visit;
         for (enum tier tier = 0; tier < TIER_COUNT; tier++) {
             if (node->tier_objects[tier] == 0 || node == next[tier])
                 continue;
-            TAILQ_REMOVE(&lru->lists[tier], node, policy.links[tier]);
-            insert_before(lru, tier, next[tier], node);
+            handle_list_remove(&lru->lists[tier], node);
+            handle_list_insert(&lru->lists[tier], next[tier], node);
             if (lru->oldest_of_visit[tier] == next[tier])
                 lru->oldest_of_visit[tier] = node;
         }
@@ -72,8 +63,9 @@ static void use(struct policy *policy, struct node *leaf, uint32_t visit)
 
 static void nominate(struct policy *policy, enum tier tier, victim_fn *offer, void *context)
 {
-    for (struct node *node = TAILQ_FIRST(&lru_of(policy)->lists[tier]), *next; node; node = next) {
-        next = TAILQ_NEXT(node, policy.links[tier]);
+    struct handle_list *list = &lru_of(policy)->lists[tier];
+    for (struct node *node = handle_list_next(list, NULL), *next; node; node = next) {
+        next = handle_list_next(list, node);
         if (!offer(context, node, UINT64_MAX))
             return;
     }
@@ -84,13 +76,14 @@ static void destroy(struct policy *policy)
     free(lru_of(policy));
 }
 
-struct policy *policy_lru_create(void)
+struct policy *policy_lru_create(struct arena *arena)
 {
     struct lru *lru = calloc(1, sizeof *lru);
     if (!lru)
         return NULL;
     lru->policy = (struct policy){enter, leave, use, nominate, destroy};
     for (enum tier tier = 0; tier < TIER_COUNT; tier++)
-        TAILQ_INIT(&lru->lists[tier]);
+        lru->lists[tier] = (struct handle_list){arena, offsetof(struct node, policy.links) +
+                                                           tier * sizeof(struct handle_link)};
     return &lru->policy;
 }

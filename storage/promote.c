@@ -6,24 +6,28 @@
 #include "storage/payload.h"
 #include "storage/room.h"
 
+#include <assert.h>
+
 #define PREFETCH_JOBS_MAX 16384
 
 struct load {
     struct job job;
     struct store *store;
-    struct object *object;  /* pinned */
-    struct disk_copy *copy; /* its own, since a delete frees the object's */
+    struct object *object;      /* pinned */
+    struct extent_list extents; /* its own, since a delete frees the object's */
+    uint64_t digest;
     struct record_key key;
     enum cairn_status status;
     struct error *error; /* NULL unless it failed: thousands of these may be queued */
     LIST_HEAD(, load_waiter) waiters;
+    UT_hash_handle by_object;
 };
 
 static void load_work(struct job *job)
 {
     struct load *load = CONTAINER_OF(job, struct load, job);
     struct error error;
-    load->status = payload_read(&load->store->config, load->object, load->copy,
+    load->status = payload_read(&load->store->config, load->object, &load->extents, load->digest,
                                 record_key_slice(&load->key), &error);
     if (load->status != CAIRN_OK && (load->error = malloc(sizeof error)))
         *load->error = error;
@@ -33,9 +37,9 @@ static void load_work(struct job *job)
 static void drop_unreadable(struct store *store, struct object *object, const struct load *load)
 {
     char hash[2 * CAIRN_HASH_BYTES_MAX + 1];
-    hex_format(hash, node_hash(object->node).data, object->node->hash_bytes);
+    hex_format(hash, node_hash(object_node(object)).data, object_node(object)->hash_bytes);
     store_warn(store, "dropped an object of layout \"%s\", group %u, hash %s: %s",
-               object->node->space->layout->name, object->group, hash,
+               object_space(object)->layout->name, (unsigned)object->group, hash,
                load->error ? load->error->text : cairn_status_text(load->status));
     store->stats.damaged_objects++;
     store->stats.disk_errors += load->status == CAIRN_DISK_ERROR;
@@ -48,6 +52,7 @@ static void load_done(struct job *job)
     struct store *store = load->store;
     struct object *object = load->object;
     object->loading = false;
+    HASH_DELETE(by_object, store->disk.loads, load);
     store->disk.read_jobs--;
     store->disk.loading_bytes -= object_page_bytes(object);
     if (!object->node)
@@ -63,7 +68,7 @@ static void load_done(struct job *job)
         waiter->done(waiter, load->status);
     }
     object_unpin(store, object);
-    disk_copy_free(load->copy);
+    extent_list_clear(&load->extents);
     free(load->error);
     free(load);
 }
@@ -71,26 +76,36 @@ static void load_done(struct job *job)
 bool promote_start(struct store *store, struct object *object)
 {
     struct load *load = malloc(sizeof *load);
-    struct disk_copy *copy = disk_copy_clone(object->disk, object->bytes);
-    if (!load || !copy || !object_take_ram(store, object)) {
+    if (!load)
+        return false;
+    *load = (struct load){{JOB_READ, load_work, load_done},
+                          store,
+                          object,
+                          .digest = object->digest,
+                          .key = object_record_key(object)};
+    HASH_ADD(by_object, store->disk.loads, object, sizeof object, load);
+    if (!HASH_WAS_ADDED(load->by_object) || !extent_list_copy(&load->extents, &object->disk) ||
+        !object_take_ram(store, object)) {
+        if (HASH_WAS_ADDED(load->by_object))
+            HASH_DELETE(by_object, store->disk.loads, load);
+        extent_list_clear(&load->extents);
         free(load);
-        disk_copy_free(copy);
         return false;
     }
-    *load = (struct load){
-        {JOB_READ, load_work, load_done}, store, object, copy, .key = object_record_key(object)};
     object_pin(store, object);
     object->loading = true;
-    object->load = load;
     store->disk.read_jobs++;
     store->disk.loading_bytes += object_page_bytes(object);
     store->config.executor->submit(store->config.executor, &load->job);
     return true;
 }
 
-void promote_await(struct object *object, struct load_waiter *waiter)
+void promote_await(struct store *store, struct object *object, struct load_waiter *waiter)
 {
-    LIST_INSERT_HEAD(&object->load->waiters, waiter, link);
+    struct load *load;
+    HASH_FIND(by_object, store->disk.loads, &object, sizeof object, load);
+    assert(load);
+    LIST_INSERT_HEAD(&load->waiters, waiter, link);
 }
 
 void prefetch_object(struct prefetch *prefetch, struct object *object)

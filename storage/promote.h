@@ -13,7 +13,7 @@ struct load_waiter {
 /* For a durable object without RAM, when enough is free. False without memory. */
 bool promote_start(struct store *store, struct object *object);
 /* For an object that is loading. */
-void promote_await(struct object *object, struct load_waiter *waiter);
+void promote_await(struct store *store, struct object *object, struct load_waiter *waiter);
 
 /* One request's reading ahead. It stops before it would push out what is held, fill half the
  * pool, or take room that a claim waits for. */

@@ -51,10 +51,7 @@ static void for_each_object(struct query *query, struct space *space, const stru
 
 static void hold_object(struct query *query, struct object *object)
 {
-    if (object->hold_until_ns <= query->now_ns)
-        object->holds = 0;
-    object->holds += object->holds < UINT16_MAX;
-    object->hold_until_ns = MAX(object->hold_until_ns, query->now_ns + query->hold_ms * NS_PER_MS);
+    object_hold(object, query->now_ns, query->hold_ms);
 }
 
 static void prefetch_held(struct query *query, struct object *object)
@@ -73,8 +70,7 @@ void store_exists(struct store *store, struct space *space, const struct batch *
 static void release_object(struct query *query, struct object *object)
 {
     (void)query;
-    if (object->holds > 0 && --object->holds == 0)
-        object->hold_until_ns = 0;
+    object_release(object);
 }
 
 void store_release(struct store *store, struct space *space, const struct batch *batch,
@@ -93,7 +89,7 @@ static uint8_t copy_hash(uint8_t *into, const struct node *node)
 
 static void describe_object(struct query *query, struct object *object)
 {
-    const struct node *node = object->node;
+    const struct node *node = object_node(object);
     struct cairn_info info = {
         .bytes = object->bytes,
         .stored_at_s = object->stored_at_s,
@@ -102,11 +98,11 @@ static void describe_object(struct query *query, struct object *object)
                  (object_is_held(object, query->now_ns) ? CAIRN_INFO_HELD : 0),
         .gets = object->gets,
         .group = object->group,
-        .shard = object->slot - node->space->layout->groups[object->group].first_slot,
+        .shard = object->slot - node_space(node)->layout->groups[object->group].first_slot,
         .end_token = node->end_token,
     };
     info.hash_bytes = copy_hash(info.hash, node);
-    info.parent_bytes = copy_hash(info.parent, node->parent);
+    info.parent_bytes = copy_hash(info.parent, node_parent(node));
     query->describe(query->context, &info);
 }
 
@@ -130,9 +126,9 @@ enum cairn_status store_list(struct store *store, struct space *space, uint64_t 
     for (uint32_t buckets = 0;
          position != TREE_END && objects < PAGE_OBJECTS && buckets < PAGE_BUCKETS_MAX; buckets++) {
         const struct node *node = tree_next_bucket(&space->tree, &position);
-        for (; node; node = node->next_in_bucket) {
+        for (; node; node = node_next_in_bucket(node)) {
             for (uint32_t i = 0; i < node->object_count; i++)
-                describe_object(&query, node->objects[i]);
+                describe_object(&query, node_object(node, i));
             objects += node->object_count;
         }
     }
@@ -161,7 +157,7 @@ void store_delete(struct store *store, struct space *space, const struct batch *
 static void empty_node(struct store *store, struct node *node)
 {
     while (node->object_count > 0)
-        object_remove(store, node->objects[node->object_count - 1]);
+        object_remove(store, node_object(node, node->object_count - 1));
 }
 
 uint64_t store_purge(struct store *store, struct space *space)

@@ -1,6 +1,7 @@
 /* The stored records. A value may have more fields at its end than this version knows. */
 #include "storage/records.h"
 
+#include "base/xxh3.h"
 #include "keys/sizes.h"
 
 #include <endian.h>
@@ -10,37 +11,9 @@
 #define OBJECT_RECORD_BYTES 160
 #define NODE_RECORD_BYTES 32
 
-static size_t disk_copy_bytes(uint64_t object_bytes)
+uint64_t checksums_digest(const void *checksums, uint64_t object_bytes)
 {
-    return sizeof(struct disk_copy) + piece_count(object_bytes) * sizeof(uint64_t);
-}
-
-struct disk_copy *disk_copy_create(uint64_t object_bytes)
-{
-    return calloc(1, disk_copy_bytes(object_bytes));
-}
-
-struct disk_copy *disk_copy_clone(const struct disk_copy *copy, uint64_t object_bytes)
-{
-    struct disk_copy *clone = disk_copy_create(object_bytes);
-    if (!clone)
-        return NULL;
-    memcpy(clone, copy, disk_copy_bytes(object_bytes));
-    clone->extents = (struct extent_list){0};
-    for (uint32_t i = 0; i < copy->extents.count; i++) {
-        if (!extent_list_append(&clone->extents, extent_list_items(&copy->extents)[i])) {
-            disk_copy_free(clone);
-            return NULL;
-        }
-    }
-    return clone;
-}
-
-void disk_copy_free(struct disk_copy *copy)
-{
-    if (copy)
-        extent_list_clear(&copy->extents);
-    free(copy);
+    return XXH3_64bits(checksums, piece_count(object_bytes) * sizeof(uint64_t));
 }
 
 /* RocksDB keeps dead versions until it compacts them. */
@@ -88,16 +61,16 @@ struct record_key layout_record_key(const struct space *space)
 
 struct record_key node_record_key(const struct node *node)
 {
-    struct record_key key = key_start(RECORD_NODE, node->space);
+    struct record_key key = key_start(RECORD_NODE, node_space(node));
     key_append(&key, node_hash(node).data, node->hash_bytes);
     return key;
 }
 
 struct record_key object_record_key(const struct object *object)
 {
-    struct record_key key = key_start(RECORD_OBJECT, object->node->space);
+    struct record_key key = key_start(RECORD_OBJECT, object_space(object));
     uint16_t slot = htobe16(object->slot);
-    key_append(&key, node_hash(object->node).data, object->node->hash_bytes);
+    key_append(&key, node_hash(object_node(object)).data, object_node(object)->hash_bytes);
     key_append(&key, &slot, sizeof slot);
     return key;
 }
@@ -131,26 +104,25 @@ void layout_record_write(struct writer *out, const struct space *space)
 
 void node_record_write(struct writer *out, const struct node *node)
 {
-    struct slice parent = node->parent ? node_hash(node->parent) : (struct slice){0};
+    struct slice parent = node->parent ? node_hash(node_parent(node)) : (struct slice){0};
     write_u32(out, node->end_token);
     write_u8(out, (uint8_t)parent.bytes);
     write_raw(out, parent.data, parent.bytes);
 }
 
-void object_record_write(struct writer *out, const struct object *object)
+void object_record_write(struct writer *out, const struct object *object, const uint64_t *checksums)
 {
-    const struct disk_copy *copy = object->disk;
     write_u64(out, object->bytes);
     write_u64(out, object->sequence);
     write_u64(out, object->stored_at_s);
-    write_u32(out, copy->extents.count);
-    for (uint32_t i = 0; i < copy->extents.count; i++) {
-        struct extent extent = extent_list_items(&copy->extents)[i];
+    write_u32(out, extent_list_count(&object->disk));
+    for (uint32_t i = 0; i < extent_list_count(&object->disk); i++) {
+        struct extent extent = extent_list_items(&object->disk)[i];
         write_u32(out, 0); /* the number of the extent file */
         write_u32(out, extent.pages);
         write_u64(out, extent.first_page);
     }
-    write_raw(out, copy->checksums, piece_count(object->bytes) * sizeof *copy->checksums);
+    write_raw(out, checksums, piece_count(object->bytes) * sizeof *checksums);
 }
 
 static struct extent read_extent(struct reader *in)
@@ -161,7 +133,7 @@ static struct extent read_extent(struct reader *in)
     if (file != 0 || pages == 0 || pages > OBJECT_BYTES_MAX / PAGE_BYTES ||
         first_page > REGION_BYTES_MAX / PAGE_BYTES - pages)
         reader_fail(in);
-    return (struct extent){first_page, pages};
+    return extent_at(first_page, pages);
 }
 
 static struct slice read_array(struct reader *in, size_t entry_bytes)
@@ -210,19 +182,11 @@ bool record_parse(struct record *record, struct slice key_bytes, struct slice va
            (record->kind == RECORD_LAYOUT || hash_length_is_valid(record->hash.bytes));
 }
 
-struct disk_copy *record_disk_copy(const struct record *record)
+bool record_extents(const struct record *record, struct extent_list *list)
 {
-    struct disk_copy *copy = disk_copy_create(record->bytes);
-    if (!copy)
-        return NULL;
-    copy->charge_bytes = object_charge_bytes(record->bytes, record->extents.bytes == 0);
-    if (record->checksums.bytes > 0)
-        memcpy(copy->checksums, record->checksums.data, record->checksums.bytes);
     for (struct reader extents = reader_of(record->extents); extents.left > 0;) {
-        if (!extent_list_append(&copy->extents, read_extent(&extents))) {
-            disk_copy_free(copy);
-            return NULL;
-        }
+        if (!extent_list_append(list, read_extent(&extents)))
+            return false;
     }
-    return copy;
+    return true;
 }

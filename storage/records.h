@@ -9,27 +9,19 @@
 /* In key order, which is the order that recovery needs. */
 enum record_kind { RECORD_LAYOUT = 'L', RECORD_NODE = 'N', RECORD_OBJECT = 'O' };
 
-/* Where an object lies on the disk. */
-struct disk_copy {
-    uint64_t charge_bytes;      /* against the disk limit, with its record */
-    struct extent_list extents; /* none: the payload is in TABLE_PAYLOADS */
-    uint64_t checksums[];       /* XXH3 of each piece */
-};
-
 static inline uint32_t piece_count(uint64_t object_bytes)
 {
     return (uint32_t)(round_up(object_bytes, PIECE_BYTES) / PIECE_BYTES);
 }
 
-static inline bool disk_copy_is_inline(const struct disk_copy *copy)
+/* For an object that is being written, or is on the disk. */
+static inline bool object_is_inline(const struct object *object)
 {
-    return copy->extents.count == 0;
+    return extent_list_count(&object->disk) == 0;
 }
 
-/* These two give NULL without memory. */
-struct disk_copy *disk_copy_create(uint64_t object_bytes);
-struct disk_copy *disk_copy_clone(const struct disk_copy *copy, uint64_t object_bytes);
-void disk_copy_free(struct disk_copy *copy);
+/* A record has the XXH3 of each piece. The index keeps only this digest of them. */
+uint64_t checksums_digest(const void *checksums, uint64_t object_bytes);
 
 /* What things count for against the disk limit. */
 uint64_t object_charge_bytes(uint64_t object_bytes, bool is_inline);
@@ -52,7 +44,8 @@ struct record_key object_record_key(const struct object *object);
 
 void layout_record_write(struct writer *out, const struct space *space);
 void node_record_write(struct writer *out, const struct node *node);
-void object_record_write(struct writer *out, const struct object *object);
+void object_record_write(struct writer *out, const struct object *object,
+                         const uint64_t *checksums);
 
 /* Any record. Its slices borrow the key and the value. */
 struct record {
@@ -77,7 +70,7 @@ struct record {
 
 /* False if it is malformed. */
 bool record_parse(struct record *record, struct slice key, struct slice value);
-/* For an object's record. NULL without memory. */
-struct disk_copy *record_disk_copy(const struct record *record);
+/* Fills an empty list from an object's record. False without memory. */
+bool record_extents(const struct record *record, struct extent_list *list);
 
 #endif

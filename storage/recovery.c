@@ -93,20 +93,18 @@ static enum cairn_status restore_object(struct recovery *recovery, const struct 
          (record->bytes == 0 || record->bytes != space->sizes[record->slot])))
         return CAIRN_CORRUPT;
     struct node *node = node_get(store, space, record->hash);
-    struct object *object = object_create(group, record->slot, record->bytes);
-    if (!node || !object || !object_insert(store, node, object)) {
-        free(object);
+    struct object *object = object_create(store, group, record->slot, record->bytes);
+    if (!node || !object || !object_insert(store, node, object))
         return CAIRN_NO_MEMORY;
-    }
     node_unref(store, node);
-    object->sequence = record->sequence;
+    object->digest = checksums_digest(record->checksums.data, record->bytes);
     object->stored_at_s = (uint32_t)record->stored_at_s;
-    object->disk = record_disk_copy(record);
     object_set_disk_state(store, object, DISK_DURABLE);
     store->sequence = MAX(store->sequence, record->sequence);
     struct recovered entry = {.order = UINT64_MAX - record->sequence, .object = object};
     write_raw(&recovery->objects, &entry, sizeof entry);
-    return object->disk && !recovery->objects.failed ? CAIRN_OK : CAIRN_NO_MEMORY;
+    return record_extents(record, &object->disk) && !recovery->objects.failed ? CAIRN_OK
+                                                                              : CAIRN_NO_MEMORY;
 }
 
 /* Records come sorted by space, so this seldom has to search. */
@@ -151,15 +149,15 @@ static void forget_place(struct store *store, const struct node *node)
 /* Only damage can cause this, but a cycle in the tree would hang the server. */
 static void unplace_if_astray(struct recovery *recovery, struct node *node)
 {
-    struct node *parent = node->parent;
-    uint32_t step = node->space->layout->step_tokens;
+    struct node *parent = node_parent(node);
+    uint32_t step = node_space(node)->layout->step_tokens;
     if (!parent || parent->end_token == 0 ||
         parent->end_token == (node->end_token - 1) / step * step)
         return;
     forget_place(recovery->store, node);
     recovery->dropped++;
     node->end_token = 0;
-    node->parent = NULL;
+    node->parent = 0;
     node_unref(recovery->store, parent);
 }
 
@@ -194,8 +192,8 @@ static void list_extents(const struct recovered *objects, size_t count, struct w
     list->bytes = 0;
     for (size_t i = 0; i < count; i++) {
         const struct object *object = objects[i].object;
-        for (uint32_t k = 0; object->node && k < object->disk->extents.count; k++) {
-            struct extent extent = extent_list_items(&object->disk->extents)[k];
+        for (uint32_t k = 0; object->node && k < extent_list_count(&object->disk); k++) {
+            struct extent extent = extent_list_items(&object->disk)[k];
             struct recovered entry = {extent.first_page, (uint64_t)extent.first_page + extent.pages,
                                       objects[i].object};
             write_raw(list, &entry, sizeof entry);
@@ -213,7 +211,10 @@ static bool check_overlaps(struct recovery *recovery, const struct recovered *ex
         if (extents[i].order >= end_page) {
             end_page = extents[i].end_page;
         } else if (object->node) {
-            extent_list_clear(&object->disk->extents);
+            /* Its pages are not its to free, and without them it is charged as inline. */
+            extent_list_clear(&object->disk);
+            recovery->store->disk.used_bytes += object_charge_bytes(object->bytes, true) -
+                                                object_charge_bytes(object->bytes, false);
             object_remove(recovery->store, object);
             recovery->dropped++;
         }
@@ -257,7 +258,7 @@ static enum cairn_status finish(struct recovery *recovery, struct error *error)
     visit_begin(store);
     for (size_t i = 0; i < count; i++) {
         journal_adopt_object(store, newest_first[i].object);
-        visit_node(store, newest_first[i].object->node);
+        visit_node(store, object_node(newest_first[i].object));
     }
     for (size_t i = 0; i < node_count; i++) {
         if (nodes[i]->end_token != 0 && nodes[i]->record_refs == 0)

@@ -20,8 +20,8 @@ static bool offer(void *context, struct node *node, uint64_t groups)
     const struct sweep *sweep = context;
     node->refs++;
     for (uint32_t i = node->object_count; i-- > 0;) {
-        if (groups & group_bit(node->objects[i]->group))
-            sweep->evict(sweep, node->objects[i]);
+        if (groups & group_bit(node_object(node, i)->group))
+            sweep->evict(sweep, node_object(node, i));
     }
     node_unref(sweep->store, node);
     return !sweep->is_done(sweep);

@@ -31,7 +31,6 @@ struct space *space_create(struct store *store, uint64_t id, struct layout *layo
         *space = (struct space){.facts = {id, layout, sizes},
                                 .layout = layout,
                                 .sizes = sizes,
-                                .tree.seed = store->config.seed,
                                 /* It may have been purged and dropped since a put began. */
                                 .purge_sequence = store->tombstones.last_sequence,
                                 .fingerprint = layout->fingerprint};
@@ -43,6 +42,7 @@ struct space *space_create(struct store *store, uint64_t id, struct layout *layo
         layout_free(layout);
         return NULL;
     }
+    tree_init(&space->tree, store->arena, space, layout->group_count, store->config.seed);
     count_shards(space);
     store->last_space_id = MAX(store->last_space_id, id);
     store->stats.layouts++;
@@ -50,30 +50,27 @@ struct space *space_create(struct store *store, uint64_t id, struct layout *layo
     return space;
 }
 
-static void free_node(struct node *node)
+static void free_extent_lists(struct node *node)
 {
     for (uint32_t i = 0; i < node->object_count; i++) {
-        extent_list_clear(&node->objects[i]->ram);
-        disk_copy_free(node->objects[i]->disk);
-        free(node->objects[i]);
+        struct object *object = node_object(node, i);
+        extent_list_clear(&object->ram);
+        if (object->disk_state != DISK_QUEUED)
+            extent_list_clear(&object->disk);
     }
-    free(node->objects);
-    free(node);
 }
 
 void space_destroy(struct store *store, struct space *space)
 {
     for (uint64_t position = 0; position != TREE_END;) {
         struct node *node = tree_next_bucket(&space->tree, &position);
-        for (struct node *next; node; node = next) {
-            next = node->next_in_bucket;
-            free_node(node);
-        }
+        for (; node; node = node_next_in_bucket(node))
+            free_extent_lists(node);
     }
     HASH_DELETE(by_fingerprint, store->spaces, space);
     store->stats.layouts--;
     store->disk.layout_bytes -= layout_charge_bytes(space->layout);
-    free(space->tree.buckets);
+    tree_clear(&space->tree);
     free(space->sizes);
     layout_free(space->layout);
     free(space);
@@ -105,7 +102,7 @@ void space_each_node(struct store *store, struct space *space,
             node->refs++;
         while (node) {
             visit(store, node);
-            struct node *next = node->next_in_bucket;
+            struct node *next = node_next_in_bucket(node);
             if (next)
                 next->refs++;
             node_unref(store, node);

@@ -12,6 +12,8 @@
 #define WRITE_JOBS_MAX 64
 /* Objects are pinned from the start of their write to their commit. */
 #define WINDOW_BYTES_MAX (512 * MIB)
+/* Records and inline payloads are copied on their way, and those copies are beyond --ram. */
+#define STAGING_BYTES_MIN (2 * MIB)
 
 struct write {
     struct job job;
@@ -21,16 +23,13 @@ struct write {
     struct error error;
     uint32_t count;
     struct object *objects[WRITE_OBJECTS_MAX]; /* pinned */
+    uint64_t checksums[WRITE_OBJECTS_MAX + (WRITE_BYTES_MAX + OBJECT_BYTES_MAX) /
+                                               PIECE_BYTES]; /* of all their pieces */
 };
-
-static bool goes_inline(const struct store *store, uint64_t object_bytes)
-{
-    return object_bytes <= store->config.inline_bytes_max;
-}
 
 static uint64_t charge_of(const struct store *store, uint64_t object_bytes)
 {
-    return object_charge_bytes(object_bytes, goes_inline(store, object_bytes));
+    return object_charge_bytes(object_bytes, store_keeps_inline(store, object_bytes));
 }
 
 bool spill_can_fit(const struct store *store, uint64_t object_bytes)
@@ -48,19 +47,20 @@ void spill_enqueue(struct store *store, struct object *object, bool droppable)
 static void write_work(struct job *job)
 {
     struct write *write = CONTAINER_OF(job, struct write, job);
-    for (uint32_t i = 0; i < write->count && write->status == CAIRN_OK; i++)
-        write->status = payload_write(&write->store->config, write->objects[i],
-                                      write->objects[i]->disk, &write->error);
+    uint64_t *checksums = write->checksums;
+    for (uint32_t i = 0; i < write->count && write->status == CAIRN_OK; i++) {
+        write->status =
+            payload_write(&write->store->config, write->objects[i], checksums, &write->error);
+        checksums += piece_count(write->objects[i]->bytes);
+    }
 }
 
 static void undo_write(struct store *store, struct object *object)
 {
-    journal_discard(store, object->disk);
-    object->disk = NULL;
+    journal_discard(store, object);
     if (object->node)
         object_set_disk_state(store, object, DISK_QUEUED);
-    store->disk.writing_bytes -= object_page_bytes(object);
-    object_unpin(store, object);
+    object_end_write(store, object);
 }
 
 static void write_done(struct job *job)
@@ -70,12 +70,15 @@ static void write_done(struct job *job)
     store->disk.write_jobs--;
     /* A sync that failed meanwhile may have lost these bytes, and no later one would say so. */
     bool written = write->status == CAIRN_OK && write->failure_count == store->disk.failure_count;
+    const uint64_t *checksums = write->checksums;
     for (uint32_t i = 0; i < write->count; i++) {
         struct object *object = write->objects[written ? i : write->count - 1 - i];
+        uint32_t pieces = piece_count(object->bytes);
         if (written && object->node)
-            journal_record_object(store, object);
+            journal_record_object(store, object, checksums);
         else
             undo_write(store, object);
+        checksums += pieces;
     }
     if (write->status != CAIRN_OK && !store->disk.failing)
         durability_fail(store, &write->error);
@@ -95,25 +98,23 @@ static bool has_room_for(const struct store *store, const struct object *object)
 static bool may_start(const struct store *store, const struct object *object)
 {
     uint64_t writing = store->disk.writing_bytes;
-    return object && has_room_for(store, object) &&
+    uint64_t staging_max =
+        MAX(STAGING_BYTES_MIN, 4 * MIN(store->config.inline_bytes_max, WINDOW_BYTES_MAX));
+    return object && has_room_for(store, object) && store->disk.staging_bytes < staging_max &&
            (writing == 0 || writing + object_page_bytes(object) <= window_bytes(store));
 }
 
 /* False without memory. */
 static bool add_object(struct store *store, struct write *write, struct object *object)
 {
-    struct disk_copy *copy = disk_copy_create(object->bytes);
-    if (!copy || (!goes_inline(store, object->bytes) &&
-                  !allocator_take(store->disk.allocator, object->bytes, &copy->extents))) {
-        disk_copy_free(copy);
+    struct extent_list extents = {0};
+    if (!store_keeps_inline(store, object->bytes) &&
+        !allocator_take(store->disk.allocator, object->bytes, &extents))
         return false;
-    }
-    copy->charge_bytes = charge_of(store, object->bytes);
-    store->disk.used_bytes += copy->charge_bytes;
-    store->disk.writing_bytes += object_page_bytes(object);
-    object->disk = copy;
-    object_pin(store, object);
+    store->disk.used_bytes += charge_of(store, object->bytes);
+    object_begin_write(store, object);
     object_set_disk_state(store, object, DISK_WRITING);
+    object->disk = extents;
     write->objects[write->count++] = object;
     return true;
 }
@@ -123,7 +124,7 @@ static void start_write(struct store *store)
     struct write *write = calloc(1, sizeof *write);
     uint64_t bytes = 0;
     while (write && write->count < WRITE_OBJECTS_MAX && bytes < WRITE_BYTES_MAX) {
-        struct object *object = TAILQ_FIRST(&store->disk.queue);
+        struct object *object = handle_list_next(&store->disk.queue, NULL);
         if (!may_start(store, object) || !add_object(store, write, object))
             break;
         bytes += object->bytes;
@@ -159,7 +160,8 @@ static void evict_for(struct store *store, const struct object *next)
 static struct object *next_to_write(struct store *store)
 {
     struct object *object;
-    while ((object = TAILQ_FIRST(&store->disk.queue)) && !spill_can_fit(store, object->bytes)) {
+    while ((object = handle_list_next(&store->disk.queue, NULL)) &&
+           !spill_can_fit(store, object->bytes)) {
         durability_note_dropped(store, object);
         object_set_disk_state(store, object, DISK_NONE);
     }

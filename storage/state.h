@@ -67,9 +67,11 @@ struct disk_tier {
     uint64_t used_bytes;
     uint64_t layout_bytes;    /* what the layouts' records take, which eviction cannot free */
     uint64_t releasing_bytes; /* part of those: free once the journal has committed */
-    TAILQ_HEAD(, object) queue;
+    struct handle_list queue; /* of objects */
     uint64_t queued_bytes;
     uint64_t writing_bytes; /* DISK_WRITING or DISK_COMMITTING */
+    uint64_t staging_bytes; /* what those take of the heap, on their way into RocksDB */
+    struct load *loads;     /* by object */
     uint64_t loading_bytes;
     uint32_t write_jobs;
     uint32_t read_jobs;
@@ -82,6 +84,8 @@ struct disk_tier {
 
 struct store {
     struct store_config config;
+    struct arena *arena;
+    struct slab objects;
     struct policy *policy;
     struct space *spaces;
     uint64_t last_space_id;
@@ -106,6 +110,11 @@ static inline uint64_t store_now_ns(const struct store *store)
 static inline bool store_has_disk(const struct store *store)
 {
     return store->config.disk != NULL;
+}
+
+static inline bool store_keeps_inline(const struct store *store, uint64_t object_bytes)
+{
+    return object_bytes <= store->config.inline_bytes_max;
 }
 
 static inline uint64_t object_page_bytes(const struct object *object)

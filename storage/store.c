@@ -32,22 +32,30 @@ enum cairn_status store_create(const struct store_config *config, struct store *
     struct store *store = malloc(sizeof *store);
     if (!store)
         return FAIL_NO_MEMORY(error);
+    struct arena *arena = arena_create();
+    if (!arena) {
+        error_set(error, "reserve addresses for the index (see ulimit -v): %m");
+        free(store);
+        return CAIRN_NO_MEMORY;
+    }
     *store = (struct store){
         .config = *config,
-        .policy = policy_lru_create(),
+        .arena = arena,
+        .policy = policy_lru_create(arena),
         .sequence = 1,
         .ram = allocator_create(),
         .disk.allocator = allocator_create(),
+        .disk.queue = {arena, offsetof(struct object, in_queue)},
         .disk.capacity_bytes = config->disk_bytes - disk_reserve_bytes(config->disk_bytes),
         /* An id from before a restart must not release someone else's hold. */
         .holds = {.last_id = config->seed / 4 * 2654435761U % INT64_MAX,
                   .next_expiry_ns = NEVER_NS},
     };
+    slab_init(&store->objects, arena, sizeof(struct object), NULL);
     TAILQ_INIT(&store->waiting_claims);
     TAILQ_INIT(&store->ready_claims);
     TAILQ_INIT(&store->watches.due);
     TAILQ_INIT(&store->watches.idle);
-    TAILQ_INIT(&store->disk.queue);
     TAILQ_INIT(&store->disk.waiters);
     STAILQ_INIT(&store->disk.journal.open);
     STAILQ_INIT(&store->disk.journal.committed);
@@ -86,6 +94,8 @@ void store_destroy(struct store *store)
         store->policy->destroy(store->policy);
     allocator_destroy(store->ram);
     allocator_destroy(store->disk.allocator);
+    slab_clear(&store->objects);
+    arena_destroy(store->arena);
     free(store);
 }
 

@@ -59,9 +59,9 @@ bool tombstones_void(const struct store *store, const struct node *node, uint32_
     const struct tombstones *tombstones = &store->tombstones;
     if (begun >= tombstones->last_sequence)
         return false;
-    if (begun < node->space->purge_sequence || begun < tombstones->forgotten_sequence)
+    if (begun < node_space(node)->purge_sequence || begun < tombstones->forgotten_sequence)
         return true;
-    uint64_t key = key_of(node->space, slot, node_hash(node));
+    uint64_t key = key_of(node_space(node), slot, node_hash(node));
     const struct tombstone *tombstone;
     HASH_FIND(by_key, tombstones->by_key, &key, sizeof key, tombstone);
     return tombstone && begun < tombstone->sequence;

@@ -1,6 +1,6 @@
 /*
- * The nodes' hash table, and each node's objects. The table is ours because it costs 20 bytes a
- * node where uthash takes 56, and because a listing needs positions that survive growth.
+ * The nodes' hash table, and each node's objects. The table is ours because it costs 8 bytes a node
+ * where uthash takes 56, grows without a pause, and has positions that survive growth.
  */
 #include "storage/tree.h"
 
@@ -8,73 +8,153 @@
 
 #include <assert.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #define BUCKET_BITS_MIN 4
 #define BUCKET_BITS_MAX 32
+#define MAPPED_BITS_MIN 15 /* malloc() would clear a large table at once, and keep a freed one */
+#define MOVES_PER_ADD 16
 
-static uint32_t table_hash(const struct tree *tree, struct slice hash)
+_Static_assert(1 << ARRAY_SIZES == LAYOUT_SLOTS_MAX, "the largest array takes every slot");
+
+static handle_t *buckets_create(unsigned bits)
+{
+    size_t bytes = sizeof(handle_t) << bits;
+    if (bits < MAPPED_BITS_MIN)
+        return calloc(1, bytes);
+    void *buckets = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (buckets == MAP_FAILED)
+        return NULL;
+    madvise(buckets, bytes, MADV_HUGEPAGE);
+    return buckets;
+}
+
+static void buckets_free(handle_t **buckets, unsigned bits)
+{
+    if (bits < MAPPED_BITS_MIN)
+        free(*buckets);
+    else if (*buckets)
+        munmap(*buckets, sizeof(handle_t) << bits);
+    *buckets = NULL;
+}
+
+static void free_table(struct tree *tree)
+{
+    buckets_free(&tree->old_buckets, tree->bucket_bits - 1);
+    buckets_free(&tree->buckets, tree->bucket_bits);
+}
+
+void tree_init(struct tree *tree, struct arena *arena, struct space *space, uint32_t group_count,
+               uint64_t seed)
+{
+    *tree = (struct tree){.seed = seed, .group_count = group_count};
+    size_t fixed_bytes = sizeof(struct node) + group_count * sizeof(struct node_group);
+    for (size_t i = 0; i < NODE_SIZES; i++)
+        slab_init(&tree->nodes[i], arena, fixed_bytes + (i + 1) * ARENA_UNIT_BYTES, space);
+    for (size_t i = 0; i < ARRAY_SIZES; i++)
+        slab_init(&tree->arrays[i], arena, sizeof(handle_t) << (i + 1), NULL);
+}
+
+void tree_clear(struct tree *tree)
+{
+    free_table(tree);
+    for (size_t i = 0; i < NODE_SIZES; i++)
+        slab_clear(&tree->nodes[i]);
+    for (size_t i = 0; i < ARRAY_SIZES; i++)
+        slab_clear(&tree->arrays[i]);
+}
+
+static struct node *node_at(const struct tree *tree, handle_t handle)
+{
+    return handle_item(tree->nodes[0].arena, handle);
+}
+
+static uint32_t position_of(const struct tree *tree, struct slice hash)
 {
     return (uint32_t)XXH3_64bits_withSeed(hash.data, hash.bytes, tree->seed);
 }
 
-static struct node **bucket_of(const struct tree *tree, uint32_t hash)
+static bool has_moved(const struct tree *tree, uint64_t position)
 {
-    return &tree->buckets[hash >> (BUCKET_BITS_MAX - tree->bucket_bits)];
+    return !tree->old_buckets ||
+           position >> (BUCKET_BITS_MAX - tree->bucket_bits + 1) < tree->moved_count;
+}
+
+static handle_t *bucket_at(const struct tree *tree, uint64_t position)
+{
+    uint64_t index = position >> (BUCKET_BITS_MAX - tree->bucket_bits);
+    return has_moved(tree, position) ? &tree->buckets[index] : &tree->old_buckets[index / 2];
 }
 
 static void link_node(struct tree *tree, struct node *node)
 {
-    struct node **bucket = bucket_of(tree, node->table_hash);
+    handle_t *bucket = bucket_at(tree, position_of(tree, node_hash(node)));
     node->next_in_bucket = *bucket;
-    *bucket = node;
+    *bucket = handle_of(node);
+}
+
+static bool has_hash(const struct node *node, struct slice hash)
+{
+    return node->hash_bytes == hash.bytes &&
+           memcmp(node_hash(node).data, hash.data, hash.bytes) == 0;
 }
 
 struct node *tree_find(const struct tree *tree, struct slice hash)
 {
     if (!tree->buckets)
         return NULL;
-    uint32_t wanted = table_hash(tree, hash);
-    struct node *node = *bucket_of(tree, wanted);
-    while (node && (node->table_hash != wanted || node->hash_bytes != hash.bytes ||
-                    memcmp(node_hash(node).data, hash.data, hash.bytes) != 0))
-        node = node->next_in_bucket;
+    struct node *node = node_at(tree, *bucket_at(tree, position_of(tree, hash)));
+    while (node && !has_hash(node, hash))
+        node = node_next_in_bucket(node);
     return node;
 }
 
-/* Without memory the buckets just get longer. */
-static void grow(struct tree *tree)
+static void move_some_buckets(struct tree *tree)
 {
-    struct tree old = *tree;
-    unsigned bits = old.buckets ? old.bucket_bits + 1 : BUCKET_BITS_MIN;
-    struct node **buckets =
-        bits <= BUCKET_BITS_MAX ? calloc((size_t)1 << bits, sizeof(struct node *)) : NULL;
-    if (!buckets)
-        return;
-    tree->buckets = buckets;
-    tree->bucket_bits = bits;
-    for (uint64_t position = 0; position != TREE_END;) {
-        for (struct node *node = tree_next_bucket(&old, &position), *next; node; node = next) {
-            next = node->next_in_bucket;
+    uint64_t old_count = UINT64_C(1) << (tree->bucket_bits - 1);
+    uint64_t end = MIN(old_count, tree->moved_count + MOVES_PER_ADD);
+    for (uint64_t i = tree->moved_count; i < end; i++) {
+        const struct node *first = node_at(tree, tree->old_buckets[i]);
+        if (first)
+            __builtin_prefetch(first->groups);
+    }
+    while (tree->moved_count < end) {
+        struct node *node = node_at(tree, tree->old_buckets[tree->moved_count++]);
+        for (struct node *next; node; node = next) {
+            next = node_next_in_bucket(node);
             link_node(tree, node);
         }
     }
-    free(old.buckets);
+    if (end == old_count)
+        buckets_free(&tree->old_buckets, tree->bucket_bits - 1);
 }
 
-struct node *tree_add(struct tree *tree, struct slice hash, uint32_t group_count)
+/* Without memory the buckets just get longer. */
+static void start_doubling(struct tree *tree)
 {
+    unsigned bits = tree->buckets ? tree->bucket_bits + 1 : BUCKET_BITS_MIN;
+    handle_t *buckets = bits <= BUCKET_BITS_MAX ? buckets_create(bits) : NULL;
+    if (!buckets)
+        return;
+    tree->old_buckets = tree->buckets;
+    tree->moved_count = 0;
+    tree->buckets = buckets;
+    tree->bucket_bits = bits;
+}
+
+struct node *tree_add(struct tree *tree, struct slice hash)
+{
+    if (tree->old_buckets)
+        move_some_buckets(tree);
+    else if (!tree->buckets || tree->node_count >> (tree->bucket_bits - 1) >= 3)
+        start_doubling(tree);
     struct node *node =
-        calloc(1, sizeof *node + group_count * sizeof(struct node_group) + hash.bytes);
-    if (node && (!tree->buckets || tree->node_count >> tree->bucket_bits))
-        grow(tree);
-    if (!node || !tree->buckets) {
-        free(node);
+        tree->buckets ? slab_take(&tree->nodes[(hash.bytes - 1) / ARENA_UNIT_BYTES]) : NULL;
+    if (!node)
         return NULL;
-    }
-    node->table_hash = table_hash(tree, hash);
-    node->group_count = (uint8_t)group_count;
+    node->group_count = (uint8_t)tree->group_count;
     node->hash_bytes = (uint8_t)hash.bytes;
-    memcpy(&node->groups[group_count], hash.data, hash.bytes);
+    memcpy(&node->groups[tree->group_count], hash.data, hash.bytes);
     link_node(tree, node);
     tree->node_count++;
     return node;
@@ -82,16 +162,14 @@ struct node *tree_add(struct tree *tree, struct slice hash, uint32_t group_count
 
 void tree_remove(struct tree *tree, struct node *node)
 {
-    struct node **link = bucket_of(tree, node->table_hash);
-    while (*link != node)
-        link = &(*link)->next_in_bucket;
+    assert(node->object_count == 0);
+    handle_t *link = bucket_at(tree, position_of(tree, node_hash(node)));
+    while (*link != handle_of(node))
+        link = &node_at(tree, *link)->next_in_bucket;
     *link = node->next_in_bucket;
-    free(node->objects);
-    free(node);
-    if (--tree->node_count == 0) {
-        free(tree->buckets);
-        tree->buckets = NULL;
-    }
+    slab_return(node);
+    if (--tree->node_count == 0)
+        free_table(tree);
 }
 
 struct node *tree_next_bucket(const struct tree *tree, uint64_t *position)
@@ -100,10 +178,10 @@ struct node *tree_next_bucket(const struct tree *tree, uint64_t *position)
         *position = TREE_END;
         return NULL;
     }
-    unsigned shift = BUCKET_BITS_MAX - tree->bucket_bits;
-    uint64_t index = *position >> shift;
-    *position = (index + 1) << shift;
-    return tree->buckets[index];
+    struct node *first = node_at(tree, *bucket_at(tree, *position));
+    unsigned shift = BUCKET_BITS_MAX - tree->bucket_bits + !has_moved(tree, *position);
+    *position = ((*position >> shift) + 1) << shift;
+    return first;
 }
 
 /* Where the slot is, or would be inserted. */
@@ -113,7 +191,7 @@ static uint32_t slot_index(const struct node *node, uint32_t slot)
     uint32_t high = node->object_count;
     while (low < high) {
         uint32_t middle = (low + high) / 2;
-        if (node->objects[middle]->slot < slot)
+        if (node_object(node, middle)->slot < slot)
             low = middle + 1;
         else
             high = middle;
@@ -123,36 +201,60 @@ static uint32_t slot_index(const struct node *node, uint32_t slot)
 
 struct object *node_find_object(const struct node *node, uint32_t slot)
 {
+    /* A boundary mostly has all slots up to some group, and then the slot is the index. */
+    if (slot < node->object_count && node_object(node, slot)->slot == slot)
+        return node_object(node, slot);
     uint32_t index = slot_index(node, slot);
-    bool found = index < node->object_count && node->objects[index]->slot == slot;
-    return found ? node->objects[index] : NULL;
+    bool found = index < node->object_count && node_object(node, index)->slot == slot;
+    return found ? node_object(node, index) : NULL;
 }
 
-bool node_add_object(struct node *node, struct object *object)
+static handle_t *object_handles(struct node *node)
+{
+    return node->object_count > 1 ? handle_item(node, node->objects) : &node->objects;
+}
+
+/* Moves the first `count` handles to an array for `capacity`, a power of two. */
+static handle_t *move_handles(struct tree *tree, struct node *node, size_t count, size_t capacity)
+{
+    handle_t *array = slab_take(&tree->arrays[__builtin_ctzll(capacity) - 1]);
+    if (!array)
+        return NULL;
+    memcpy(array, object_handles(node), count * sizeof *array);
+    if (node->object_count > 1)
+        slab_return(object_handles(node));
+    node->objects = handle_of(array);
+    return array;
+}
+
+bool node_add_object(struct tree *tree, struct node *node, struct object *object)
 {
     size_t count = node->object_count;
-    bool may_be_full = (count & (count - 1)) == 0;
-    if (may_be_full) {
-        struct object **objects =
-            reallocarray(node->objects, MAX(1, 2 * count), sizeof(struct object *));
-        if (!objects)
-            return false;
-        node->objects = objects;
-    }
-    struct object **place = &node->objects[slot_index(node, object->slot)];
-    memmove(place + 1, place, (size_t)(node->objects + count - place) * sizeof(struct object *));
-    *place = object;
+    uint32_t index = slot_index(node, object->slot);
+    handle_t *handles = object_handles(node);
+    bool may_be_full = count > 0 && (count & (count - 1)) == 0;
+    if (may_be_full && !(handles = move_handles(tree, node, count, 2 * count)))
+        return false;
+    memmove(&handles[index + 1], &handles[index], (count - index) * sizeof *handles);
+    handles[index] = handle_of(object);
     node->object_count++;
     node->groups[object->group].shards++;
     return true;
 }
 
-void node_remove_object(struct node *node, struct object *object)
+void node_remove_object(struct tree *tree, struct node *node, struct object *object)
 {
     uint32_t index = slot_index(node, object->slot);
-    assert(node->objects[index] == object);
+    handle_t *handles = object_handles(node);
+    assert(handles[index] == handle_of(object));
+    size_t count = node->object_count - 1;
+    memmove(&handles[index], &handles[index + 1], (count - index) * sizeof *handles);
+    if (count == 1) {
+        node->objects = handles[0];
+        slab_return(handles);
+    } else if (count > 1 && (count & (count - 1)) == 0) {
+        move_handles(tree, node, count, count);
+    }
     node->object_count--;
     node->groups[object->group].shards--;
-    memmove(&node->objects[index], &node->objects[index + 1],
-            (node->object_count - index) * sizeof(struct object *));
 }

@@ -14,6 +14,8 @@
 #define CAIRN_STORAGE_TREE_H
 
 #include "base/bytes.h"
+#include "keys/layout.h"
+#include "storage/arena.h"
 #include "storage/extents.h"
 #include "storage/policy.h"
 
@@ -28,25 +30,28 @@ enum disk_state {
 /* Whether eviction can have an object's RAM now. */
 enum ram_class { RAM_BUSY, RAM_UNWRITTEN, RAM_EVICTABLE, RAM_CLASSES };
 
+/* Jobs read the first two words of a pinned object, so nothing that changes may share them. */
 struct object {
-    struct node *node; /* NULL before the commit, and once it is deleted but still pinned */
-    uint64_t bytes;
-    uint64_t sequence;      /* when it joined the queue for the disk */
-    uint64_t hold_until_ns; /* for `holds` */
+    uint64_t bytes : 40;
+    uint64_t slot : 16;
+    uint64_t group : 8;
     struct extent_list ram;
-    struct disk_copy *disk; /* from DISK_WRITING on */
     union {
-        TAILQ_ENTRY(object) in_queue; /* DISK_QUEUED */
-        struct load *load;            /* `loading` */
+        struct handle_link in_queue; /* DISK_QUEUED */
+        struct extent_list disk;     /* from DISK_WRITING on; none: in TABLE_PAYLOADS */
     };
+    union {
+        uint64_t sequence; /* until DISK_DURABLE: when it joined the queue */
+        uint64_t digest;   /* DISK_DURABLE: of its pieces' checksums */
+    };
+    handle_t node; /* none before the commit, and once it is deleted but still pinned */
     uint32_t stored_at_s;
     uint32_t gets;
-    uint32_t pins; /* while it has any, its RAM stays as it is */
-    uint16_t slot;
-    uint16_t holds; /* by exists; those by lookups are counted in the node */
-    uint8_t group;
-    uint8_t disk_state; /* enum disk_state */
-    uint8_t ram_class;  /* enum ram_class, as last counted */
+    uint32_t pins;          /* while it has any, its RAM stays as it is */
+    uint32_t hold_until_ms; /* for `holds`; it wraps */
+    uint16_t holds;         /* by exists; those by lookups are counted in the node */
+    uint8_t disk_state;     /* enum disk_state */
+    uint8_t ram_class : 2;  /* enum ram_class, as last counted */
     bool has_ram : 1;
     bool loading : 1;   /* its RAM is not filled yet */
     bool droppable : 1; /* may be evicted before it is written */
@@ -58,15 +63,13 @@ struct node_group {
 };
 
 struct node {
-    struct node *next_in_bucket;
-    struct node *parent;
-    struct space *space;
-    struct object **objects; /* sorted by slot */
     struct policy_entry policy;
-    uint32_t table_hash;
-    uint32_t end_token;   /* 0: unplaced */
+    handle_t parent;
+    handle_t objects;     /* the only one, or an array of handles sorted by slot */
     uint32_t refs;        /* children, objects, claims and holds */
     uint32_t record_refs; /* recorded children and objects: while it has any, so is its place */
+    uint32_t end_token;   /* 0: unplaced */
+    handle_t next_in_bucket;
     uint16_t object_count;
     uint16_t tier_objects[TIER_COUNT];
     uint8_t group_count;
@@ -74,22 +77,73 @@ struct node {
     struct node_group groups[]; /* the hash follows them */
 };
 
-/* All zeros but the seed is an empty tree. */
+_Static_assert(sizeof(struct object) == 56 && sizeof(struct node) <= 64,
+               "a boundary with one object, four groups and a 32-byte hash has 200 bytes in all");
+
+#define NODE_SIZES (CAIRN_HASH_BYTES_MAX / ARENA_UNIT_BYTES)
+#define ARRAY_SIZES 12 /* 2, 4, ... LAYOUT_SLOTS_MAX handles */
+
+struct space;
+
+/* It must not move. */
 struct tree {
-    struct node **buckets;
+    handle_t *buckets;
     unsigned bucket_bits;
+    /* While the table doubles: the half as many buckets before, of which the first have moved. */
+    handle_t *old_buckets;
+    uint64_t moved_count;
     uint64_t node_count;
     uint64_t seed;
+    uint32_t group_count;
+    struct slab nodes[NODE_SIZES]; /* by the length of the hash */
+    struct slab arrays[ARRAY_SIZES];
 };
+
+static inline struct space *node_space(const struct node *node)
+{
+    return chunk_of(node)->slab->owner;
+}
+
+static inline struct node *node_parent(const struct node *node)
+{
+    return handle_item(node, node->parent);
+}
+
+static inline struct node *node_next_in_bucket(const struct node *node)
+{
+    return handle_item(node, node->next_in_bucket);
+}
+
+/* In the order of their slots. */
+static inline struct object *node_object(const struct node *node, uint32_t index)
+{
+    void *objects = handle_item(node, node->objects);
+    return node->object_count == 1 ? objects : handle_item(node, ((handle_t *)objects)[index]);
+}
+
+static inline struct node *object_node(const struct object *object)
+{
+    return handle_item(object, object->node);
+}
+
+static inline struct space *object_space(const struct object *object)
+{
+    return node_space(object_node(object));
+}
 
 static inline struct slice node_hash(const struct node *node)
 {
     return (struct slice){(const uint8_t *)&node->groups[node->group_count], node->hash_bytes};
 }
 
+void tree_init(struct tree *tree, struct arena *arena, struct space *space, uint32_t group_count,
+               uint64_t seed);
+/* Frees all nodes, but not their objects. */
+void tree_clear(struct tree *tree);
+
 struct node *tree_find(const struct tree *tree, struct slice hash);
 /* A new, unplaced node, or NULL without memory. */
-struct node *tree_add(struct tree *tree, struct slice hash, uint32_t group_count);
+struct node *tree_add(struct tree *tree, struct slice hash);
 /* Frees the node. */
 void tree_remove(struct tree *tree, struct node *node);
 
@@ -102,7 +156,7 @@ struct node *tree_next_bucket(const struct tree *tree, uint64_t *position);
 
 struct object *node_find_object(const struct node *node, uint32_t slot);
 /* False without memory. */
-bool node_add_object(struct node *node, struct object *object);
-void node_remove_object(struct node *node, struct object *object);
+bool node_add_object(struct tree *tree, struct node *node, struct object *object);
+void node_remove_object(struct tree *tree, struct node *node, struct object *object);
 
 #endif

@@ -236,7 +236,7 @@ static void pull(struct store *store, uint64_t key, bool wakes_lookups)
 
 void watches_note_commit(struct store *store, const struct node *node, uint32_t group)
 {
-    const struct space *space = node->space;
+    const struct space *space = node_space(node);
     if (space->watch_count == 0)
         return;
     bool is_now_whole = node->groups[group].shards == space->shards_needed[group];

@@ -12,7 +12,7 @@ enum { PAGES = 512, LISTS = 64 };
 static uint64_t mark(bool *is_taken, const struct extent_list *list, bool taken)
 {
     uint64_t pages = 0;
-    for (uint32_t i = 0; i < list->count; i++) {
+    for (uint32_t i = 0; i < extent_list_count(list); i++) {
         struct extent extent = extent_list_items(list)[i];
         for (uint64_t k = 0; k < extent.pages; k++, pages++) {
             uint64_t page = extent.first_page + k;
@@ -43,14 +43,14 @@ TEST(every_free_page_is_usable_and_none_is_given_twice)
         REQUIRE(mark(is_taken, list, true) == (fits ? pages : 0));
         free_pages -= fits ? pages : 0;
         REQUIRE(allocator_free_bytes(allocator) == free_pages * PAGE_BYTES);
-        split += list->count > 1;
+        split += extent_list_count(list) > 1;
     }
     ck_assert_uint_gt(split, 100);
 
     for (size_t i = 0; i < LISTS; i++)
         allocator_return(allocator, &lists[i]);
     ck_assert(allocator_take(allocator, PAGES * PAGE_BYTES, &lists[0]));
-    ck_assert_uint_eq(lists[0].count, 1);
+    ck_assert_uint_eq(extent_list_count(&lists[0]), 1);
     allocator_destroy(allocator);
 }
 
@@ -64,7 +64,7 @@ TEST(a_hole_is_reused_before_the_file_grows)
     ck_assert_uint_eq(extent_bytes(lists[1].one), 4 * GIB);
     allocator_return(allocator, &lists[0]);
     ck_assert(allocator_take(allocator, 13 * MIB + 1, &lists[0]));
-    ck_assert(lists[0].count == 1 && extent_offset(lists[0].one) == 0);
+    ck_assert(extent_list_count(&lists[0]) == 1 && extent_offset(lists[0].one) == 0);
     allocator_destroy(allocator);
 }
 
