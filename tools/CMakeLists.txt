@@ -12,3 +12,10 @@ foreach(program cairnctl cairn-bench)
     target_link_libraries(${program} PRIVATE cairn_tools)
     install(TARGETS ${program})
 endforeach()
+
+# Not installed: it runs from a checkout, through compare/run.
+add_executable(cairn-compare
+    bench/pattern.c compare/cairn_side.c compare/figures.c compare/main.c compare/process.c
+    compare/rig.c compare/rows_disk.c compare/rows_start.c compare/work.c)
+target_link_libraries(cairn-compare PRIVATE cairn_tools dependency::rocksdb)
+add_dependencies(cairn-compare cairn-server)
