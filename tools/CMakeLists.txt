@@ -15,7 +15,9 @@ endforeach()
 
 # Not installed: it runs from a checkout, through compare/run.
 add_executable(cairn-compare
-    bench/pattern.c compare/cairn_side.c compare/figures.c compare/main.c compare/process.c
-    compare/rig.c compare/rows_disk.c compare/rows_start.c compare/work.c)
+    bench/pattern.c bench/samples.c compare/cairn_side.c compare/contender.c compare/figures.c
+    compare/limits.c compare/main.c compare/mooncake.c compare/peers.c compare/pipelined.c
+    compare/process.c compare/rig.c compare/rows_disk.c compare/rows_load.c compare/rows_race.c
+    compare/rows_rdma.c compare/rows_start.c compare/stream.c compare/work.c)
 target_link_libraries(cairn-compare PRIVATE cairn_tools dependency::rocksdb)
 add_dependencies(cairn-compare cairn-server)

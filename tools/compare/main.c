@@ -19,9 +19,16 @@ static const struct row {
     void (*run)(void);
     const char *summary;
 } ROWS[] = {
+    {"prefix", row_prefix, "Store and restore a 32K-token prefix, beside the peers and limits"},
+    {"small", row_small, "The same with objects of 64 KiB"},
+    {"lookup", row_lookup, "A lookup and a batched exists of 128K tokens on eight ranks"},
+    {"beside", row_beside, "That lookup beside a restore over tcp://"},
+    {"scale", row_scale, "Ten times the objects, the prefix's length and the clients"},
+    {"index", row_index, "The index thread's time for each object"},
     {"disk", row_disk, "A sustained store to the disk, and a cold restore, beside fio"},
     {"space", row_space, "Disk space under random deletes"},
     {"start", row_start, "The start with a million objects, and the server's memory"},
+    {"rdma", row_rdma, "Store and restore over rdma://, beside perftest"},
 };
 
 static const char USAGE[] =

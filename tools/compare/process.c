@@ -14,7 +14,7 @@
 #define TEXT_BYTES_MAX (64 * MIB)
 #define LOG_TAIL_BYTES ((size_t)2000)
 
-static char *read_text(const char *path)
+char *read_text(const char *path)
 {
     struct writer contents = {0};
     struct error error;

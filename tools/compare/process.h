@@ -17,6 +17,9 @@ struct process {
 /* A list of words. Those at its front that look like NAME=VALUE go into the environment. */
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
+/* A whole file, for free(). */
+char *read_text(const char *path);
+
 bool program_exists(const char *name);
 /* Its output goes to its log. `input_fd` is its standard input, or -1. */
 struct process process_start(const char *const *words, int input_fd);

@@ -2,10 +2,20 @@
 #ifndef CAIRN_TOOLS_COMPARE_ROWS_H
 #define CAIRN_TOOLS_COMPARE_ROWS_H
 
+/* rows_race.c */
+void row_prefix(void);
+void row_small(void);
+void row_lookup(void);
+/* rows_load.c */
+void row_beside(void);
+void row_scale(void);
+void row_index(void);
 /* rows_disk.c */
 void row_disk(void);
 void row_space(void);
 /* rows_start.c */
 void row_start(void);
+/* rows_rdma.c */
+void row_rdma(void);
 
 #endif
