@@ -2,17 +2,30 @@
 #include "server/options.h"
 
 #include "base/text.h"
+#include "storage/machine.h"
+#include "storage/workers.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 #define BYTES_MAX (UINT64_C(1) << 50)
 
-enum type { TYPE_FLAG, TYPE_ADDRESS, TYPE_PATH, TYPE_SIZE, TYPE_COUNT, TYPE_SECONDS };
+enum type {
+    TYPE_FLAG,
+    TYPE_ADDRESS,
+    TYPE_PATH,
+    TYPE_SIZE,
+    TYPE_COUNT,
+    TYPE_SECONDS,
+    TYPE_DRIVE,
+    TYPE_CHOICE,
+    TYPE_NODES
+};
 
 static const char *const PLACEHOLDERS[] = {
     [TYPE_FLAG] = "",     [TYPE_ADDRESS] = "ADDRESS", [TYPE_PATH] = "DIR",
     [TYPE_SIZE] = "SIZE", [TYPE_COUNT] = "N",         [TYPE_SECONDS] = "SECONDS",
+    [TYPE_DRIVE] = "DIR", [TYPE_CHOICE] = "MODE",     [TYPE_NODES] = "NODES",
 };
 
 #define FIELD(name) offsetof(struct options, name)
@@ -25,18 +38,42 @@ static const struct option {
     uint64_t least;
     uint64_t most; /* UINT64_MAX also admits "unlimited" */
     const char *help;
+    const char *choices[4]; /* the field gets the index */
 } OPTIONS[] = {
     {"listen", TYPE_ADDRESS, 0, NULL, 0, 0,
      "unix:PATH, tcp://HOST:PORT or rdma://HOST:PORT; may be repeated. Without it:\n"
      "      " DEFAULT_TCP_ADDRESS ", and cairn/socket in $XDG_RUNTIME_DIR or /run"},
     {"ram", TYPE_SIZE, FIELD(ram_bytes), NULL, 64 * KIB, BYTES_MAX,
      "RAM for objects, such as 4GiB (required)"},
+    {"huge-pages",
+     TYPE_CHOICE,
+     FIELD(huge_pages),
+     "auto",
+     0,
+     0,
+     "auto: reserved huge pages if there are enough, else transparent ones; transparent; off",
+     {"auto", "transparent", "off"}},
+    {"numa", TYPE_NODES, 0, "auto", 0, 0,
+     "The NUMA nodes to spread that RAM over, such as 0,2-3; auto: all; off: leave it to the "
+     "kernel"},
     {"dir", TYPE_PATH, FIELD(directory), NULL, 0, 0,
      "The disk tier's directory. Without it, all is kept in RAM alone"},
+    {"extent-dir", TYPE_DRIVE, 0, NULL, 0, 0,
+     "An existing directory on a further drive, which shares the payloads; may be repeated"},
     {"disk", TYPE_SIZE, FIELD(disk_bytes), NULL, 16 * MIB, BYTES_MAX,
-     "The most that the directory may hold (required with --dir)"},
+     "The most that the directories may hold together (required with --dir)"},
     {"disk-inline-max", TYPE_SIZE, FIELD(inline_bytes_max), "16KiB", 0, UINT64_MAX,
      "Objects up to this size go into RocksDB, larger ones beside it; or \"unlimited\""},
+    {"disk-io",
+     TYPE_CHOICE,
+     FIELD(disk_io),
+     "auto",
+     0,
+     0,
+     "auto: io_uring, or threads where it is forbidden; threads",
+     {"auto", "threads"}},
+    {"disk-threads", TYPE_COUNT, FIELD(disk_threads), NULL, 1, WORKER_THREADS_MAX,
+     "Threads that read and check, and as many that write. Without it: by cores and drives"},
     {"max-entries", TYPE_COUNT, FIELD(entries_max), "33554432", 16, BYTES_MAX,
      "Objects and boundaries in the index, which takes up to 200 bytes for each"},
     {"max-connections", TYPE_COUNT, FIELD(connections_max), "16384", 1, 1000000,
@@ -56,6 +93,33 @@ static enum cairn_status add_address(struct options *options, const char *text, 
     if (options->listen_count == LISTENERS_MAX)
         return FAIL(error, CAIRN_INVALID, "there are at most %d addresses", LISTENERS_MAX);
     return address_parse(&options->listen[options->listen_count++], text, error);
+}
+
+static enum cairn_status add_drive(struct options *options, const char *text, struct error *error)
+{
+    if (options->extent_directory_count == COUNT_OF(options->extent_directories))
+        return FAIL(error, CAIRN_INVALID, "there are at most %d drives", DRIVES_MAX);
+    options->extent_directories[options->extent_directory_count++] = text;
+    return *text ? CAIRN_OK : FAIL(error, CAIRN_INVALID, "the path is empty");
+}
+
+static enum cairn_status parse_choice(const struct option *option, const char *text,
+                                      unsigned *index, struct error *error)
+{
+    for (*index = 0; option->choices[*index]; ++*index) {
+        if (strcmp(text, option->choices[*index]) == 0)
+            return CAIRN_OK;
+    }
+    return FAIL(error, CAIRN_INVALID, "\"%s\" is not one of its modes (%s)", text, option->help);
+}
+
+static enum cairn_status parse_nodes(struct options *options, const char *text, struct error *error)
+{
+    options->numa_auto = strcmp(text, "auto") == 0;
+    options->numa_nodes = 0;
+    if (options->numa_auto || strcmp(text, "off") == 0 || numa_parse(text, &options->numa_nodes))
+        return CAIRN_OK;
+    return FAIL(error, CAIRN_INVALID, "\"%s\" is not auto, off or a list such as 0,2-3", text);
 }
 
 static enum cairn_status parse_size(const struct option *option, const char *text, uint64_t *bytes,
@@ -84,6 +148,12 @@ static enum cairn_status set_value(struct options *options, const struct option 
     case TYPE_PATH:
         *(const char **)field = text;
         return *text ? CAIRN_OK : FAIL(error, CAIRN_INVALID, "the path is empty");
+    case TYPE_DRIVE:
+        return add_drive(options, text, error);
+    case TYPE_CHOICE:
+        return parse_choice(option, text, field, error);
+    case TYPE_NODES:
+        return parse_nodes(options, text, error);
     case TYPE_SIZE:
         return parse_size(option, text, field, error);
     case TYPE_COUNT:
@@ -121,6 +191,8 @@ static enum cairn_status check_together(const struct options *options, struct er
         return FAIL(error, CAIRN_INVALID, "--dir needs --disk, as in --disk 100GiB");
     if (!options->directory && options->disk_bytes > 0)
         return FAIL(error, CAIRN_INVALID, "--disk needs --dir, the directory to fill");
+    if (!options->directory && options->extent_directory_count > 0)
+        return FAIL(error, CAIRN_INVALID, "--extent-dir needs --dir, which has the records");
     return CAIRN_OK;
 }
 

@@ -3,17 +3,27 @@
 #define CAIRN_SERVER_OPTIONS_H
 
 #include "base/address.h"
+#include "storage/environment.h"
 
 #include <stdio.h>
 
 #define LISTENERS_MAX 32
 #define IO_THREADS_MAX 256
 
+enum disk_io { DISK_IO_AUTO, DISK_IO_THREADS };
+
 struct options {
     struct address listen[LISTENERS_MAX];
     size_t listen_count; /* 0: the default addresses */
     uint64_t ram_bytes;
+    unsigned huge_pages; /* enum page_kind */
+    bool numa_auto;
+    uint64_t numa_nodes;   /* unless `numa_auto`; none: off */
     const char *directory; /* NULL: no disk tier */
+    const char *extent_directories[DRIVES_MAX - 1];
+    size_t extent_directory_count;
+    unsigned disk_io;      /* enum disk_io */
+    uint64_t disk_threads; /* 0: by the cores and the drives */
     uint64_t disk_bytes;
     uint64_t inline_bytes_max;
     uint64_t entries_max;

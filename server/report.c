@@ -51,6 +51,25 @@ static json_t *describe_listeners(const struct listeners *listeners)
     return list;
 }
 
+static json_t *with_machine(json_t *status, const struct server *server)
+{
+    const struct pool *pool = &server->pool;
+    const char *io = !server->disk                      ? "none"
+                     : server->disk_traits.has_io_uring ? "io_uring"
+                                                        : "threads";
+    const char *pages = pool->pages == PAGES_HUGETLB ? "hugetlb"
+                        : pool->huge_bytes > 0       ? "transparent"
+                                                     : "none";
+    status = with_field(status, "disk_io", json_string(io));
+    status = with_count(status, "drives", server->disk_traits.drive_count);
+    status = with_count(status, "disk_threads", server->disk_threads);
+    status = with_count(status, "io_threads", server->io_loop_count);
+    status = with_field(status, "huge_pages", json_string(pages));
+    status = with_count(status, "ram_huge_bytes", pool->huge_bytes);
+    status = with_count(status, "ram_faulted_bytes", pool->faulted_bytes);
+    return with_count(status, "numa_nodes", (uint64_t)__builtin_popcountll(pool->nodes));
+}
+
 char *report_status(const struct server *server)
 {
     struct store_stats stats = store_stats(server->store);
@@ -59,7 +78,8 @@ char *report_status(const struct server *server)
     const char *disk = !server->disk ? "none" : stats.disk_failing ? "failing" : "ok";
     json_t *status = json_pack("{ss ss so ss sb}", "version", CAIRN_VERSION, "boot_id", boot_id,
                                "listen", describe_listeners(&server->listeners), "disk", disk,
-                               "direct_io", server->has_direct_io);
+                               "direct_io", server->disk && !server->disk_traits.buffered_path);
+    status = with_machine(status, server);
     status = with_count(status, "uptime_s", (monotonic_ns() - server->started_ns) / NS_PER_S);
     status = with_count(status, "connections", server->connection_count);
     status = with_count(status, "quarantined_bytes", server->quarantine_bytes);

@@ -9,6 +9,7 @@
 #include "server/transfers.h"
 #include "storage/disk_rocksdb.h"
 #include "storage/extents.h"
+#include "storage/machine.h"
 #include "storage/workers.h"
 
 #include <inttypes.h>
@@ -19,6 +20,7 @@
 #include <unistd.h>
 
 #define DEFAULT_IO_THREADS_MAX 32
+#define DISK_THREADS_MIN 4
 /* Clients must not take the descriptors that RocksDB needs. */
 #define RESERVED_DESCRIPTORS 700
 
@@ -82,7 +84,7 @@ static enum cairn_status start_loops(struct server *server, struct error *error)
     pthread_sigmask(SIG_BLOCK, &stops, NULL);
     int signals = signalfd(-1, &stops, SFD_CLOEXEC | SFD_NONBLOCK);
     size_t count = server->options->io_threads ? server->options->io_threads
-                                               : MIN(core_count(), DEFAULT_IO_THREADS_MAX);
+                                               : MIN(machine_cores(), DEFAULT_IO_THREADS_MAX);
     server->io_loops = calloc(count, sizeof *server->io_loops);
     bool started = signals >= 0 && server->io_loops && loop_open(&server->index) &&
                    (server->signal_event = watch(server, signals, on_signal, server)) &&
@@ -108,21 +110,53 @@ static void raise_limits(struct server *server)
                 limit.rlim_cur - MIN(limit.rlim_cur / 2, RESERVED_DESCRIPTORS));
 }
 
+/* With a ring a thread keeps a drive busy, and the cores set the pace. Without one each thread has
+ * one request in flight. */
+static unsigned count_disk_threads(const struct disk_traits *traits)
+{
+    unsigned for_drives = traits->drive_count * (traits->has_io_uring ? 2 : 8);
+    unsigned for_cores = machine_cores() / 4;
+    return MIN(WORKER_THREADS_MAX, MAX(DISK_THREADS_MIN, MAX(for_drives, for_cores)));
+}
+
 static enum cairn_status open_disk(struct server *server, struct error *error)
 {
     const struct options *options = server->options;
-    enum cairn_status status = disk_rocksdb_open(options->directory, options->disk_bytes,
-                                                 &server->disk, &server->has_direct_io, error);
-    if (status == CAIRN_OK)
-        status = workers_start(&server->workers, error);
+    struct disk_options disk = {options->directory, options->disk_bytes,
+                                options->extent_directories, options->extent_directory_count,
+                                options->disk_io == DISK_IO_THREADS};
+    struct disk_traits *traits = &server->disk_traits;
+    enum cairn_status status = disk_rocksdb_open(&disk, &server->disk, traits, error);
     if (status != CAIRN_OK)
         return status;
-    if (!server->has_direct_io)
+    server->disk_threads =
+        options->disk_threads ? (unsigned)options->disk_threads : count_disk_threads(traits);
+    status = workers_start(server->disk_threads, &server->workers, error);
+    if (status != CAIRN_OK)
+        return status;
+    if (traits->buffered_path)
         log_warning("the file system of %s refuses direct I/O; using the page cache",
-                    options->directory);
+                    traits->buffered_path);
+    if (!traits->has_io_uring && !disk.avoid_io_uring)
+        log_info("io_uring is missing or forbidden; using threads for the disk");
     server->workers_event =
         watch(server, workers_fd(server->workers), on_jobs_finished, server->workers);
     return server->workers_event ? CAIRN_OK : FAIL_NO_MEMORY(error);
+}
+
+static enum cairn_status open_pool(struct server *server, struct error *error)
+{
+    const struct options *options = server->options;
+    uint64_t allowed = numa_allowed_nodes();
+    if (allowed && options->numa_nodes & ~allowed)
+        return FAIL(error, CAIRN_INVALID, "--numa: node %d has no memory for this process",
+                    __builtin_ctzll(options->numa_nodes & ~allowed));
+    bool spreads = options->numa_auto && __builtin_popcountll(allowed) > 1 && !numa_has_policy();
+    /* Half of the cores are left to the recovery and the first clients. */
+    struct pool_options pool = {options->ram_bytes / PAGE_BYTES * PAGE_BYTES, options->huge_pages,
+                                spreads ? allowed : options->numa_nodes, options->numa_nodes != 0,
+                                machine_cores() / 2};
+    return pool_open(&server->pool, &pool, error);
 }
 
 static enum cairn_status open_store(struct server *server, struct error *error)
@@ -189,7 +223,7 @@ static enum cairn_status start(struct server *server, struct error *error)
     if (status == CAIRN_OK && options->directory)
         status = open_disk(server, error);
     if (status == CAIRN_OK)
-        status = pool_open(&server->pool, options->ram_bytes / PAGE_BYTES * PAGE_BYTES, error);
+        status = open_pool(server, error);
     if (status == CAIRN_OK && listeners_have_rdma(&server->listeners))
         status = register_pool(server, error);
     if (status == CAIRN_OK)

@@ -8,6 +8,7 @@
 #include "rdma/transport.h"
 #include "server/listeners.h"
 #include "server/loop.h"
+#include "storage/disk_rocksdb.h"
 #include "storage/pool.h"
 #include "storage/store.h"
 #include "wire/replies.h"
@@ -25,7 +26,8 @@ struct server {
     struct loop index;
     struct loop *io_loops;
     size_t io_loop_count;
-    bool has_direct_io;
+    struct disk_traits disk_traits;
+    unsigned disk_threads;
 
     atomic_uint_fast64_t large_body_bytes; /* of all connections' requests */
     atomic_uint_fast64_t await_bytes;

@@ -16,10 +16,9 @@
 #include <unistd.h>
 
 #define FORMAT_FILE "FORMAT"
-#define FORMAT_DRAFT "FORMAT.new"
 #define FORMAT_PREFIX "cairn store "
 
-static enum cairn_status lock(int fd, struct error *error)
+enum cairn_status directory_lock(int fd, struct error *error)
 {
     uint64_t deadline_ns = monotonic_ns() + PREDECESSOR_WAIT_MS * NS_PER_MS;
     while (flock(fd, LOCK_EX | LOCK_NB) != 0) {
@@ -60,18 +59,27 @@ static void sync_ancestors(int directory)
     close(fd);
 }
 
-static enum cairn_status write_format(int directory, struct error *error)
+enum cairn_status directory_write_file(int directory, const char *name, const char *text,
+                                       struct error *error)
 {
+    char draft[NAME_MAX];
+    snprintf(draft, sizeof draft, "%s.new", name);
     sync_ancestors(directory);
-    int fd = openat(directory, FORMAT_DRAFT, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    bool written =
-        fd >= 0 && dprintf(fd, FORMAT_PREFIX "%d\n", STORE_FORMAT_VERSION) > 0 && fsync(fd) == 0 &&
-        renameat(directory, FORMAT_DRAFT, directory, FORMAT_FILE) == 0 && fsync(directory) == 0;
+    int fd = openat(directory, draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    bool written = fd >= 0 && dprintf(fd, "%s", text) > 0 && fsync(fd) == 0 &&
+                   renameat(directory, draft, directory, name) == 0 && fsync(directory) == 0;
     if (!written)
-        error_set(error, "write " FORMAT_FILE ": %m");
+        error_set(error, "write %s: %m", name);
     if (fd >= 0)
         close(fd);
     return written ? CAIRN_OK : CAIRN_DISK_ERROR;
+}
+
+static enum cairn_status write_format(int directory, struct error *error)
+{
+    char text[32];
+    snprintf(text, sizeof text, FORMAT_PREFIX "%d\n", STORE_FORMAT_VERSION);
+    return directory_write_file(directory, FORMAT_FILE, text, error);
 }
 
 static enum cairn_status check_version(int fd, struct error *error)
@@ -110,7 +118,7 @@ enum cairn_status directory_open(const char *path, int *fd, struct error *error)
     *fd = make_directories(path) ? open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
     if (*fd < 0)
         return FAIL(error, CAIRN_DISK_ERROR, "%m");
-    enum cairn_status status = lock(*fd, error);
+    enum cairn_status status = directory_lock(*fd, error);
     if (status == CAIRN_OK)
         status = check_format(*fd, error);
     if (status != CAIRN_OK) {

@@ -13,6 +13,11 @@
  * it. Refuses one that another process has locked, a newer format, and other people's files.
  */
 enum cairn_status directory_open(const char *path, int *fd, struct error *error);
+/* Waits a little for a predecessor. Closing the descriptor unlocks it. */
+enum cairn_status directory_lock(int fd, struct error *error);
+/* Replaces the file atomically and durably. */
+enum cairn_status directory_write_file(int directory, const char *name, const char *text,
+                                       struct error *error);
 /* Fails if writing `bytes` would eat into the space that RocksDB needs to go on. */
 enum cairn_status directory_check_space(int fd, uint64_t bytes, uint64_t reserve_bytes,
                                         struct error *error);

@@ -2,7 +2,7 @@
 #include "storage/disk_rocksdb.h"
 
 #include "storage/directory.h"
-#include "storage/extent_file.h"
+#include "storage/drives.h"
 
 #include <pthread.h>
 #include <rocksdb/c.h>
@@ -24,7 +24,7 @@ static const char *const FAMILY_NAMES[TABLE_COUNT] = {"default", "payloads"};
 struct real_disk {
     struct disk disk;
     int directory;
-    int extents;
+    struct drives *drives;
     char *index_path;
     uint64_t file_bytes;
     rocksdb_options_t *options[TABLE_COUNT];
@@ -268,30 +268,20 @@ static enum cairn_status read_payload(struct disk *base, struct slice key, const
     return status;
 }
 
-static enum cairn_status write_extent(struct disk *base, uint64_t offset, const void *data,
-                                      uint64_t bytes, struct error *error)
+static enum cairn_status move_extents(struct disk *base, struct extent_run *run,
+                                      struct error *error)
 {
-    enum cairn_status status = check_space(real(base), bytes, true, error);
-    return status == CAIRN_OK ? extent_file_write(real(base)->extents, offset, data, bytes, error)
-                              : status;
-}
-
-static enum cairn_status read_extent(struct disk *base, uint64_t offset, void *data, uint64_t bytes,
-                                     struct error *error)
-{
-    return extent_file_read(real(base)->extents, offset, data, bytes, error);
+    return drives_move(real(base)->drives, run, error);
 }
 
 static enum cairn_status sync_extents(struct disk *base, struct error *error)
 {
-    return fdatasync(real(base)->extents) == 0
-               ? CAIRN_OK
-               : FAIL(error, CAIRN_DISK_ERROR, "sync " EXTENT_FILE ": %m");
+    return drives_sync(real(base)->drives, error);
 }
 
 static void discard_extent(struct disk *base, uint64_t offset, uint64_t bytes)
 {
-    extent_file_discard(real(base)->extents, offset, bytes);
+    drives_discard(real(base)->drives, offset, bytes);
 }
 
 static void close_disk(struct disk *base)
@@ -303,25 +293,25 @@ static void close_disk(struct disk *base)
     rocksdb_readoptions_destroy(disk->read_options);
     rocksdb_writeoptions_destroy(disk->write_options);
     rocksdb_writebatch_destroy(disk->batch);
-    if (disk->extents >= 0)
-        close(disk->extents);
+    drives_close(disk->drives);
     if (disk->directory >= 0)
         close(disk->directory);
     free(disk->index_path);
     free(disk);
 }
 
-enum cairn_status disk_rocksdb_open(const char *path, uint64_t limit_bytes, struct disk **opened,
-                                    bool *is_direct, struct error *error)
+enum cairn_status disk_rocksdb_open(const struct disk_options *options, struct disk **opened,
+                                    struct disk_traits *traits, struct error *error)
 {
+    const char *path = options->path;
+    uint64_t limit_bytes = options->limit_bytes;
     struct real_disk *disk = malloc(sizeof *disk);
     if (!disk)
         return FAIL_NO_MEMORY(error);
     *disk = (struct real_disk){
-        .disk = {scan, stage, commit, repair, read_payload, write_extent, read_extent, sync_extents,
+        .disk = {scan, stage, commit, repair, read_payload, move_extents, sync_extents,
                  discard_extent, close_disk},
         .directory = -1,
-        .extents = -1,
         .file_bytes = MIN(FILE_BYTES_MAX, disk_reserve_bytes(limit_bytes) / 4),
         .read_options = rocksdb_readoptions_create(),
         .write_options = rocksdb_writeoptions_create(),
@@ -340,12 +330,14 @@ enum cairn_status disk_rocksdb_open(const char *path, uint64_t limit_bytes, stru
     if (status == CAIRN_OK)
         status = open_db(disk, error);
     if (status == CAIRN_OK)
-        status = extent_file_open(disk->directory, &disk->extents, is_direct, error);
+        status = drives_open(options, disk->directory, 4 * disk->file_bytes, &disk->drives, traits,
+                             error);
     if (status != CAIRN_OK) {
         error_prefix(error, "open the store in %s", path);
         close_disk(&disk->disk);
         return status;
     }
+    disk->disk.drives = drives_present(disk->drives);
     *opened = &disk->disk;
     return CAIRN_OK;
 }

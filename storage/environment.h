@@ -5,6 +5,7 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/spans.h"
+#include "storage/extents.h"
 
 #include <sys/queue.h>
 
@@ -25,6 +26,7 @@ struct job {
 /* Jobs may run and finish in any order, but never inside submit(). */
 struct executor {
     void (*submit)(struct executor *executor, struct job *job);
+    uint32_t write_jobs_max; /* it runs so many at once; more would only get ahead of reads */
 };
 
 enum table { TABLE_RECORDS, TABLE_PAYLOADS, TABLE_COUNT };
@@ -33,9 +35,28 @@ enum table { TABLE_RECORDS, TABLE_PAYLOADS, TABLE_COUNT };
 typedef enum cairn_status record_fn(void *context, struct slice key, struct slice value,
                                     struct error *error);
 
+/* Drive N has the offsets from N * REGION_BYTES_MAX on. */
+#define DRIVES_MAX 32
+
+/* All three are multiples of PAGE_BYTES. */
+struct extent_io {
+    uint64_t offset;
+    uint8_t *data;
+    uint64_t bytes;
+};
+
+/* Reads or writes that may all be in flight together. */
+struct extent_run {
+    bool write;
+    const struct extent_io *ios;
+    size_t count;
+    /* So many more bytes from the run's start have been moved. On the caller's thread. */
+    void (*advance)(struct extent_run *run, uint64_t bytes);
+};
+
 /*
- * Two key-value tables and a sparse file of extents. Every call blocks. One thread at a time
- * stages, commits and repairs; the other calls come from any.
+ * Two key-value tables, and a sparse file of extents on each drive. Every call blocks. One thread
+ * at a time stages, commits and repairs; the other calls come from any.
  */
 struct disk {
     /* Visits TABLE_RECORDS in key order. */
@@ -51,16 +72,15 @@ struct disk {
     enum cairn_status (*read_payload)(struct disk *disk, struct slice key, const struct spans *into,
                                       struct error *error);
 
-    /* Offsets, sizes and addresses are multiples of PAGE_BYTES. */
-    enum cairn_status (*write_extent)(struct disk *disk, uint64_t offset, const void *data,
-                                      uint64_t bytes, struct error *error);
-    enum cairn_status (*read_extent)(struct disk *disk, uint64_t offset, void *data, uint64_t bytes,
-                                     struct error *error);
+    /* Even after a failure, nothing is in flight when it returns. */
+    enum cairn_status (*move_extents)(struct disk *disk, struct extent_run *run,
+                                      struct error *error);
     enum cairn_status (*sync_extents)(struct disk *disk, struct error *error);
     /* Hands the space back to the file system, where it can. */
     void (*discard_extent)(struct disk *disk, uint64_t offset, uint64_t bytes);
 
     void (*close)(struct disk *disk);
+    uint32_t drives; /* a bit for each that is there; the first always is */
 };
 
 /* The part of the disk limit that is left to the tables' own logs and bookkeeping. */

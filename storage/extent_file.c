@@ -1,11 +1,10 @@
-/* The sparse file that holds large payloads. */
+/* One drive's sparse file of large payloads. */
 #include "storage/extent_file.h"
-
-#include "storage/directory.h"
-#include "storage/extents.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -21,47 +20,86 @@ static bool try_direct(int fd)
     return false;
 }
 
-enum cairn_status extent_file_open(int directory, int *fd, bool *is_direct, struct error *error)
+enum cairn_status extent_file_open(struct extent_file *file, int directory, const char *path,
+                                   const char *name, uint64_t growth_bytes, struct error *error)
 {
-    *fd = openat(directory, EXTENT_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (*fd < 0 || fsync(directory) != 0)
-        return FAIL(error, CAIRN_DISK_ERROR, "open " EXTENT_FILE ": %m");
-    *is_direct = try_direct(*fd);
+    char *full_path;
+    if (asprintf(&full_path, "%s/%s", path, name) < 0)
+        return FAIL_NO_MEMORY(error);
+    *file =
+        (struct extent_file){full_path, openat(directory, name, O_RDWR | O_CREAT | O_CLOEXEC, 0600),
+                             .growth_bytes = growth_bytes, .growing = PTHREAD_MUTEX_INITIALIZER};
+    struct stat facts;
+    if (file->fd < 0 || fstat(file->fd, &facts) != 0 || fsync(directory) != 0)
+        return FAIL(error, CAIRN_DISK_ERROR, "open %s: %m", file->path);
+    file->bytes = (uint64_t)facts.st_size;
+    file->is_direct = try_direct(file->fd);
     return CAIRN_OK;
 }
 
-enum cairn_status extent_file_write(int fd, uint64_t offset, const uint8_t *data, uint64_t bytes,
+void extent_file_close(struct extent_file *file)
+{
+    if (file->path && file->fd >= 0)
+        close(file->fd);
+    free(file->path);
+}
+
+/* Direct writes that extend a file run one at a time, and fallocate() waits for all that are in
+ * flight. Writes into a hole do neither. Failing here only costs speed. */
+void extent_file_grow(struct extent_file *file, uint64_t end)
+{
+    if (end <= file->bytes)
+        return;
+    pthread_mutex_lock(&file->growing);
+    if (end > file->bytes) {
+        uint64_t bytes = round_up(end, file->growth_bytes);
+        /* Noted even after a failure, or a later call could cut off what is written meanwhile. */
+        while (ftruncate(file->fd, (off_t)bytes) != 0 && errno == EINTR)
+            continue;
+        file->bytes = bytes;
+    }
+    pthread_mutex_unlock(&file->growing);
+}
+
+enum cairn_status extent_file_write(struct extent_file *file, const struct extent_io *io,
                                     struct error *error)
 {
-    /* Direct writes that extend a file run one at a time. Failing here only costs speed. */
-    fallocate(fd, 0, (off_t)offset, (off_t)bytes);
-    for (uint64_t done = 0; done < bytes;) {
-        ssize_t step = pwrite(fd, data + done, bytes - done, (off_t)(offset + done));
+    for (uint64_t done = 0; done < io->bytes;) {
+        ssize_t step =
+            pwrite(file->fd, io->data + done, io->bytes - done, (off_t)(io->offset + done));
         if (step < 0 && errno != EINTR)
-            return FAIL(error, CAIRN_DISK_ERROR, "write " EXTENT_FILE ": %m");
+            return FAIL(error, CAIRN_DISK_ERROR, "write %s: %m", file->path);
         done += (uint64_t)MAX(step, 0);
     }
     return CAIRN_OK;
 }
 
-enum cairn_status extent_file_read(int fd, uint64_t offset, uint8_t *data, uint64_t bytes,
+enum cairn_status extent_file_read(struct extent_file *file, const struct extent_io *io,
                                    struct error *error)
 {
-    for (uint64_t done = 0; done < bytes;) {
-        ssize_t step = pread(fd, data + done, bytes - done, (off_t)(offset + done));
+    for (uint64_t done = 0; done < io->bytes;) {
+        ssize_t step =
+            pread(file->fd, io->data + done, io->bytes - done, (off_t)(io->offset + done));
         if (step < 0 && errno != EINTR)
-            return FAIL(error, CAIRN_DISK_ERROR, "read " EXTENT_FILE ": %m");
+            return FAIL(error, CAIRN_DISK_ERROR, "read %s: %m", file->path);
         if (step == 0 || (step > 0 && step % (ssize_t)PAGE_BYTES != 0))
-            return FAIL(error, CAIRN_CORRUPT, EXTENT_FILE " is cut short");
+            return FAIL(error, CAIRN_CORRUPT, "%s is cut short", file->path);
         done += (uint64_t)MAX(step, 0);
     }
     return CAIRN_OK;
 }
 
-void extent_file_discard(int fd, uint64_t offset, uint64_t bytes)
+enum cairn_status extent_file_sync(struct extent_file *file, struct error *error)
 {
-    struct stat file;
-    if (fstat(fd, &file) == 0 && offset < (uint64_t)file.st_size)
-        fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
-                  (off_t)MIN(bytes, round_up((uint64_t)file.st_size, PAGE_BYTES) - offset));
+    if (!atomic_exchange(&file->is_dirty, false) || fdatasync(file->fd) == 0)
+        return CAIRN_OK;
+    return FAIL(error, CAIRN_DISK_ERROR, "sync %s: %m", file->path);
+}
+
+void extent_file_discard(struct extent_file *file, uint64_t offset, uint64_t bytes)
+{
+    uint64_t end = round_up(file->bytes, PAGE_BYTES);
+    if (offset < end)
+        fallocate(file->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
+                  (off_t)MIN(bytes, end - offset));
 }

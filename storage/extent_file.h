@@ -1,17 +1,35 @@
-/* The sparse file that holds large payloads. Safe on any thread. */
+/* One drive's sparse file of large payloads. Safe on any thread once it is open. */
 #ifndef CAIRN_STORAGE_EXTENT_FILE_H
 #define CAIRN_STORAGE_EXTENT_FILE_H
 
-#include "base/error.h"
+#include "storage/environment.h"
 
-#include <stdbool.h>
+#include <pthread.h>
+#include <stdatomic.h>
 
-/* With direct I/O, unless the file system refuses it. */
-enum cairn_status extent_file_open(int directory, int *fd, bool *is_direct, struct error *error);
-enum cairn_status extent_file_write(int fd, uint64_t offset, const uint8_t *data, uint64_t bytes,
+struct extent_file {
+    char *path;
+    int fd;
+    bool is_direct;
+    uint64_t growth_bytes;
+    _Atomic uint64_t bytes;
+    pthread_mutex_t growing;
+    atomic_bool is_dirty; /* written since its last sync */
+};
+
+/* With direct I/O, unless the file system refuses it. Close it even if this fails. */
+enum cairn_status extent_file_open(struct extent_file *file, int directory, const char *path,
+                                   const char *name, uint64_t growth_bytes, struct error *error);
+/* Does nothing for a file of all zeros. */
+void extent_file_close(struct extent_file *file);
+
+/* Before a write that ends there. */
+void extent_file_grow(struct extent_file *file, uint64_t end);
+enum cairn_status extent_file_write(struct extent_file *file, const struct extent_io *io,
                                     struct error *error);
-enum cairn_status extent_file_read(int fd, uint64_t offset, uint8_t *data, uint64_t bytes,
+enum cairn_status extent_file_read(struct extent_file *file, const struct extent_io *io,
                                    struct error *error);
-void extent_file_discard(int fd, uint64_t offset, uint64_t bytes);
+enum cairn_status extent_file_sync(struct extent_file *file, struct error *error);
+void extent_file_discard(struct extent_file *file, uint64_t offset, uint64_t bytes);
 
 #endif

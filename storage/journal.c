@@ -226,6 +226,36 @@ static enum cairn_status write_entries(const struct store_config *config,
     return status == CAIRN_OK ? disk->commit(disk, error) : status;
 }
 
+static int compare_extents(const void *left, const void *right)
+{
+    uint64_t a = ((const struct extent *)left)->first_page;
+    uint64_t b = ((const struct extent *)right)->first_page;
+    return (a > b) - (a < b);
+}
+
+/* Each hole stalls the file's other I/O, so neighbours go as one. Without memory some stay, and are
+ * overwritten in time. */
+static void discard_released(struct disk *disk, const struct journal_entries *entries)
+{
+    struct writer list = {0};
+    for (const struct journal_entry *entry = STAILQ_FIRST(entries); entry;
+         entry = STAILQ_NEXT(entry, link))
+        write_raw(&list, extent_list_items(&entry->released),
+                  extent_list_count(&entry->released) * sizeof(struct extent));
+    struct extent *extents = (void *)list.data;
+    size_t count = list.bytes / sizeof *extents;
+    if (count > 0)
+        qsort(extents, count, sizeof *extents, compare_extents);
+    for (size_t i = 0; i < count;) {
+        uint64_t offset = extent_offset(extents[i]);
+        uint64_t end = offset + extent_bytes(extents[i]);
+        while (++i < count && extent_offset(extents[i]) == end && end % REGION_BYTES_MAX != 0)
+            end += extent_bytes(extents[i]);
+        disk->discard_extent(disk, offset, end - offset);
+    }
+    writer_free(&list);
+}
+
 static void commit_work(struct job *job)
 {
     struct commit *commit = CONTAINER_OF(job, struct commit, job);
@@ -234,16 +264,8 @@ static void commit_work(struct job *job)
     commit->status = commit->is_retry ? disk->repair(disk, &commit->error) : CAIRN_OK;
     if (commit->status == CAIRN_OK)
         commit->status = write_entries(&commit->store->config, entries, &commit->error);
-    if (commit->status != CAIRN_OK)
-        return;
-    const struct journal_entry *entry;
-    STAILQ_FOREACH(entry, entries, link)
-    {
-        for (uint32_t i = 0; i < extent_list_count(&entry->released); i++) {
-            struct extent extent = extent_list_items(&entry->released)[i];
-            disk->discard_extent(disk, extent_offset(extent), extent_bytes(extent));
-        }
-    }
+    if (commit->status == CAIRN_OK)
+        discard_released(disk, entries);
 }
 
 static void complete_entry(struct store *store, struct journal_entry *entry)
@@ -258,7 +280,7 @@ static void complete_entry(struct store *store, struct journal_entry *entry)
     }
     store->disk.used_bytes -= entry->released_bytes;
     store->disk.releasing_bytes -= entry->released_bytes;
-    allocator_return(store->disk.allocator, &entry->released);
+    placement_return(&store->disk.placement, &entry->released);
     free(entry);
 }
 

@@ -174,10 +174,14 @@ static enum cairn_status check_size(const struct space *space, const struct batc
 static enum cairn_status get_by_hash(struct store *store, struct space *space, struct slice hash,
                                      bool create, struct node **node)
 {
-    if (!create && !tree_find(&space->tree, hash))
+    if (create) {
+        *node = node_get(store, space, hash);
+        return *node ? CAIRN_OK : CAIRN_NO_MEMORY;
+    }
+    if (!(*node = tree_find(&space->tree, hash)))
         return CAIRN_MISS;
-    *node = node_get(store, space, hash);
-    return *node ? CAIRN_OK : CAIRN_NO_MEMORY;
+    (*node)->refs++;
+    return CAIRN_OK;
 }
 
 static enum cairn_status get_entry(struct path *path, const struct batch *batch,
@@ -193,6 +197,12 @@ static enum cairn_status get_entry(struct path *path, const struct batch *batch,
     else if (status == CAIRN_NO_MEMORY)
         error_set(reason, "the server is out of memory");
     return status;
+}
+
+static bool is_same_boundary(const struct batch_entry *one, const struct batch_entry *other)
+{
+    return one->end_token == other->end_token && one->hash.bytes == other->hash.bytes &&
+           (one->hash.bytes == 0 || memcmp(one->hash.data, other->hash.data, one->hash.bytes) == 0);
 }
 
 struct node **batch_resolve(struct store *store, struct space *space, const struct batch *batch,
@@ -211,7 +221,10 @@ struct node **batch_resolve(struct store *store, struct space *space, const stru
         enum cairn_status status = batch_check_entry(space->layout, batch, entry, &reason);
         if (status == CAIRN_OK && sized)
             status = check_size(space, entry, create, &reason);
-        if (status == CAIRN_OK)
+        /* A boundary's groups and shards mostly come together. */
+        if (status == CAIRN_OK && i > 0 && nodes[i - 1] && is_same_boundary(entry, entry - 1))
+            (nodes[i] = nodes[i - 1])->refs++;
+        else if (status == CAIRN_OK)
             status = get_entry(&path, batch, entry, create, &nodes[i], &reason);
         verdicts->statuses[i] = (uint8_t)status;
         if (status != CAIRN_OK && status != CAIRN_MISS)

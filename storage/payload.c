@@ -1,11 +1,13 @@
-/* Moves one object's bytes between the pool and the disk. */
+/* Moves objects' bytes between the pool and the disk, and hashes them. */
 #include "storage/payload.h"
 
 #include "base/xxh3.h"
 #include "storage/index.h"
 
+#include <assert.h>
+
 /* Large enough for a drive's full speed, and small enough that others get their turn. */
-#define IO_BYTES_MAX (4 * MIB)
+#define IO_BYTES_MAX (2 * MIB)
 
 /* Walks a list of extents. */
 struct cursor {
@@ -30,27 +32,29 @@ static void cursor_advance(struct cursor *cursor, uint64_t bytes)
         *cursor = (struct cursor){cursor->extent + 1, 0};
 }
 
-static enum cairn_status move_extents(const struct store_config *config,
-                                      const struct object *object,
-                                      const struct extent_list *extents, bool write,
-                                      struct error *error)
+/* Small objects that were put together mostly lie side by side in both tiers. */
+static void add_io(struct writer *ios, struct extent_io io)
 {
-    struct disk *disk = config->disk;
-    struct cursor ram = {extent_list_items(&object->ram)};
-    struct cursor file = {extent_list_items(extents)};
-    for (uint64_t left = object_page_bytes(object); left > 0;) {
+    struct extent_io *last =
+        ios->bytes ? (struct extent_io *)(void *)(ios->data + ios->bytes) - 1 : NULL;
+    if (last && last->offset + last->bytes == io.offset && last->data + last->bytes == io.data &&
+        last->bytes + io.bytes <= IO_BYTES_MAX && io.offset % REGION_BYTES_MAX != 0)
+        last->bytes += io.bytes;
+    else
+        write_raw(ios, &io, sizeof io);
+}
+
+static void add_ios(struct writer *ios, uint8_t *pool, const struct payload *payload)
+{
+    struct cursor ram = {extent_list_items(&payload->object->ram)};
+    struct cursor file = {extent_list_items(payload->extents)};
+    for (uint64_t left = object_page_bytes(payload->object); left > 0;) {
         uint64_t bytes = MIN(MIN(cursor_run_bytes(&ram), cursor_run_bytes(&file)), IO_BYTES_MAX);
-        uint8_t *data = config->pool + cursor_offset(&ram);
-        enum cairn_status status =
-            write ? disk->write_extent(disk, cursor_offset(&file), data, bytes, error)
-                  : disk->read_extent(disk, cursor_offset(&file), data, bytes, error);
-        if (status != CAIRN_OK)
-            return status;
+        add_io(ios, (struct extent_io){cursor_offset(&file), pool + cursor_offset(&ram), bytes});
         cursor_advance(&ram, bytes);
         cursor_advance(&file, bytes);
         left -= bytes;
     }
-    return CAIRN_OK;
 }
 
 /* Checksums the next `bytes`. False without memory. */
@@ -90,22 +94,68 @@ static void clear_padding(uint8_t *pool, const struct object *object)
     memset(pool + extent_offset(last) + extent_bytes(last) - bytes, 0, bytes);
 }
 
-enum cairn_status payload_write(const struct store_config *config, const struct object *object,
-                                uint64_t *checksums, struct error *error)
+/* Hashes the pieces in order, each once it has been moved. */
+struct hasher {
+    struct extent_run run;
+    const uint8_t *pool;
+    const struct payload *payload;
+    const struct payload *end;
+    uint32_t piece;
+    struct cursor ram;
+    uint64_t moved_bytes; /* and not yet hashed */
+    bool failed;
+};
+
+static void hash_moved(struct extent_run *run, uint64_t more_bytes)
 {
-    struct cursor ram = {extent_list_items(&object->ram)};
-    for (uint32_t i = 0; i < piece_count(object->bytes); i++) {
-        if (!checksum_next(config->pool, &ram, piece_bytes(object, i), &checksums[i]))
-            return FAIL_NO_MEMORY(error);
+    struct hasher *hasher = CONTAINER_OF(run, struct hasher, run);
+    hasher->moved_bytes += more_bytes;
+    for (; hasher->payload < hasher->end; hasher->payload++, hasher->piece = 0) {
+        const struct payload *payload = hasher->payload;
+        if (hasher->piece == 0)
+            hasher->ram = (struct cursor){extent_list_items(&payload->object->ram)};
+        for (; hasher->piece < piece_count(payload->object->bytes); hasher->piece++) {
+            uint64_t bytes = piece_bytes(payload->object, hasher->piece);
+            uint64_t needed = extent_list_count(payload->extents) ? round_up(bytes, PAGE_BYTES) : 0;
+            if (hasher->moved_bytes < needed)
+                return;
+            hasher->moved_bytes -= needed;
+            hasher->failed |= !checksum_next(hasher->pool, &hasher->ram, bytes,
+                                             &payload->checksums[hasher->piece]);
+        }
     }
-    if (object_is_inline(object))
-        return CAIRN_OK;
-    clear_padding(config->pool, object);
-    return move_extents(config, object, &object->disk, true, error);
 }
 
-static enum cairn_status read_inline(const struct store_config *config, const struct object *object,
-                                     struct slice key, struct error *error)
+enum cairn_status payloads_move(const struct store_config *config, const struct payload *payloads,
+                                size_t count, bool write, struct error *error)
+{
+    struct writer ios = {0};
+    for (const struct payload *payload = payloads; payload < payloads + count; payload++) {
+        if (extent_list_count(payload->extents) == 0)
+            continue;
+        if (write)
+            clear_padding(config->pool, payload->object);
+        add_ios(&ios, config->pool, payload);
+    }
+    struct hasher hasher = {
+        {write, (void *)ios.data, ios.bytes / sizeof(struct extent_io), hash_moved},
+        config->pool,
+        payloads,
+        payloads + count};
+    enum cairn_status status = ios.failed ? FAIL_NO_MEMORY(error) : CAIRN_OK;
+    if (status == CAIRN_OK && ios.bytes > 0)
+        status = config->disk->move_extents(config->disk, &hasher.run, error);
+    writer_free(&ios);
+    if (status != CAIRN_OK)
+        return status;
+    hash_moved(&hasher.run, 0);
+    assert(hasher.payload == hasher.end);
+    return hasher.failed ? FAIL_NO_MEMORY(error) : CAIRN_OK;
+}
+
+enum cairn_status payload_read_inline(const struct store_config *config,
+                                      const struct object *object, struct slice key,
+                                      struct error *error)
 {
     struct spans into = {0};
     object_spans(object, config->pool, object->bytes, &into);
@@ -113,23 +163,5 @@ static enum cairn_status read_inline(const struct store_config *config, const st
                                    ? FAIL_NO_MEMORY(error)
                                    : config->disk->read_payload(config->disk, key, &into, error);
     spans_free(&into);
-    return status;
-}
-
-enum cairn_status payload_read(const struct store_config *config, const struct object *object,
-                               const struct extent_list *extents, uint64_t digest, struct slice key,
-                               struct error *error)
-{
-    enum cairn_status status = extent_list_count(extents) == 0
-                                   ? read_inline(config, object, key, error)
-                                   : move_extents(config, object, extents, false, error);
-    struct cursor ram = {extent_list_items(&object->ram)};
-    uint64_t checksums[OBJECT_BYTES_MAX / PIECE_BYTES];
-    for (uint32_t i = 0; status == CAIRN_OK && i < piece_count(object->bytes); i++) {
-        if (!checksum_next(config->pool, &ram, piece_bytes(object, i), &checksums[i]))
-            return FAIL_NO_MEMORY(error);
-    }
-    if (status == CAIRN_OK && checksums_digest(checksums, object->bytes) != digest)
-        return FAIL(error, CAIRN_CORRUPT, "it fails its checksum");
     return status;
 }

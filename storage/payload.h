@@ -1,15 +1,21 @@
-/* Moves one pinned object's bytes between the pool and the disk. For jobs: these block. */
+/* Moves pinned objects' bytes between the pool and the disk, and hashes them. For jobs: it blocks.
+ */
 #ifndef CAIRN_STORAGE_PAYLOAD_H
 #define CAIRN_STORAGE_PAYLOAD_H
 
 #include "storage/records.h"
 
-/* Fills in its pieces' checksums, and writes its extents if it has any. */
-enum cairn_status payload_write(const struct store_config *config, const struct object *object,
-                                uint64_t *checksums, struct error *error);
-/* CAIRN_CORRUPT unless the bytes match the digest. */
-enum cairn_status payload_read(const struct store_config *config, const struct object *object,
-                               const struct extent_list *extents, uint64_t digest, struct slice key,
-                               struct error *error);
+struct payload {
+    const struct object *object;
+    const struct extent_list *extents; /* none: it is only hashed */
+    uint64_t *checksums;               /* gets one for each piece */
+};
+
+/* The drives work on the later pieces while the earlier ones are hashed. */
+enum cairn_status payloads_move(const struct store_config *config, const struct payload *payloads,
+                                size_t count, bool write, struct error *error);
+enum cairn_status payload_read_inline(const struct store_config *config,
+                                      const struct object *object, struct slice key,
+                                      struct error *error);
 
 #endif

@@ -3,6 +3,7 @@
 
 #include "base/system.h"
 #include "base/text.h"
+#include "storage/machine.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,27 +16,49 @@
 #define MADV_COLLAPSE 25
 #endif
 
-/* MADV_HUGEPAGE does nothing for a memfd by default, but collapsing works once a page is there. */
+#define MEMFD_HUGE_2MIB (21U << 26)
+/* Threads that fault within one page table wait for each other. */
+#define FAULT_STEP_BYTES (32 * MIB)
+#define FAULT_THREAD_BYTES (256 * MIB) /* less is not worth a thread */
+
+/* MADV_HUGEPAGE does nothing for a memfd by default, but collapsing works once a page is there. The
+ * huge page lands on that page's node, and interleaving goes by offset, so the page must vary. */
+static bool collapse(const struct pool *pool, uint64_t offset)
+{
+    uint64_t node_count = MAX(1, __builtin_popcountll(pool->nodes));
+    uint64_t seed = offset / HUGE_PAGE_BYTES % node_count * (uint64_t)getpagesize();
+    madvise(pool->base + offset + seed % HUGE_PAGE_BYTES, 1, MADV_POPULATE_WRITE);
+    return madvise(pool->base + offset, HUGE_PAGE_BYTES, MADV_COLLAPSE) == 0;
+}
+
+static void fault_range(struct pool *pool, uint64_t offset, uint64_t bytes)
+{
+    for (uint64_t at = 0; pool->pages == PAGES_TRANSPARENT && at + HUGE_PAGE_BYTES <= bytes;
+         at += HUGE_PAGE_BYTES)
+        pool->huge_bytes += collapse(pool, offset + at) ? HUGE_PAGE_BYTES : 0;
+    /* fallocate() serves kernels before 5.14, though it leaves the pages unmapped. */
+    if (madvise(pool->base + offset, bytes, MADV_POPULATE_WRITE) != 0 &&
+        (errno != EINVAL || fallocate(pool->fd, 0, (off_t)offset, (off_t)bytes) != 0))
+        return;
+    pool->huge_bytes += pool->pages == PAGES_HUGETLB ? bytes : 0;
+    pool->faulted_bytes += bytes;
+}
+
 static void *fault_in(void *argument)
 {
     struct pool *pool = argument;
-    for (uint64_t at = 0; at < pool->bytes && !pool->closing; at += HUGE_PAGE_BYTES) {
-        uint64_t bytes = MIN(HUGE_PAGE_BYTES, pool->bytes - at);
-        madvise(pool->base + at, 1, MADV_POPULATE_WRITE);
-        madvise(pool->base + at, bytes, MADV_COLLAPSE);
-        madvise(pool->base + at, bytes, MADV_POPULATE_WRITE);
-    }
+    for (uint64_t at; (at = atomic_fetch_add(&pool->next_offset, FAULT_STEP_BYTES)) < pool->bytes;)
+        fault_range(pool, at, MIN(FAULT_STEP_BYTES, pool->bytes - at));
     return NULL;
 }
 
-enum cairn_status pool_open(struct pool *pool, uint64_t bytes, struct error *error)
+static enum cairn_status create(struct pool *pool, const struct pool_options *options,
+                                enum page_kind pages, struct error *error)
 {
-    struct sysinfo machine;
-    if (sysinfo(&machine) == 0 && bytes > (uint64_t)machine.totalram * machine.mem_unit)
-        return FAIL(error, CAIRN_NO_MEMORY, "a pool of %s is more than this machine's %s of RAM",
-                    size_format(bytes).text,
-                    size_format((uint64_t)machine.totalram * machine.mem_unit).text);
-    int fd = memfd_create("cairn-pool", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    uint64_t bytes = options->bytes;
+    int fd = memfd_create("cairn-pool",
+                          MFD_CLOEXEC | MFD_ALLOW_SEALING |
+                              (pages == PAGES_HUGETLB ? MFD_HUGETLB | MEMFD_HUGE_2MIB : 0));
     uint8_t *base = NULL;
     if (fd >= 0 && ftruncate(fd, (off_t)bytes) == 0 &&
         fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0)
@@ -46,23 +69,63 @@ enum cairn_status pool_open(struct pool *pool, uint64_t bytes, struct error *err
             close(fd);
         return CAIRN_SYSTEM_ERROR;
     }
-    *pool = (struct pool){.base = base, .bytes = bytes, .fd = fd};
-    pool->faulting = thread_start(&pool->fault_thread, "cairn-fault", fault_in, pool);
+    *pool = (struct pool){base, bytes, fd, pages};
+    if (options->nodes && numa_interleave(base, bytes, options->nodes)) {
+        pool->nodes = options->nodes;
+    } else if (options->needs_nodes) {
+        error_set(error, "place the pool on its NUMA nodes: %m");
+        pool_close(pool);
+        return CAIRN_SYSTEM_ERROR;
+    }
+    if (pages == PAGES_SMALL)
+        madvise(base, bytes, MADV_NOHUGEPAGE);
+    uint64_t threads = MIN(MIN(options->threads, FAULT_THREADS_MAX), bytes / FAULT_THREAD_BYTES);
+    while (pool->thread_count < MAX(1, threads) &&
+           thread_start(&pool->threads[pool->thread_count], "cairn-fault", fault_in, pool))
+        pool->thread_count++;
     return CAIRN_OK;
+}
+
+/* A cgroup may refuse reserved pages only at their fault, and that kills whoever touches them. So
+ * such a pool is not used until it has all its pages. Clients unmap it by its size, which must
+ * therefore be whole pages. */
+static bool try_hugetlb(struct pool *pool, const struct pool_options *options)
+{
+    struct error ignored;
+    if (options->bytes % HUGE_PAGE_BYTES != 0 ||
+        create(pool, options, PAGES_HUGETLB, &ignored) != CAIRN_OK)
+        return false;
+    pool_await_faults(pool);
+    if (pool->faulted_bytes == pool->bytes)
+        return true;
+    pool_close(pool);
+    return false;
+}
+
+enum cairn_status pool_open(struct pool *pool, const struct pool_options *options,
+                            struct error *error)
+{
+    struct sysinfo machine;
+    if (sysinfo(&machine) == 0 && options->bytes > (uint64_t)machine.totalram * machine.mem_unit)
+        return FAIL(error, CAIRN_NO_MEMORY, "a pool of %s is more than this machine's %s of RAM",
+                    size_format(options->bytes).text,
+                    size_format((uint64_t)machine.totalram * machine.mem_unit).text);
+    if (options->pages == PAGES_HUGETLB && try_hugetlb(pool, options))
+        return CAIRN_OK;
+    return create(pool, options, MAX(options->pages, PAGES_TRANSPARENT), error);
 }
 
 void pool_await_faults(struct pool *pool)
 {
-    if (pool->faulting)
-        pthread_join(pool->fault_thread, NULL);
-    pool->faulting = false;
+    while (pool->thread_count > 0)
+        pthread_join(pool->threads[--pool->thread_count], NULL);
 }
 
 void pool_close(struct pool *pool)
 {
     if (!pool->base)
         return;
-    pool->closing = true;
+    pool->next_offset = pool->bytes;
     pool_await_faults(pool);
     munmap(pool->base, pool->bytes);
     close(pool->fd);

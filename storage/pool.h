@@ -8,17 +8,38 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
+#define FAULT_THREADS_MAX 64
+
+/* Each falls back to the next. */
+enum page_kind { PAGES_HUGETLB, PAGES_TRANSPARENT, PAGES_SMALL };
+
+struct pool_options {
+    uint64_t bytes;
+    enum page_kind pages;
+    uint64_t nodes;   /* to interleave over; none: wherever the kernel puts the pages */
+    bool needs_nodes; /* fail if that is refused */
+    unsigned threads; /* that may fault the pages in */
+};
+
 struct pool {
     uint8_t *base;
     uint64_t bytes;
     int fd;
-    bool faulting; /* the thread below runs */
-    pthread_t fault_thread;
-    atomic_bool closing;
+    enum page_kind pages;
+    uint64_t nodes;               /* that it is interleaved over */
+    _Atomic uint64_t next_offset; /* to be faulted in */
+    _Atomic uint64_t faulted_bytes;
+    _Atomic uint64_t huge_bytes; /* of those */
+    unsigned thread_count;
+    pthread_t threads[FAULT_THREADS_MAX];
 };
 
-/* Also starts to fault the pages in, as huge pages where the kernel allows it. */
-enum cairn_status pool_open(struct pool *pool, uint64_t bytes, struct error *error);
+/*
+ * Also starts to fault the pages in, from the start of the pool, which is also where the allocator
+ * starts. The pool can be used meanwhile, and must not move.
+ */
+enum cairn_status pool_open(struct pool *pool, const struct pool_options *options,
+                            struct error *error);
 void pool_await_faults(struct pool *pool);
 /* Does nothing for a pool of all zeros. */
 void pool_close(struct pool *pool);

@@ -12,6 +12,8 @@ struct load_waiter {
 
 /* For a durable object without RAM, when enough is free. False without memory. */
 bool promote_start(struct store *store, struct object *object);
+/* Starts the reads that wait for others to join them. */
+void promote_run(struct store *store);
 /* For an object that is loading. */
 void promote_await(struct store *store, struct object *object, struct load_waiter *waiter);
 

@@ -118,22 +118,22 @@ void object_record_write(struct writer *out, const struct object *object, const 
     write_u32(out, extent_list_count(&object->disk));
     for (uint32_t i = 0; i < extent_list_count(&object->disk); i++) {
         struct extent extent = extent_list_items(&object->disk)[i];
-        write_u32(out, 0); /* the number of the extent file */
+        write_u32(out, extent_drive(extent));
         write_u32(out, extent.pages);
-        write_u64(out, extent.first_page);
+        write_u64(out, extent.first_page % DRIVE_PAGES);
     }
     write_raw(out, checksums, piece_count(object->bytes) * sizeof *checksums);
 }
 
 static struct extent read_extent(struct reader *in)
 {
-    uint32_t file = read_u32(in);
+    uint32_t drive = read_u32(in);
     uint32_t pages = read_u32(in);
     uint64_t first_page = read_u64(in);
-    if (file != 0 || pages == 0 || pages > OBJECT_BYTES_MAX / PAGE_BYTES ||
-        first_page > REGION_BYTES_MAX / PAGE_BYTES - pages)
+    if (drive >= DRIVES_MAX || pages == 0 || pages > OBJECT_BYTES_MAX / PAGE_BYTES ||
+        first_page > DRIVE_PAGES - pages)
         reader_fail(in);
-    return extent_at(first_page, pages);
+    return extent_at(drive * DRIVE_PAGES + first_page, pages);
 }
 
 static struct slice read_array(struct reader *in, size_t entry_bytes)
@@ -154,8 +154,13 @@ static bool parse_object(struct record *record, struct reader *key, struct reade
     record->checksums = read_raw(value, piece_count(record->bytes) * sizeof(uint64_t));
     struct reader extents = reader_of(record->extents);
     uint64_t bytes = 0;
-    while (extents.left > 0)
-        bytes += extent_bytes(read_extent(&extents));
+    while (extents.left > 0) {
+        struct extent extent = read_extent(&extents);
+        if (bytes > 0 && extent_drive(extent) != record->drive)
+            return false;
+        record->drive = extent_drive(extent);
+        bytes += extent_bytes(extent);
+    }
     return !extents.failed && (bytes == 0 || bytes == round_up(record->bytes, PAGE_BYTES));
 }
 

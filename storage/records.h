@@ -64,6 +64,7 @@ struct record {
     uint64_t bytes;
     uint64_t sequence;
     uint64_t stored_at_s;
+    uint32_t drive; /* of all its extents */
     struct slice extents;
     struct slice checksums;
 };

@@ -13,6 +13,7 @@ struct recovery {
     struct writer nodes;   /* struct node *: a reference to each that has a record */
     struct writer objects; /* struct recovered */
     uint64_t dropped;
+    uint64_t stranded; /* objects on drives that are not there */
 };
 
 struct recovered {
@@ -126,6 +127,11 @@ static enum cairn_status restore(void *context, struct slice key, struct slice v
     struct record record;
     enum cairn_status status = CAIRN_CORRUPT;
     bool parsed = record_parse(&record, key, value);
+    if (parsed && !recovery->store->disk.placement.drives[record.drive]) {
+        journal_forget_key(recovery->store, key);
+        recovery->stranded++;
+        return CAIRN_OK;
+    }
     if (parsed && record.kind == RECORD_LAYOUT)
         status = restore_layout(recovery, &record, error);
     else if (parsed && find_space(recovery, record.space_id))
@@ -178,12 +184,16 @@ static struct recovered *sorted(struct writer *list, size_t *count)
 
 static void free_range(struct store *store, uint64_t first_page, uint64_t end_page)
 {
-    if (end_page <= first_page)
-        return;
-    /* A crash leaves extents that were written but never recorded. */
-    store->config.disk->discard_extent(store->config.disk, first_page * PAGE_BYTES,
-                                       (end_page - first_page) * PAGE_BYTES);
-    allocator_give(store->disk.allocator, first_page, end_page - first_page);
+    for (uint64_t pages; first_page < end_page; first_page += pages) {
+        struct allocator *drive = store->disk.placement.drives[first_page / DRIVE_PAGES];
+        pages = MIN(end_page - first_page, DRIVE_PAGES - first_page % DRIVE_PAGES);
+        if (!drive)
+            continue;
+        /* A crash leaves extents that were written but never recorded. */
+        store->config.disk->discard_extent(store->config.disk, first_page * PAGE_BYTES,
+                                           pages * PAGE_BYTES);
+        allocator_give(drive, first_page, pages);
+    }
 }
 
 /* Lists the extents of the objects that are still in the index. */
@@ -240,7 +250,7 @@ static bool find_free_space(struct recovery *recovery, const struct recovered *o
     }
     bool listed = !list.failed;
     if (listed)
-        free_range(store, end_page, REGION_BYTES_MAX / PAGE_BYTES);
+        free_range(store, end_page, DRIVES_MAX * DRIVE_PAGES);
     writer_free(&list);
     return listed;
 }
@@ -282,7 +292,9 @@ enum cairn_status recover(struct store *store, struct error *error)
     writer_free(&recovery.objects);
     if (recovery.dropped > 0)
         store_warn(store, "dropped %" PRIu64 " damaged records", recovery.dropped);
-    store->stats.damaged_objects = recovery.dropped;
+    if (recovery.stranded > 0)
+        store_warn(store, "dropped %" PRIu64 " objects whose drive is missing", recovery.stranded);
+    store->stats.damaged_objects = recovery.dropped + recovery.stranded;
     store->stats.recovered_objects = store->stats.objects;
     return status;
 }

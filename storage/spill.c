@@ -9,9 +9,8 @@
 
 #define WRITE_OBJECTS_MAX 512
 #define WRITE_BYTES_MAX (8 * MIB)
-#define WRITE_JOBS_MAX 64
 /* Objects are pinned from the start of their write to their commit. */
-#define WINDOW_BYTES_MAX (512 * MIB)
+#define WINDOW_BYTES_MAX (512 * MIB) /* for each drive */
 /* Records and inline payloads are copied on their way, and those copies are beyond --ram. */
 #define STAGING_BYTES_MIN (2 * MIB)
 
@@ -23,8 +22,7 @@ struct write {
     struct error error;
     uint32_t count;
     struct object *objects[WRITE_OBJECTS_MAX]; /* pinned */
-    uint64_t checksums[WRITE_OBJECTS_MAX + (WRITE_BYTES_MAX + OBJECT_BYTES_MAX) /
-                                               PIECE_BYTES]; /* of all their pieces */
+    uint64_t *checksums;                       /* of all their pieces */
 };
 
 static uint64_t charge_of(const struct store *store, uint64_t object_bytes)
@@ -47,12 +45,21 @@ void spill_enqueue(struct store *store, struct object *object, bool droppable)
 static void write_work(struct job *job)
 {
     struct write *write = CONTAINER_OF(job, struct write, job);
-    uint64_t *checksums = write->checksums;
-    for (uint32_t i = 0; i < write->count && write->status == CAIRN_OK; i++) {
-        write->status =
-            payload_write(&write->store->config, write->objects[i], checksums, &write->error);
+    size_t pieces = 0;
+    for (uint32_t i = 0; i < write->count; i++)
+        pieces += piece_count(write->objects[i]->bytes);
+    uint64_t *checksums = write->checksums = calloc(pieces + 1, sizeof *checksums);
+    if (!checksums) {
+        write->status = FAIL_NO_MEMORY(&write->error);
+        return;
+    }
+    struct payload payloads[WRITE_OBJECTS_MAX];
+    for (uint32_t i = 0; i < write->count; i++) {
+        payloads[i] = (struct payload){write->objects[i], &write->objects[i]->disk, checksums};
         checksums += piece_count(write->objects[i]->bytes);
     }
+    write->status =
+        payloads_move(&write->store->config, payloads, write->count, true, &write->error);
 }
 
 static void undo_write(struct store *store, struct object *object)
@@ -70,24 +77,26 @@ static void write_done(struct job *job)
     store->disk.write_jobs--;
     /* A sync that failed meanwhile may have lost these bytes, and no later one would say so. */
     bool written = write->status == CAIRN_OK && write->failure_count == store->disk.failure_count;
-    const uint64_t *checksums = write->checksums;
+    size_t first_piece = 0;
     for (uint32_t i = 0; i < write->count; i++) {
         struct object *object = write->objects[written ? i : write->count - 1 - i];
         uint32_t pieces = piece_count(object->bytes);
         if (written && object->node)
-            journal_record_object(store, object, checksums);
+            journal_record_object(store, object, &write->checksums[first_piece]);
         else
             undo_write(store, object);
-        checksums += pieces;
+        first_piece += pieces;
     }
     if (write->status != CAIRN_OK && !store->disk.failing)
         durability_fail(store, &write->error);
+    free(write->checksums);
     free(write);
 }
 
 static uint64_t window_bytes(const struct store *store)
 {
-    return MIN(WINDOW_BYTES_MAX, MIN(store->config.pool_bytes, store->disk.capacity_bytes) / 4);
+    return MIN(WINDOW_BYTES_MAX * store->disk.placement.drive_count,
+               MIN(store->config.pool_bytes, store->disk.capacity_bytes) / 4);
 }
 
 static bool has_room_for(const struct store *store, const struct object *object)
@@ -109,7 +118,8 @@ static bool add_object(struct store *store, struct write *write, struct object *
 {
     struct extent_list extents = {0};
     if (!store_keeps_inline(store, object->bytes) &&
-        !allocator_take(store->disk.allocator, object->bytes, &extents))
+        !placement_take(&store->disk.placement, object->bytes, store->disk.capacity_bytes,
+                        &extents))
         return false;
     store->disk.used_bytes += charge_of(store, object->bytes);
     object_begin_write(store, object);
@@ -151,7 +161,7 @@ static void evict_for(struct store *store, const struct object *next)
     if (disk->releasing_bytes > 0 || disk->writing_bytes > 0)
         return;
     room_make_disk(store, needed, PRESSURE_BREAK_HOLDS);
-    if (disk->releasing_bytes == 0 && disk->read_jobs == 0 && !has_room_for(store, next))
+    if (disk->releasing_bytes == 0 && disk->load_count == 0 && !has_room_for(store, next))
         durability_fail(store, &(struct error){"--disk is too small for the next object"});
 }
 
@@ -168,10 +178,17 @@ static struct object *next_to_write(struct store *store)
     return object;
 }
 
+/* Reads go first, but cannot stop the writes: those are what frees RAM for them. */
+static uint32_t write_jobs_max(const struct store *store)
+{
+    return store->disk.load_count > 0 ? store->disk.placement.drive_count
+                                      : store->config.executor->write_jobs_max;
+}
+
 void spill_run(struct store *store)
 {
     struct disk_tier *disk = &store->disk;
-    while (!disk->failing && disk->write_jobs < WRITE_JOBS_MAX &&
+    while (!disk->failing && disk->write_jobs < write_jobs_max(store) &&
            may_start(store, next_to_write(store)))
         start_write(store);
     const struct object *next = next_to_write(store);

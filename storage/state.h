@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/hashmap.h"
+#include "storage/placement.h"
 #include "storage/store.h"
 #include "storage/tree.h"
 
@@ -62,7 +63,7 @@ struct journal {
 
 /* L2 */
 struct disk_tier {
-    struct allocator *allocator;
+    struct placement placement;
     uint64_t capacity_bytes; /* the limit, less what RocksDB needs for itself */
     uint64_t used_bytes;
     uint64_t layout_bytes;    /* what the layouts' records take, which eviction cannot free */
@@ -74,7 +75,8 @@ struct disk_tier {
     struct load *loads;     /* by object */
     uint64_t loading_bytes;
     uint32_t write_jobs;
-    uint32_t read_jobs;
+    uint32_t load_count;
+    struct read *next_read; /* gathers loads until it is full, or store_run() starts it */
     bool failing;
     uint64_t failure_count;
     uint64_t retry_ns;

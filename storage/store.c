@@ -3,6 +3,7 @@
 #include "storage/durability.h"
 #include "storage/holds.h"
 #include "storage/journal.h"
+#include "storage/promote.h"
 #include "storage/recovery.h"
 #include "storage/spaces.h"
 #include "storage/spill.h"
@@ -44,7 +45,6 @@ enum cairn_status store_create(const struct store_config *config, struct store *
         .policy = policy_lru_create(arena),
         .sequence = 1,
         .ram = allocator_create(),
-        .disk.allocator = allocator_create(),
         .disk.queue = {arena, offsetof(struct object, in_queue)},
         .disk.capacity_bytes = config->disk_bytes - disk_reserve_bytes(config->disk_bytes),
         /* An id from before a restart must not release someone else's hold. */
@@ -62,7 +62,8 @@ enum cairn_status store_create(const struct store_config *config, struct store *
     if (store->ram)
         allocator_give(store->ram, 0, config->pool_bytes / PAGE_BYTES);
     enum cairn_status status = CAIRN_OK;
-    if (!store->policy || !store->ram || !store->disk.allocator ||
+    if (!store->policy || !store->ram ||
+        (store_has_disk(store) && !placement_open(&store->disk.placement, config->disk->drives)) ||
         allocator_free_bytes(store->ram) == 0)
         status = FAIL_NO_MEMORY(error);
     else if (store_has_disk(store))
@@ -77,7 +78,7 @@ enum cairn_status store_create(const struct store_config *config, struct store *
 
 bool store_has_jobs(const struct store *store)
 {
-    return store->disk.read_jobs > 0 || store->disk.write_jobs > 0 || store->disk.journal.running;
+    return store->disk.load_count > 0 || store->disk.write_jobs > 0 || store->disk.journal.running;
 }
 
 void store_destroy(struct store *store)
@@ -93,7 +94,7 @@ void store_destroy(struct store *store)
     if (store->policy)
         store->policy->destroy(store->policy);
     allocator_destroy(store->ram);
-    allocator_destroy(store->disk.allocator);
+    placement_close(&store->disk.placement);
     slab_clear(&store->objects);
     arena_destroy(store->arena);
     free(store);
@@ -114,6 +115,7 @@ uint64_t store_run(struct store *store)
         notified |= durability_notify(store);
         if (notified)
             continue;
+        promote_run(store);
         if (store->disk.failing && !store->disk.journal.running)
             next_ns = MIN(next_ns, store->disk.retry_ns);
         return MIN(next_ns, claims_ns);

@@ -3,67 +3,71 @@
 
 #include "base/system.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
-
-#define THREADS_PER_KIND_MAX 32
 
 STAILQ_HEAD(job_queue, job);
 
 struct crew {
     struct workers *workers;
     struct job_queue waiting;
+    bool stopping;
+    pthread_mutex_t mutex;
     pthread_cond_t wakeup;
     unsigned thread_count;
-    pthread_t threads[THREADS_PER_KIND_MAX];
+    pthread_t threads[WORKER_THREADS_MAX];
 };
 
 struct workers {
     struct executor executor;
-    pthread_mutex_t mutex;
     struct crew crews[JOB_KINDS];
-    struct job_queue finished;
+    _Atomic(struct job *) finished; /* the newest first */
     int finished_fd;
-    bool stopping;
 };
+
+/* NULL once the crew stops. */
+static struct job *await_job(struct crew *crew)
+{
+    pthread_mutex_lock(&crew->mutex);
+    while (!crew->stopping && STAILQ_EMPTY(&crew->waiting))
+        pthread_cond_wait(&crew->wakeup, &crew->mutex);
+    struct job *job = STAILQ_FIRST(&crew->waiting);
+    if (job)
+        STAILQ_REMOVE_HEAD(&crew->waiting, link);
+    pthread_mutex_unlock(&crew->mutex);
+    return job;
+}
 
 static void *crew_run(void *argument)
 {
     struct crew *crew = argument;
     struct workers *workers = crew->workers;
-    pthread_mutex_lock(&workers->mutex);
-    while (!workers->stopping) {
-        struct job *job = STAILQ_FIRST(&crew->waiting);
-        if (!job) {
-            pthread_cond_wait(&crew->wakeup, &workers->mutex);
-            continue;
-        }
-        STAILQ_REMOVE_HEAD(&crew->waiting, link);
-        pthread_mutex_unlock(&workers->mutex);
+    for (struct job *job; (job = await_job(crew));) {
         job->work(job);
-        pthread_mutex_lock(&workers->mutex);
-        if (STAILQ_EMPTY(&workers->finished))
+        struct job *newest = workers->finished;
+        do
+            STAILQ_NEXT(job, link) = newest;
+        while (!atomic_compare_exchange_weak(&workers->finished, &newest, job));
+        if (!newest)
             eventfd_raise(workers->finished_fd);
-        STAILQ_INSERT_TAIL(&workers->finished, job, link);
     }
-    pthread_mutex_unlock(&workers->mutex);
     return NULL;
 }
 
 static void submit(struct executor *executor, struct job *job)
 {
-    struct workers *workers = CONTAINER_OF(executor, struct workers, executor);
-    struct crew *crew = &workers->crews[job->kind];
-    pthread_mutex_lock(&workers->mutex);
+    struct crew *crew = &CONTAINER_OF(executor, struct workers, executor)->crews[job->kind];
+    pthread_mutex_lock(&crew->mutex);
     STAILQ_INSERT_TAIL(&crew->waiting, job, link);
-    pthread_mutex_unlock(&workers->mutex);
+    pthread_mutex_unlock(&crew->mutex);
     pthread_cond_signal(&crew->wakeup);
 }
 
 static bool crew_start(struct crew *crew, const char *name, unsigned threads)
 {
-    while (crew->thread_count < MIN(threads, THREADS_PER_KIND_MAX)) {
+    while (crew->thread_count < MIN(threads, WORKER_THREADS_MAX)) {
         if (!thread_start(&crew->threads[crew->thread_count], name, crew_run, crew))
             return false;
         crew->thread_count++;
@@ -71,22 +75,20 @@ static bool crew_start(struct crew *crew, const char *name, unsigned threads)
     return true;
 }
 
-enum cairn_status workers_start(struct workers **started, struct error *error)
+enum cairn_status workers_start(unsigned threads, struct workers **started, struct error *error)
 {
     struct workers *workers = calloc(1, sizeof *workers);
     if (!workers)
         return FAIL_NO_MEMORY(error);
     workers->executor.submit = submit;
-    pthread_mutex_init(&workers->mutex, NULL);
-    STAILQ_INIT(&workers->finished);
+    workers->executor.write_jobs_max = MIN(threads, WORKER_THREADS_MAX);
     for (size_t i = 0; i < JOB_KINDS; i++) {
         workers->crews[i].workers = workers;
         STAILQ_INIT(&workers->crews[i].waiting);
+        pthread_mutex_init(&workers->crews[i].mutex, NULL);
         pthread_cond_init(&workers->crews[i].wakeup, NULL);
     }
     workers->finished_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    /* These threads mostly wait for the drive, which needs several requests to be busy. */
-    unsigned threads = MAX(4, core_count() / 4);
     if (workers->finished_fd < 0 || !crew_start(&workers->crews[JOB_READ], "cairn-read", threads) ||
         !crew_start(&workers->crews[JOB_WRITE], "cairn-write", threads) ||
         !crew_start(&workers->crews[JOB_COMMIT], "cairn-commit", 1)) {
@@ -102,10 +104,10 @@ void workers_stop(struct workers *workers)
 {
     if (!workers)
         return;
-    pthread_mutex_lock(&workers->mutex);
-    workers->stopping = true;
-    pthread_mutex_unlock(&workers->mutex);
     for (struct crew *crew = workers->crews; crew < workers->crews + JOB_KINDS; crew++) {
+        pthread_mutex_lock(&crew->mutex);
+        crew->stopping = true;
+        pthread_mutex_unlock(&crew->mutex);
         pthread_cond_broadcast(&crew->wakeup);
         for (unsigned i = 0; i < crew->thread_count; i++)
             pthread_join(crew->threads[i], NULL);
@@ -127,12 +129,13 @@ int workers_fd(const struct workers *workers)
 
 void workers_collect(struct workers *workers)
 {
-    pthread_mutex_lock(&workers->mutex);
-    struct job *job = STAILQ_FIRST(&workers->finished);
-    STAILQ_INIT(&workers->finished);
     eventfd_clear(workers->finished_fd);
-    pthread_mutex_unlock(&workers->mutex);
-    for (struct job *next; job; job = next) {
+    struct job_queue in_order = STAILQ_HEAD_INITIALIZER(in_order);
+    for (struct job *job = atomic_exchange(&workers->finished, NULL), *next; job; job = next) {
+        next = STAILQ_NEXT(job, link);
+        STAILQ_INSERT_HEAD(&in_order, job, link);
+    }
+    for (struct job *job = STAILQ_FIRST(&in_order), *next; job; job = next) {
         next = STAILQ_NEXT(job, link);
         job->done(job);
     }

@@ -4,9 +4,12 @@
 
 #include "storage/environment.h"
 
+#define WORKER_THREADS_MAX 128
+
 struct workers;
 
-enum cairn_status workers_start(struct workers **workers, struct error *error);
+/* `threads` reads run at once, and as many writes. */
+enum cairn_status workers_start(unsigned threads, struct workers **workers, struct error *error);
 /* No job may be unfinished. */
 void workers_stop(struct workers *workers);
 

@@ -140,6 +140,20 @@ static enum cairn_status read_extent(struct disk *disk, uint64_t offset, void *d
     return outcome(fake_of(disk), FAULT_READ, error);
 }
 
+static enum cairn_status move_extents(struct disk *disk, struct extent_run *run,
+                                      struct error *error)
+{
+    enum cairn_status status = CAIRN_OK;
+    for (const struct extent_io *io = run->ios; status == CAIRN_OK && io < run->ios + run->count;
+         io++) {
+        status = run->write ? write_extent(disk, io->offset, io->data, io->bytes, error)
+                            : read_extent(disk, io->offset, io->data, io->bytes, error);
+        if (status == CAIRN_OK)
+            run->advance(run, io->bytes);
+    }
+    return status;
+}
+
 static enum cairn_status sync_extents(struct disk *disk, struct error *error)
 {
     struct fake_disk *fake = fake_of(disk);
@@ -165,8 +179,8 @@ static void discard_extent(struct disk *disk, uint64_t offset, uint64_t bytes)
 
 void fake_disk_init(struct fake_disk *fake)
 {
-    fake->disk = (struct disk){scan,         stage,       commit,       repair,        read_payload,
-                               write_extent, read_extent, sync_extents, discard_extent};
+    fake->disk = (struct disk){scan,         stage,        commit,         repair,     read_payload,
+                               move_extents, sync_extents, discard_extent, .drives = 1};
 }
 
 void fake_disk_cut_power(struct fake_disk *fake)

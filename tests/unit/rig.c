@@ -44,7 +44,7 @@ static void keep_warning(const char *text)
 void rig_configure(uint64_t ram_pages, uint64_t disk_pages)
 {
     static struct clock fake_clock = {fake_monotonic_ns, fake_unix_s};
-    static struct executor fake_executor = {fake_submit};
+    static struct executor fake_executor = {fake_submit, 64};
     REQUIRE(ram_pages <= POOL_PAGES_MAX);
     fake_disk_init(&fake_disk);
     rig.config = (struct store_config){.pool = pool,

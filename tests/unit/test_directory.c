@@ -61,14 +61,20 @@ static void write_file(const char *path, const char *text)
     REQUIRE(file && fputs(text, file) >= 0 && fclose(file) == 0);
 }
 
+static struct disk_options options = {STORE, DISK_PAGES *PAGE_BYTES};
+static struct disk_traits traits;
+static struct error refusal;
+
+static enum cairn_status open_disk(void)
+{
+    return disk_rocksdb_open(&options, &rig.config.disk, &traits, &refusal);
+}
+
 static void start(uint64_t inline_bytes_max)
 {
     rig_configure(2048, DISK_PAGES);
     rig.config.inline_bytes_max = inline_bytes_max;
-    bool is_direct;
-    struct error error;
-    ASSERT_OK(
-        disk_rocksdb_open(STORE, rig.config.disk_bytes, &rig.config.disk, &is_direct, &error));
+    ASSERT_OK(open_disk());
     rig_open();
 }
 

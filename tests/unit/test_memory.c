@@ -72,7 +72,7 @@ TEST(a_client_shares_the_pool_until_it_unmaps_and_cannot_resize_it)
 {
     struct pool pool;
     struct error error;
-    ASSERT_OK(pool_open(&pool, 3 * MIB, &error));
+    ASSERT_OK(pool_open(&pool, &(struct pool_options){3 * MIB}, &error));
     uint64_t id, other_id;
     int fd = pool_share(&pool, &id);
     int other = pool_share(&pool, &other_id);
@@ -94,6 +94,6 @@ TEST(a_pool_beyond_the_machines_ram_is_refused)
 {
     struct pool pool;
     struct error error;
-    ASSERT_STATUS(pool_open(&pool, MIB * GIB, &error), CAIRN_NO_MEMORY);
+    ASSERT_STATUS(pool_open(&pool, &(struct pool_options){MIB * GIB}, &error), CAIRN_NO_MEMORY);
     ASSERT_CONTAINS(error.text, "more than this machine's");
 }

@@ -1,0 +1,24 @@
+/* What the machine allows this process: cores and NUMA nodes. */
+#ifndef CAIRN_STORAGE_MACHINE_H
+#define CAIRN_STORAGE_MACHINE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* The cores that it may run on, or fewer if a cgroup's quota pays for fewer. */
+unsigned machine_cores(void);
+/* The lowest quota of its cgroups and their ancestors, in cores and rounded up, or UINT_MAX.
+ * `root` has proc/ and sys/. */
+unsigned cgroup_cores(const char *root);
+
+/* A set of NUMA nodes is a bit for each of the first 64. This reads one such as "0,2-3". */
+bool numa_parse(const char *text, uint64_t *nodes);
+/* Those whose memory it may use. None if the kernel does not say. */
+uint64_t numa_allowed_nodes(void);
+/* Whether it was started with a placement of its own, as by numactl. */
+bool numa_has_policy(void);
+/* For pages that are not there yet: in turn on each of the nodes. On failure errno has the cause.
+ */
+bool numa_interleave(void *address, uint64_t bytes, uint64_t nodes);
+
+#endif
