@@ -23,6 +23,7 @@ struct contender {
     /* Returns the time that it took. Dies unless every object was there. */
     uint64_t (*perform)(struct contender *contender, enum action action);
     void (*close)(struct contender *contender);
+    bool is_warm; /* an earlier one has had its server's memory faulted in */
 };
 
 /* All that contend for one work, and their servers. */

@@ -109,6 +109,7 @@ static struct limit *add_limit(struct field *field, struct contender contender, 
 {
     struct limit *limit = allocate(1, sizeof *limit);
     limit->contender = contender;
+    limit->contender.is_warm = true;
     limit->buffers = &field->work->memory;
     limit->pool = other ? other->pool : memory_create(limit->buffers->bytes, true);
     limit->owns_pool = !other;
@@ -139,7 +140,7 @@ static void connect_lanes(struct limit *limit)
 void enter_socket(struct field *field)
 {
     struct limit *limit = NULL;
-    for (unsigned lanes = MAX(1, settings.lanes / 2); lanes <= 2 * settings.lanes; lanes *= 2) {
+    for (unsigned lanes = settings.lanes; lanes <= 2 * settings.lanes; lanes *= 2) {
         for (int uses_sendfile = 0; uses_sendfile < 2; uses_sendfile++) {
             struct text setting =
                 text_of("%u connections%s", lanes, uses_sendfile ? ", sendfile to restore" : "");

@@ -2,6 +2,7 @@
 #include "base/system.h"
 #include "base/text.h"
 #include "tools/compare/figures.h"
+#include "tools/compare/process.h"
 #include "tools/compare/rows.h"
 
 #include <getopt.h>
@@ -9,6 +10,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/utsname.h>
+#include <unistd.h>
 
 #define EXIT_USAGE 2
 #define ROUNDS_MAX 1000
@@ -37,7 +40,7 @@ static const char USAGE[] =
     "Figures go to standard output as JSON lines, and to standard error as text.\n\n"
     "  --layouts DIR     The repository's layouts (default: layouts)\n"
     "  --dir DIR         Where the disk rows write, up to 8 GiB (default: /var/tmp)\n"
-    "  --rounds N        Times that each median is taken from (default: 7)\n"
+    "  --rounds N        Times that each median is taken from (default: 5)\n"
     "  --mooncake FILE   The path of mooncake_peer.py; without it Mooncake is left out\n"
     "  --rdma-host IP    An address of this machine's RDMA device, for the row rdma\n"
     "  --no-peers        Runs no other program than cairn-server\n"
@@ -86,7 +89,7 @@ static void parse_options(int count, char **arguments)
         else if (option != 'r' || !number_parse(optarg, ROUNDS_MAX, &rounds) || rounds == 0)
             exit_with_usage(stderr, EXIT_USAGE);
     }
-    settings.rounds = rounds ? (unsigned)rounds : sized(7, 1);
+    settings.rounds = rounds ? (unsigned)rounds : sized(5, 1);
 }
 
 static size_t find_row(const char *name)
@@ -99,6 +102,22 @@ static size_t find_row(const char *name)
     exit_with_usage(stderr, EXIT_USAGE);
 }
 
+static void describe_machine(void)
+{
+    struct utsname kernel;
+    char *processors = read_text("/proc/cpuinfo");
+    const char *model = strstr(processors, "model name\t: ");
+    uname(&kernel);
+    model = model ? strchr(model, ':') + 2 : kernel.machine;
+    uint64_t bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    note_print(settings.rdma_host ? "Machine of the row rdma" : "Machine",
+               text_of("%u cores of %.*s, %s, Linux %.*s", core_count(), (int)strcspn(model, "\n"),
+                       model, size_format(bytes).text, (int)strcspn(kernel.release, "-"),
+                       kernel.release)
+                   .text);
+    free(processors);
+}
+
 int main(int count, char **arguments)
 {
     bool is_chosen[COUNT_OF(ROWS)] = {false};
@@ -109,6 +128,7 @@ int main(int count, char **arguments)
     /* A new namespace would have no RDMA device. */
     settings.is_isolated = !settings.rdma_host && isolate_network();
     scratch_create();
+    describe_machine();
     for (size_t i = 0; i < COUNT_OF(ROWS); i++) {
         if (optind < count && !is_chosen[i])
             continue;

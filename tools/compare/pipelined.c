@@ -164,7 +164,9 @@ void enter_pipelined(struct field *field, const char *who, const char *setting, 
 {
     uint32_t segments = field->work->segment_count;
     struct contender contender = {who, .perform = perform, .close = close_pipelined};
-    for (unsigned lanes = MAX(1, settings.lanes / 2); lanes <= 2 * settings.lanes; lanes *= 2) {
+    unsigned fewest = field->is_for_keys ? MAX(1, settings.lanes / 2) : settings.lanes;
+    for (unsigned lanes = fewest; lanes <= 2 * settings.lanes; lanes *= 2) {
+        contender.is_warm = lanes > fewest;
         contender.setting = text_of("%s, %u connections", setting, lanes);
         enter_one(field, contender, address, dialect, lanes, segments);
         contender.setting = text_of("%s, %u connections, a value a segment", setting, lanes);

@@ -94,11 +94,16 @@ void row_disk(void)
     work_free(work);
 }
 
-static void add_space(const struct server *server, const struct work *work, size_t objects)
+struct space {
+    double disk_bytes;
+    double live_bytes;
+};
+
+static void note_space(struct space *worst, const struct server *server, uint64_t live_bytes)
 {
-    figure_add("disk space", "Cairn", "", "of live bytes",
-               (double)tree_disk_bytes(server->directory.text) /
-                   (double)(objects * work->object_bytes));
+    struct space now = {(double)tree_disk_bytes(server->directory.text), (double)live_bytes};
+    if (now.disk_bytes * worst->live_bytes >= worst->disk_bytes * now.live_bytes)
+        *worst = now;
 }
 
 /* Each round deletes a random third of the objects, and stores them again. */
@@ -107,6 +112,7 @@ void row_space(void)
     struct work *work = work_create((struct shape){NULL, 2 * MIB, sized(768, 12), 1});
     struct server server = {ram_for(work) / 4, .has_disk = true};
     struct cairn_object *chosen = allocate(work->count, sizeof *chosen);
+    struct space worst = {0};
     unsigned short seed[3] = {0};
     server_start(&server);
     struct user user = user_connect(server.local.text, work, 0);
@@ -119,11 +125,13 @@ void row_space(void)
                 chosen[count++] = work->objects[i];
         }
         user_call(&user, cairn_delete, work->chain, chosen, count);
-        add_space(&server, work, work->count - count);
+        note_space(&worst, &server, (work->count - count) * work->object_bytes);
         user_call(&user, cairn_put, work->chain, chosen, count);
         user_flush(&user);
-        add_space(&server, work, work->count);
+        note_space(&worst, &server, work->memory.bytes);
     }
+    figure_add("disk space", "Cairn", "at the worst moment", "MiB", worst.disk_bytes / MIB);
+    figure_add("disk space", "live bytes", "", "MiB", worst.live_bytes / MIB);
     work_wipe(work);
     user_restore(&user);
     work_check(work, "Cairn");

@@ -8,10 +8,12 @@
 
 #include "tools/bench/samples.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #define ACTIONS 2
-#define KEY_REPEATS 21
+#define KEY_REPEATS_MAX 101
+#define KEY_TURN_NS (50 * NS_PER_MS)
 
 struct race {
     const char *names[ACTIONS];
@@ -22,8 +24,8 @@ struct race {
 static uint64_t median_of_repeats(struct contender *contender, enum action action)
 {
     struct samples times;
-    REQUIRE(samples_create(&times, KEY_REPEATS), "out of memory");
-    for (unsigned i = 0; i < KEY_REPEATS; i++)
+    REQUIRE(samples_create(&times, KEY_REPEATS_MAX), "out of memory");
+    while (times.count < KEY_REPEATS_MAX && times.total_ns < KEY_TURN_NS)
         samples_add(&times, contender->perform(contender, action));
     uint64_t ns = samples_percentile_ns(&times, 50);
     samples_free(&times);
@@ -55,15 +57,19 @@ static bool is_best(const struct race *race, size_t one, size_t action)
     return true;
 }
 
-/* The better of two turns, since the first pays for page faults and new connections. */
 static void hold_trial(struct race *race)
 {
     for (size_t i = 0; i < race->field.count; i++) {
-        uint64_t first_ns[ACTIONS];
-        take_turn(&race->field, race->field.contenders[i], first_ns);
-        take_turn(&race->field, race->field.contenders[i], race->trial_ns[i]);
-        for (size_t action = 0; action < ACTIONS; action++)
-            race->trial_ns[i][action] = MIN(race->trial_ns[i][action], first_ns[action]);
+        struct contender *contender = race->field.contenders[i];
+        uint64_t *ns = race->trial_ns[i];
+        if (!contender->is_warm) {
+            contender->perform(contender, ACTION_STORE);
+            contender->perform(contender, ACTION_CLEAR);
+        }
+        take_turn(&race->field, contender, ns);
+        fprintf(stderr, "trial: %s, %s: %s %.4g ms, %s %.4g ms\n", contender->who,
+                contender->setting.text, race->names[0], ms_from_ns(ns[0]), race->names[1],
+                ms_from_ns(ns[1]));
     }
 }
 

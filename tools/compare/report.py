@@ -1,0 +1,124 @@
+"""Prints cairn-compare's figures as Markdown tables, or writes them into the documentation."""
+
+import argparse
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import plot
+from results import TARGETS, Figure, Results
+
+RACES = {
+    "prefix": ("restore", "store"),
+    "small": ("small restore", "small store"),
+    "lookup": ("lookup", "exists"),
+    "disk": ("disk restore", "disk store"),
+}
+# Eight cards of 400 Gb/s.
+HOST_BYTES_PER_S = 8 * 400e9 / 8
+
+
+def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in rows]
+    return "\n".join([f"| {' | '.join(head)} |", "|---" * len(head) + "|", *lines]) if lines else ""
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
+
+
+def amount(figure: Figure) -> str:
+    return f"{number(figure.median)} {figure.unit.replace('us', 'µs')}"
+
+
+def spread(figure: Figure) -> str:
+    ends = f" ({number(figure.least)} to {number(figure.most)})" if figure.count > 1 else ""
+    return amount(figure) + ends
+
+
+def target_rows(results: Results, only_headlines: bool) -> Iterable[list[str]]:
+    for target in TARGETS:
+        ours = results.best(target.work, (target.ours,))
+        other = results.best(target.work, target.others)
+        if not ours or (only_headlines and not target.is_headline):
+            continue
+        if not other:
+            yield [target.title, amount(ours), "not measured", "", "", ""]
+            continue
+        ratio = target.ratio_of(ours, other)
+        goal = f"{'≤' if target.is_ceiling else '≥'} {target.ratio:g}"
+        verdict = "met" if target.is_met(ratio) else "**missed**"
+        against = f"{other.who}: {amount(other)}"
+        yield [target.title, amount(ours), against, number(ratio), goal, verdict]
+
+
+def race_table(results: Results, works: tuple[str, str]) -> str:
+    rows = []
+    for first in results.contenders(works[0]):
+        second = results.best(works[1], (first.who,)) or first
+        settings = " / ".join(dict.fromkeys([first.setting, second.setting]))
+        rows.append([first.who, spread(first), spread(second), settings])
+    return table(["Contender", *(work.split()[-1].title() for work in works), "Best setting"], rows)
+
+
+def scale_table(results: Results) -> str:
+    rows = []
+    for few in (one for one in results.figures if one.who == "1x"):
+        many = results.best(few.work, ("10x",)) or few
+        rows.append([few.work, amount(few), amount(many), number(many.median / few.median)])
+    return table(["Ten times the", "Before", "After", "Growth"], rows)
+
+
+def index_table(results: Results) -> str:
+    rows = [
+        [
+            f"{one.who}, {one.setting}",
+            f"{number(one.median)} ns",
+            f"{number(1e6 / one.median)} thousand",
+            f"{number(HOST_BYTES_PER_S * one.median / 1e9 / 1024)} KiB",
+        ]
+        for one in results.figures
+        if one.work == "index thread"
+    ]
+    return table(["Call", "For each object", "Objects a second", "Object size for 400 GB/s"], rows)
+
+
+def tables(results: Results) -> dict[str, str]:
+    head = ["Work", "Cairn", "Against", "Ratio", "Target", "Result"]
+    return {
+        "run": table(["Part", "In this run"], results.notes.items()),
+        "headlines": table(head[:4], (row[:4] for row in target_rows(results, True))),
+        "targets": table(head, target_rows(results, False)),
+        **{name: race_table(results, works) for name, works in RACES.items()},
+        "scale": scale_table(results),
+        "index": index_table(results),
+    }
+
+
+def fill_in(page: Path, all_tables: dict[str, str]) -> None:
+    """Replaces what lies between <!-- figures: NAME --> and <!-- end -->."""
+    text = re.sub(
+        r"(<!-- figures: (\w+) -->).*?(<!-- end -->)",
+        lambda match: f"{match[1]}\n{all_tables[match[2]] or 'Not measured.'}\n{match[3]}",
+        page.read_text(),
+        flags=re.DOTALL,
+    )
+    page.write_text(text)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("figures", type=Path, help="cairn-compare's standard output")
+    parser.add_argument("--write", type=Path, metavar="CHECKOUT", help="update its pages and plot")
+    arguments = parser.parse_args()
+    results = Results(arguments.figures)
+    all_tables = tables(results)
+    print("\n\n".join(text for name, text in all_tables.items() if text and name != "headlines"))
+    if arguments.write:
+        fill_in(arguments.write / "README.md", all_tables)
+        fill_in(arguments.write / "docs/performance.md", all_tables)
+        plot.draw(results, arguments.write / "docs/performance.png")
+
+
+if __name__ == "__main__":
+    main()

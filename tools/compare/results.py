@@ -1,0 +1,92 @@
+"""The figures that cairn-compare printed, and the targets that they are held to."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Figure:
+    work: str
+    who: str
+    setting: str
+    unit: str
+    median: float
+    least: float
+    most: float
+    count: int
+
+
+class Results:
+    def __init__(self, path: Path) -> None:
+        lines = [json.loads(line) for line in path.read_text().splitlines()]
+        self.notes: dict[str, str] = {one["note"]: one["text"] for one in lines if "note" in one}
+        self.figures = [Figure(**one) for one in lines if "note" not in one]
+
+    def best(self, work: str, names: tuple[str, ...]) -> Figure | None:
+        """The fastest setting of these contenders. For memory it is the worst moment."""
+        found = [one for one in self.figures if one.work == work and one.who in names]
+        if not found:
+            return None
+        choose = max if found[0].unit in ("GB/s", "MiB") else min
+        return choose(found, key=lambda one: one.median)
+
+    def contenders(self, work: str) -> list[Figure]:
+        """Each one's best, in the order of the run."""
+        names = dict.fromkeys(one.who for one in self.figures if one.work == work)
+        return [best for name in names if (best := self.best(work, (name,)))]
+
+
+@dataclass(frozen=True)
+class Target:
+    title: str
+    work: str
+    ours: str
+    others: tuple[str, ...]
+    ratio: float
+    is_ceiling: bool = False  # our figure over theirs, at most; otherwise our speed, at least
+    is_headline: bool = False
+
+    def ratio_of(self, ours: Figure, other: Figure) -> float:
+        if self.is_ceiling or ours.unit == "GB/s":
+            return ours.median / other.median
+        return other.median / ours.median
+
+    def is_met(self, ratio: float) -> bool:
+        return ratio <= self.ratio if self.is_ceiling else ratio >= self.ratio
+
+
+UNIX, TCP = "Cairn unix:", "Cairn tcp://"
+VALKEY = ("Valkey unix", "Valkey tcp")
+EMBEDDED = ("Mooncake in-process",)
+TCP_PEERS = ("Valkey tcp", "memcached tcp", "Mooncake tcp")
+SERVERS = (*TCP_PEERS, "Valkey unix", "memcached unix")
+LIMITS = ("copy", "bare socket")
+
+TARGETS = [
+    Target("Restore, `unix:`", "restore", UNIX, ("copy",), 0.85, is_headline=True),
+    Target("Restore, `unix:`", "restore", UNIX, VALKEY, 4, is_headline=True),
+    Target("Restore, `unix:`", "restore", UNIX, (*EMBEDDED, "Mooncake tcp"), 1, is_headline=True),
+    Target("Store, `unix:`", "store", UNIX, ("copy",), 0.75),
+    Target("Store, `unix:`", "store", UNIX, VALKEY, 3, is_headline=True),
+    Target("Restore, `tcp://`", "restore", TCP, ("bare socket",), 0.9),
+    Target("Restore, `tcp://`", "restore", TCP, TCP_PEERS, 1.25, is_headline=True),
+    Target("Store, `tcp://`", "store", TCP, ("bare socket",), 0.9),
+    Target("Store, `tcp://`", "store", TCP, TCP_PEERS, 1, is_headline=True),
+    Target("Restore 64 KiB objects, `unix:`", "small restore", UNIX, SERVERS + EMBEDDED, 2.5),
+    Target("Store 64 KiB objects, `unix:`", "small store", UNIX, SERVERS + EMBEDDED, 2.5),
+    Target("Lookup, 128K tokens on eight ranks", "lookup", UNIX, VALKEY, 50, is_headline=True),
+    Target("`exists` of the same keys", "exists", UNIX, VALKEY, 8),
+    Target(
+        "Lookup p99 beside a `tcp://` restore", "beside", "lookup p99", ("restore",), 0.05, True
+    ),
+    Target("Cold restore from the disk", "disk restore", "Cairn", ("fio",), 0.8, is_headline=True),
+    Target("Sustained store to the disk", "disk store", "Cairn", ("fio",), 0.8),
+    Target("Disk space at its worst", "disk space", "Cairn", ("live bytes",), 1.05, True),
+    Target("Start, eight ranks", "start, 8 ranks", "Cairn", ("RocksDB scan",), 2, True),
+    Target("Start, one shard", "start, 1 shard", "Cairn", ("RocksDB scan",), 2, True),
+    Target("Memory, eight ranks", "memory, 8 ranks", "Cairn", ("allowance",), 1, True),
+    Target("Memory, one shard", "memory, 1 shard", "Cairn", ("allowance",), 1, True),
+    Target("Restore, `rdma://` (emulation)", "rdma restore", "Cairn", ("ib_write_bw",), 0.8),
+    Target("Store, `rdma://` (emulation)", "rdma store", "Cairn", ("ib_read_bw",), 0.8),
+]
