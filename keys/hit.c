@@ -30,8 +30,7 @@ static uint32_t attention_reach(const struct coverage *coverage, uint32_t group,
     return tail;
 }
 
-/* A window or chunked group resumes at `tokens` from the blocks that end after this token. */
-static uint32_t span_start(const struct group *group, uint32_t tokens)
+uint32_t hit_span_start(const struct group *group, uint32_t tokens)
 {
     uint32_t block = group->block_tokens;
     if (group->kind == GROUP_CHUNKED) {
@@ -54,7 +53,7 @@ static bool span_resumes(const struct coverage *coverage, uint32_t index, uint32
         return false;
     if (group->lookahead && (tokens + block > limit || !has(coverage, index, tokens + block)))
         return false;
-    uint32_t start = span_start(group, tokens);
+    uint32_t start = hit_span_start(group, tokens);
     for (*checked = MIN(*checked, tokens); *checked > start; *checked -= block) {
         if (!has(coverage, index, *checked))
             return false;
@@ -129,7 +128,7 @@ size_t hit_needs(const struct coverage *coverage, const struct hit *hit,
             continue;
         }
         uint32_t block = group->block_tokens;
-        uint32_t start = group->kind == GROUP_ATTENTION ? 0 : span_start(group, hit->tokens);
+        uint32_t start = group->kind == GROUP_ATTENTION ? 0 : hit_span_start(group, hit->tokens);
         uint32_t blocks = (hit->tokens - start) / block;
         uint32_t tail = 0;
         if (hit->tokens % block != 0) {

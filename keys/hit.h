@@ -31,6 +31,8 @@ struct run {
 
 /* Asks present() a number of times that is linear in the chain, for each group. */
 void hit_find(const struct coverage *coverage, int64_t limit_tokens, struct hit *hit);
+/* A window or chunked group resumes at `tokens` from the blocks that end after this token. */
+uint32_t hit_span_start(const struct group *group, uint32_t tokens);
 /* The hit that a store with every object would give. */
 uint32_t hit_ceiling(const struct layout *layout, uint32_t chain_tokens, int64_t limit_tokens);
 /* Fills in exactly the objects that resuming needs, and returns the number of runs. */

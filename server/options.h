@@ -26,6 +26,7 @@ struct options {
     uint64_t disk_threads; /* 0: by the cores and the drives */
     uint64_t disk_bytes;
     uint64_t inline_bytes_max;
+    unsigned eviction; /* enum eviction */
     uint64_t entries_max;
     uint64_t connections_max;
     uint64_t io_threads; /* 0: by the number of cores */

@@ -166,6 +166,7 @@ static enum cairn_status open_store(struct server *server, struct error *error)
         .pool = server->pool.base,
         .pool_bytes = server->pool.bytes,
         .entries_max = options->entries_max,
+        .eviction = options->eviction,
         .seed = random_u64(),
         .clock = &machine_clock,
         .warn = warn,

@@ -15,6 +15,7 @@
 #include <inttypes.h>
 
 #define CLAIM_BYTES_MAX (64 * MIB)
+#define UNSEEN_SHARE 64
 
 enum claim_state {
     CLAIM_AWAIT_ROOM,     /* in waiting_claims */
@@ -32,6 +33,7 @@ struct item {
     uint16_t slot;
     uint8_t group;
     bool awaits_load;
+    bool is_noted;
     struct load_waiter load_waiter;
 };
 
@@ -58,12 +60,18 @@ static uint8_t *status_of(struct item *item)
     return &item->claim->statuses[item - item->claim->items];
 }
 
-static void visit_items(struct claim *claim)
+/* Tells the policy of the items that are granted, and of puts of what is there already. */
+static void note_uses(struct claim *claim, enum use_kind kind)
 {
-    visit_begin(claim->store);
-    for (uint32_t i = claim->count; i-- > 0;) {
-        if (claim->items[i].node)
-            visit_node(claim->store, claim->items[i].node);
+    bool is_first = true;
+    for (struct item *item = claim->items + claim->count; item-- > claim->items;) {
+        bool is_used =
+            *status_of(item) == CAIRN_PENDING || (*status_of(item) == CAIRN_OK && !item->is_noted);
+        if (!is_used)
+            continue;
+        note_use(claim->store, (struct use){kind, item->node, item->group, item->slot, is_first});
+        item->is_noted = true;
+        is_first = false;
     }
 }
 
@@ -141,6 +149,10 @@ static uint64_t choose_items(struct claim *claim, bool may_take_room)
 {
     struct store *store = claim->store;
     uint64_t budget = store_claim_bytes_max(store->config.pool_bytes);
+    /* The policy can judge objects only once they are in, so a put takes little room unseen. */
+    if (claim->options.write)
+        budget = MIN(
+            budget, MAX(allocator_free_bytes(store->ram), store->config.pool_bytes / UNSEEN_SHARE));
     uint64_t granted = 0;
     uint64_t needed = 0;
     for (struct item *item = claim->items; item < claim->items + claim->count; item++) {
@@ -187,6 +199,8 @@ static bool try_grant(struct claim *claim, bool may_take_room)
 {
     struct store *store = claim->store;
     uint64_t needed = choose_items(claim, may_take_room);
+    /* First, so that making room spares the prefix that this request builds on. */
+    note_uses(claim, claim->options.write ? USE_PUT : USE_GET);
     if (needed > 0)
         room_make_ram(store, needed, PRESSURE_BREAK_HOLDS);
     uint32_t undecided = 0;
@@ -287,8 +301,6 @@ struct claim *store_claim(struct store *store, struct space *space, const struct
     if (options->write)
         room_trim_entries(store);
     fill_items(claim, space, batch, verdicts);
-    /* First, so that making room spares the prefix that this request builds on. */
-    visit_items(claim);
     if (try_grant(claim, options->no_wait || TAILQ_EMPTY(&store->waiting_claims)))
         return claim;
     if (options->no_wait)
@@ -375,8 +387,6 @@ void claim_finish(struct claim *claim)
                 (uint8_t)(claim->options.write ? commit(claim, item)
                                                : count_get(claim->store, item->object));
     }
-    if (claim->options.write)
-        visit_items(claim);
     claim_drop(claim);
 }
 

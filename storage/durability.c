@@ -66,9 +66,13 @@ void store_flush(struct store *store, struct space *space, struct waiter *waiter
     if (!store_has_disk(store))
         waiter->status =
             FAIL(&waiter->error, CAIRN_NO_DISK, "%s", cairn_status_text(CAIRN_NO_DISK));
-    for (struct object *object = NULL; (object = handle_list_next(&store->disk.queue, object));) {
-        if (covers(waiter, object))
-            object_require_write(store, object);
+    for (size_t i = 0; i < URGENCIES; i++) {
+        struct handle_list *queue = &store->disk.queues[i];
+        for (struct object *object = handle_list_next(queue, NULL), *next; object; object = next) {
+            next = handle_list_next(queue, object);
+            if (covers(waiter, object))
+                object_require_write(store, object);
+        }
     }
 }
 

@@ -26,6 +26,8 @@ void node_unref(struct store *store, struct node *node)
 {
     while (node && --node->refs == 0) {
         struct node *parent = node_parent(node);
+        if (store->policy->forget)
+            store->policy->forget(store->policy, node);
         tree_remove(&node_space(node)->tree, node);
         store->stats.nodes--;
         node = parent;
@@ -39,6 +41,8 @@ void node_place(struct store *store, struct node *node, struct node *parent, uin
     node->parent = handle_of(parent);
     if (parent)
         parent->refs++;
+    if (store->policy->place)
+        store->policy->place(store->policy, node);
     if (node->record_refs > 0)
         journal_record_place(store, node);
 }
@@ -51,13 +55,13 @@ static void count_in_tier(struct store *store, struct object *object, enum tier 
     uint64_t *bytes = tier == TIER_RAM ? &facts->ram_bytes : &facts->disk_bytes;
     if (present) {
         *bytes += object_page_bytes(object);
-        if (node->tier_objects[tier]++ == 0)
-            store->policy->enter(store->policy, node, tier);
+        node->tier_objects[tier]++;
     } else {
         *bytes -= object_page_bytes(object);
-        if (--node->tier_objects[tier] == 0)
-            store->policy->leave(store->policy, node, tier);
+        node->tier_objects[tier]--;
     }
+    if (!store->is_scanning)
+        (present ? store->policy->enter : store->policy->leave)(store->policy, object, tier);
 }
 
 /* Keeps the totals that tell, without a search, how much RAM eviction could free. */
@@ -169,13 +173,14 @@ static bool is_unwritten(enum disk_state state)
 static void move_in_queue(struct disk_tier *disk, struct object *object, enum disk_state state)
 {
     if (object->disk_state == DISK_QUEUED) {
-        handle_list_remove(&disk->queue, object);
+        handle_list_remove(&disk->queues[object->urgency], object);
         disk->queued_bytes -= object_page_bytes(object);
     }
     if (state != DISK_QUEUED)
         return;
     bool is_new = object->disk_state == DISK_NONE;
-    handle_list_insert(&disk->queue, is_new ? NULL : handle_list_next(&disk->queue, NULL), object);
+    struct handle_list *queue = &disk->queues[object->urgency];
+    handle_list_insert(queue, is_new ? NULL : handle_list_next(queue, NULL), object);
     disk->queued_bytes += object_page_bytes(object);
 }
 
@@ -199,6 +204,11 @@ void object_set_disk_state(struct store *store, struct object *object, enum disk
 
 void object_require_write(struct store *store, struct object *object)
 {
+    if (object->disk_state == DISK_QUEUED && object->urgency != 0) {
+        handle_list_remove(&store->disk.queues[object->urgency], object);
+        handle_list_insert(&store->disk.queues[0], NULL, object);
+    }
+    object->urgency = 0;
     object->droppable = false;
     classify(store, object);
 }

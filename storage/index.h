@@ -11,15 +11,9 @@ void node_unref(struct store *store, struct node *node);
 /* For an unplaced node. `parent` is NULL at the start of a prompt. */
 void node_place(struct store *store, struct node *node, struct node *parent, uint32_t end_token);
 
-/* Tells the policy of one request's uses: a new visit, then each node. */
-static inline void visit_begin(struct store *store)
+static inline void note_use(struct store *store, struct use use)
 {
-    store->visit = store->visit == UINT32_MAX ? 1 : store->visit + 1;
-}
-
-static inline void visit_node(struct store *store, struct node *node)
-{
-    store->policy->use(store->policy, node, store->visit);
+    store->policy->use(store->policy, &use);
 }
 
 /* An object outside the index, with one pin. NULL without memory. */

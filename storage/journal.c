@@ -4,6 +4,9 @@
 #include "storage/durability.h"
 #include "storage/index.h"
 
+#define USES_DELAY_NS (5 * NS_PER_S)
+#define USES_MAX 16384
+
 enum change { CHANGE_NONE, CHANGE_PUT, CHANGE_REMOVE };
 
 struct journal_entry {
@@ -45,6 +48,7 @@ static struct journal_entry *append(struct store *store, enum change change, str
         if (value->bytes > 0)
             memcpy(entry->data + key.bytes, value->data, value->bytes);
         STAILQ_INSERT_TAIL(&store->disk.journal.open, entry, link);
+        store->disk.journal.is_urgent = true;
     } else if (change != CHANGE_NONE && !store->disk.journal.incomplete) {
         store->disk.journal.incomplete = true;
         store_warn(store, "out of memory for a record: flushes and deletes fail until a restart");
@@ -89,15 +93,31 @@ void journal_forget_layout(struct store *store, struct space *space)
     store->disk.used_bytes -= space->record_charge;
 }
 
+static void append_node(struct store *store, const struct node *node)
+{
+    struct record_key key = node_record_key(node);
+    struct writer value = {0};
+    node_record_write(&value, node, store->policy);
+    append(store, CHANGE_PUT, record_key_slice(&key), &value);
+}
+
 static void record_node(struct store *store, const struct node *node, bool is_on_disk)
 {
     store->disk.used_bytes += node_charge_bytes(node);
-    if (is_on_disk)
+    if (!is_on_disk)
+        append_node(store, node);
+}
+
+void journal_record_use(struct store *store, const struct node *node)
+{
+    struct journal *journal = &store->disk.journal;
+    if (node->record_refs == 0 || store->disk.failing || journal->use_count >= USES_MAX)
         return;
-    struct record_key key = node_record_key(node);
-    struct writer value = {0};
-    node_record_write(&value, node);
-    append(store, CHANGE_PUT, record_key_slice(&key), &value);
+    bool was_urgent = journal->is_urgent;
+    append_node(store, node);
+    if (journal->use_count++ == 0)
+        journal->uses_due_ns = store_now_ns(store) + USES_DELAY_NS;
+    journal->is_urgent = was_urgent || journal->use_count >= USES_MAX / 2;
 }
 
 /* A placed node has a record for as long as anything recorded lies at or below it. */
@@ -352,7 +372,15 @@ uint64_t journal_covering_commit(const struct store *store)
     return journal->started_count + (has_changes(journal) || retry_follows);
 }
 
-void journal_run(struct store *store, uint64_t now_ns)
+/* Records of uses go with the next commit, or when someone waits for one. */
+static bool may_rest(const struct store *store, uint64_t now_ns)
+{
+    const struct journal *journal = &store->disk.journal;
+    return journal->use_count > 0 && !journal->is_urgent && !journal->has_stale_layouts &&
+           TAILQ_EMPTY(&store->disk.waiters) && now_ns < journal->uses_due_ns;
+}
+
+static void commit_if_due(struct store *store, uint64_t now_ns)
 {
     struct journal *journal = &store->disk.journal;
     bool is_retry = store->disk.failing && now_ns >= store->disk.retry_ns;
@@ -370,9 +398,19 @@ void journal_run(struct store *store, uint64_t now_ns)
     if (journal->has_stale_layouts)
         append_stale_layouts(store);
     STAILQ_CONCAT(&journal->committed, &journal->open);
+    journal->is_urgent = false;
+    journal->use_count = 0;
     journal->started_count++;
     journal->running = true;
     store->config.executor->submit(store->config.executor, &commit->job);
+}
+
+uint64_t journal_run(struct store *store, uint64_t now_ns)
+{
+    if (!store->disk.failing && may_rest(store, now_ns))
+        return store->disk.journal.uses_due_ns;
+    commit_if_due(store, now_ns);
+    return NEVER_NS;
 }
 
 static void abandon_entry(struct store *store, struct journal_entry *entry)

@@ -12,6 +12,8 @@ void journal_record_layout(struct store *store, struct space *space);
 void journal_forget_layout(struct store *store, struct space *space);
 /* For a node that is placed after its objects were recorded. */
 void journal_record_place(struct store *store, struct node *node);
+/* Rewrites the node's record, if it has one, for what the policy keeps there. Within seconds. */
+void journal_record_use(struct store *store, const struct node *node);
 
 /* For a written object. Takes over the writer's pin, and makes the object DISK_COMMITTING. */
 void journal_record_object(struct store *store, struct object *object, const uint64_t *checksums);
@@ -27,8 +29,8 @@ void journal_adopt_object(struct store *store, struct object *object);
 
 /* The number of the commit that will have all changes so far. */
 uint64_t journal_covering_commit(const struct store *store);
-/* Starts a commit if one is needed and possible. */
-void journal_run(struct store *store, uint64_t now_ns);
+/* Starts a commit if one is needed and possible. Returns when one will be needed. */
+uint64_t journal_run(struct store *store, uint64_t now_ns);
 void journal_clear(struct store *store);
 
 #endif

@@ -53,9 +53,11 @@ static enum cairn_status hold_hit(struct path *path, struct lookup *lookup, uint
     struct hold_entry *entries = list_entries(path, lookup, &count);
     if (!entries)
         return FAIL_NO_MEMORY(error);
-    visit_begin(store);
+    struct node *end = count > 0 ? path_node_at(path, lookup->hit.tokens) : NULL;
+    if (end)
+        note_use(store, (struct use){USE_RESUME, end, .is_first = true});
     for (size_t i = count; i-- > 0;)
-        visit_node(store, entries[i].node);
+        note_use(store, (struct use){USE_HIT, entries[i].node, entries[i].group, ALL_SLOTS});
     lookup->hold = holds_add(store, entries, count, hold_ms);
     if (lookup->hold && store_has_disk(store))
         prefetch_entries(store, entries, count);

@@ -9,7 +9,7 @@
 #define EXTENT_RECORD_BYTES 16
 /* A key, the fixed fields, one extent, and RocksDB's own bytes for an entry. */
 #define OBJECT_RECORD_BYTES 160
-#define NODE_RECORD_BYTES 32
+#define NODE_RECORD_BYTES 42
 
 uint64_t checksums_digest(const void *checksums, uint64_t object_bytes)
 {
@@ -102,12 +102,18 @@ void layout_record_write(struct writer *out, const struct space *space)
         memcpy(out->data + count_at, &count, sizeof count);
 }
 
-void node_record_write(struct writer *out, const struct node *node)
+void node_record_write(struct writer *out, const struct node *node, struct policy *policy)
 {
     struct slice parent = node->parent ? node_hash(node_parent(node)) : (struct slice){0};
     write_u32(out, node->end_token);
     write_u8(out, (uint8_t)parent.bytes);
     write_raw(out, parent.data, parent.bytes);
+    size_t length_at = out->bytes;
+    write_u8(out, 0);
+    if (policy->save)
+        policy->save(policy, node, out);
+    if (!out->failed)
+        out->data[length_at] = (uint8_t)(out->bytes - length_at - 1);
 }
 
 void object_record_write(struct writer *out, const struct object *object, const uint64_t *checksums)
@@ -179,6 +185,7 @@ bool record_parse(struct record *record, struct slice key_bytes, struct slice va
         record->hash = read_raw(&key, key.left);
         record->end_token = read_u32(&value);
         record->parent_hash = read_raw(&value, read_u8(&value));
+        record->saved_use = value.left > 0 ? read_raw(&value, read_u8(&value)) : (struct slice){0};
         valid = record->parent_hash.bytes == 0 || hash_length_is_valid(record->parent_hash.bytes);
     } else {
         valid = record->kind == RECORD_OBJECT && parse_object(record, &key, &value);

@@ -43,7 +43,7 @@ struct record_key node_record_key(const struct node *node);
 struct record_key object_record_key(const struct object *object);
 
 void layout_record_write(struct writer *out, const struct space *space);
-void node_record_write(struct writer *out, const struct node *node);
+void node_record_write(struct writer *out, const struct node *node, struct policy *policy);
 void object_record_write(struct writer *out, const struct object *object,
                          const uint64_t *checksums);
 
@@ -59,6 +59,7 @@ struct record {
     /* A node's: */
     uint32_t end_token;
     struct slice parent_hash;
+    struct slice saved_use; /* the policy's */
     /* An object's: */
     uint32_t slot;
     uint64_t bytes;

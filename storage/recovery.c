@@ -71,6 +71,8 @@ static enum cairn_status restore_node(struct recovery *recovery, const struct re
         return CAIRN_NO_MEMORY;
     if (parent != node)
         node_place(store, node, parent, end_token);
+    if (parent != node && store->policy->restore)
+        store->policy->restore(store->policy, node, record->saved_use);
     node_unref(store, parent);
     return parent != node ? CAIRN_OK : CAIRN_CORRUPT;
 }
@@ -164,6 +166,7 @@ static void unplace_if_astray(struct recovery *recovery, struct node *node)
     recovery->dropped++;
     node->end_token = 0;
     node->parent = 0;
+    node->policy = (struct policy_entry){0};
     node_unref(recovery->store, parent);
 }
 
@@ -265,10 +268,15 @@ static enum cairn_status finish(struct recovery *recovery, struct error *error)
 
     size_t count;
     const struct recovered *newest_first = sorted(&recovery->objects, &count);
-    visit_begin(store);
+    store->is_scanning = false;
     for (size_t i = 0; i < count; i++) {
         journal_adopt_object(store, newest_first[i].object);
-        visit_node(store, object_node(newest_first[i].object));
+        store->policy->enter(store->policy, newest_first[i].object, TIER_DISK);
+    }
+    for (size_t i = 0; i < count; i++) {
+        const struct object *object = newest_first[i].object;
+        note_use(store,
+                 (struct use){USE_RECOVERED, object_node(object), object->group, object->slot});
     }
     for (size_t i = 0; i < node_count; i++) {
         if (nodes[i]->end_token != 0 && nodes[i]->record_refs == 0)
@@ -284,6 +292,7 @@ static enum cairn_status finish(struct recovery *recovery, struct error *error)
 enum cairn_status recover(struct store *store, struct error *error)
 {
     struct recovery recovery = {store};
+    store->is_scanning = true;
     enum cairn_status status =
         store->config.disk->scan(store->config.disk, restore, &recovery, error);
     if (status == CAIRN_OK)

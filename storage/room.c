@@ -1,4 +1,4 @@
-/* Eviction. All of a node's objects that may go do so together: a hit needs all their shards. */
+/* Eviction: what may go from each tier, and what going means. The policy chooses among that. */
 #include "storage/room.h"
 
 #include "storage/durability.h"
@@ -7,32 +7,27 @@
 #include "storage/journal.h"
 
 struct sweep {
+    struct evictor evictor;
     struct store *store;
     uint64_t bytes;
     enum pressure pressure;
     uint64_t now_ns;
-    bool (*is_done)(const struct sweep *sweep);
-    void (*evict)(const struct sweep *sweep, struct object *object);
 };
 
-static bool offer(void *context, struct node *node, uint64_t groups)
+static const struct sweep *sweep_of(const struct evictor *evictor)
 {
-    const struct sweep *sweep = context;
-    node->refs++;
-    for (uint32_t i = node->object_count; i-- > 0;) {
-        if (groups & group_bit(node_object(node, i)->group))
-            sweep->evict(sweep, node_object(node, i));
-    }
-    node_unref(sweep->store, node);
-    return !sweep->is_done(sweep);
+    return CONTAINER_OF(evictor, struct sweep, evictor);
 }
 
 static bool sweep_tier(struct sweep sweep, enum tier tier, enum pressure highest)
 {
+    struct policy *policy = sweep.store->policy;
+    const struct evictor *evictor = &sweep.evictor;
     sweep.now_ns = store_now_ns(sweep.store);
-    for (sweep.pressure = 0; sweep.pressure <= highest && !sweep.is_done(&sweep); sweep.pressure++)
-        sweep.store->policy->nominate(sweep.store->policy, tier, offer, &sweep);
-    return sweep.is_done(&sweep);
+    for (sweep.pressure = 0; sweep.pressure <= highest && !evictor->is_done(evictor);
+         sweep.pressure++)
+        policy->make_room(policy, tier, evictor);
+    return evictor->is_done(evictor);
 }
 
 static bool must_stay(const struct store *store, const struct object *object)
@@ -41,37 +36,43 @@ static bool must_stay(const struct store *store, const struct object *object)
     return object->pins > 0 || (object->ram_class == RAM_UNWRITTEN && !store->disk.failing);
 }
 
-/* Takes the object out of the store, unless a hold forbids it. */
-static bool lose(const struct sweep *sweep, struct object *object)
+/* A hold keeps an object in the store, and in a tier only while there is a choice. */
+static bool hold_allows(const struct sweep *sweep, const struct object *object, bool is_last_copy)
+{
+    return sweep->pressure >= (is_last_copy ? PRESSURE_BREAK_HOLDS : PRESSURE_KEEP_HOLDS) ||
+           !object_is_held(object, sweep->now_ns);
+}
+
+/* Takes the object out of the store. */
+static void lose(const struct sweep *sweep, struct object *object)
 {
     struct store *store = sweep->store;
-    if (object_is_held(object, sweep->now_ns)) {
-        if (sweep->pressure < PRESSURE_BREAK_HOLDS)
-            return false;
-        store->stats.holds_broken++;
-    }
+    store->stats.holds_broken += object_is_held(object, sweep->now_ns);
     if (object->disk_state == DISK_QUEUED)
         durability_note_dropped(store, object);
     object_remove(store, object);
-    return true;
 }
 
-static void evict_from_ram(const struct sweep *sweep, struct object *object)
+static bool may_leave_ram(const struct evictor *evictor, const struct object *object)
 {
-    struct store *store = sweep->store;
-    if (!object->has_ram || must_stay(store, object))
-        return;
-    if (object->disk_state != DISK_DURABLE) {
-        store->stats.ram_evictions += lose(sweep, object);
-    } else if (sweep->pressure >= PRESSURE_KEEP_HOLDS || !object_is_held(object, sweep->now_ns)) {
-        object_free_ram(store, object);
-        store->stats.ram_evictions++;
-    }
+    const struct sweep *sweep = sweep_of(evictor);
+    return !must_stay(sweep->store, object) &&
+           hold_allows(sweep, object, object->disk_state != DISK_DURABLE);
 }
 
-static bool ram_is_free(const struct sweep *sweep)
+static void evict_from_ram(const struct evictor *evictor, struct object *object)
 {
-    return allocator_free_bytes(sweep->store->ram) >= sweep->bytes;
+    const struct sweep *sweep = sweep_of(evictor);
+    sweep->store->stats.ram_evictions++;
+    if (object->disk_state == DISK_DURABLE)
+        object_free_ram(sweep->store, object);
+    else
+        lose(sweep, object);
+}
+
+static bool ram_is_free(const struct evictor *evictor)
+{
+    return allocator_free_bytes(sweep_of(evictor)->store->ram) >= sweep_of(evictor)->bytes;
 }
 
 uint64_t room_ram_within_reach(const struct store *store)
@@ -82,33 +83,38 @@ uint64_t room_ram_within_reach(const struct store *store)
 
 bool room_make_ram(struct store *store, uint64_t bytes, enum pressure pressure)
 {
-    struct sweep sweep = {store, bytes, .is_done = ram_is_free, .evict = evict_from_ram};
+    struct sweep sweep = {{may_leave_ram, evict_from_ram, ram_is_free}, store, bytes};
     return bytes <= room_ram_within_reach(store) && sweep_tier(sweep, TIER_RAM, pressure);
 }
 
-static void evict_from_disk(const struct sweep *sweep, struct object *object)
+static bool may_leave_disk(const struct evictor *evictor, const struct object *object)
 {
-    struct store *store = sweep->store;
-    if (object->disk_state != DISK_DURABLE || object->loading)
-        return;
-    if (!object->has_ram) {
-        store->stats.disk_evictions += lose(sweep, object);
-    } else if (sweep->pressure >= PRESSURE_KEEP_HOLDS || !object_is_held(object, sweep->now_ns)) {
+    return object->disk_state == DISK_DURABLE && !object->loading &&
+           hold_allows(sweep_of(evictor), object, !object->has_ram);
+}
+
+static void evict_from_disk(const struct evictor *evictor, struct object *object)
+{
+    struct store *store = sweep_of(evictor)->store;
+    store->stats.disk_evictions++;
+    if (object->has_ram) {
         journal_forget_object(store, object);
         object_set_disk_state(store, object, DISK_NONE);
-        store->stats.disk_evictions++;
+    } else {
+        lose(sweep_of(evictor), object);
     }
 }
 
-static bool disk_will_be_free(const struct sweep *sweep)
+static bool disk_will_be_free(const struct evictor *evictor)
 {
+    const struct sweep *sweep = sweep_of(evictor);
     const struct disk_tier *disk = &sweep->store->disk;
     return disk->used_bytes - disk->releasing_bytes + sweep->bytes <= disk->capacity_bytes;
 }
 
 void room_make_disk(struct store *store, uint64_t bytes, enum pressure pressure)
 {
-    struct sweep sweep = {store, bytes, .is_done = disk_will_be_free, .evict = evict_from_disk};
+    struct sweep sweep = {{may_leave_disk, evict_from_disk, disk_will_be_free}, store, bytes};
     sweep_tier(sweep, TIER_DISK, pressure);
 }
 
@@ -117,23 +123,27 @@ bool room_has_entries(const struct store *store)
     return store->stats.objects + store->stats.nodes < store->config.entries_max;
 }
 
-static bool entries_are_free(const struct sweep *sweep)
+static bool entries_are_free(const struct evictor *evictor)
 {
-    return room_has_entries(sweep->store);
+    return room_has_entries(sweep_of(evictor)->store);
 }
 
-static void evict_from_index(const struct sweep *sweep, struct object *object)
+static bool may_leave_index(const struct evictor *evictor, const struct object *object)
 {
-    struct store *store = sweep->store;
-    uint64_t *evictions = object->disk_state == DISK_DURABLE ? &store->stats.disk_evictions
-                                                             : &store->stats.ram_evictions;
-    if (!must_stay(store, object))
-        *evictions += lose(sweep, object);
+    const struct sweep *sweep = sweep_of(evictor);
+    return !must_stay(sweep->store, object) && hold_allows(sweep, object, true);
+}
+
+static void evict_from_index(const struct evictor *evictor, struct object *object)
+{
+    struct store_stats *stats = &sweep_of(evictor)->store->stats;
+    ++*(object->disk_state == DISK_DURABLE ? &stats->disk_evictions : &stats->ram_evictions);
+    lose(sweep_of(evictor), object);
 }
 
 static bool sweep_index(struct store *store, enum pressure pressure)
 {
-    struct sweep sweep = {store, .is_done = entries_are_free, .evict = evict_from_index};
+    struct sweep sweep = {{may_leave_index, evict_from_index, entries_are_free}, store};
     return sweep_tier(sweep, TIER_DISK, pressure) || sweep_tier(sweep, TIER_RAM, pressure);
 }
 

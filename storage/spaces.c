@@ -21,6 +21,7 @@ static void count_shards(struct space *space)
                 space->largest_bytes[i] = MAX(space->largest_bytes[i], bytes);
         }
     }
+    shape_update(space);
 }
 
 struct space *space_create(struct store *store, uint64_t id, struct layout *layout)

@@ -39,6 +39,8 @@ void spill_enqueue(struct store *store, struct object *object, bool droppable)
 {
     object->sequence = ++store->sequence;
     object->droppable = droppable;
+    struct policy *policy = store->policy;
+    object->urgency = droppable && policy->urgency ? policy->urgency(policy, object) : 0;
     object_set_disk_state(store, object, DISK_QUEUED);
 }
 
@@ -129,12 +131,20 @@ static bool add_object(struct store *store, struct write *write, struct object *
     return true;
 }
 
+static struct object *most_urgent(struct store *store)
+{
+    struct object *object = NULL;
+    for (size_t i = 0; !object && i < URGENCIES; i++)
+        object = handle_list_next(&store->disk.queues[i], NULL);
+    return object;
+}
+
 static void start_write(struct store *store)
 {
     struct write *write = calloc(1, sizeof *write);
     uint64_t bytes = 0;
     while (write && write->count < WRITE_OBJECTS_MAX && bytes < WRITE_BYTES_MAX) {
-        struct object *object = handle_list_next(&store->disk.queue, NULL);
+        struct object *object = most_urgent(store);
         if (!may_start(store, object) || !add_object(store, write, object))
             break;
         bytes += object->bytes;
@@ -170,8 +180,7 @@ static void evict_for(struct store *store, const struct object *next)
 static struct object *next_to_write(struct store *store)
 {
     struct object *object;
-    while ((object = handle_list_next(&store->disk.queue, NULL)) &&
-           !spill_can_fit(store, object->bytes)) {
+    while ((object = most_urgent(store)) && !spill_can_fit(store, object->bytes)) {
         durability_note_dropped(store, object);
         object_set_disk_state(store, object, DISK_NONE);
     }

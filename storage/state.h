@@ -14,6 +14,7 @@ struct space {
     uint64_t *sizes;
     uint16_t shards_needed[LAYOUT_GROUPS_MAX]; /* those not declared to be empty */
     uint64_t largest_bytes[LAYOUT_GROUPS_MAX]; /* of the shards whose size is known */
+    struct shape shape;
     struct tree tree;
     uint64_t purge_sequence;
     uint64_t unwritten_objects;
@@ -59,6 +60,10 @@ struct journal {
     bool broken;     /* the last commit failed */
     bool incomplete; /* a change was lost for want of memory */
     bool has_stale_layouts;
+    /* Records of uses alone are not worth a commit at once. */
+    bool is_urgent;
+    uint32_t use_count;
+    uint64_t uses_due_ns;
 };
 
 /* L2 */
@@ -68,7 +73,8 @@ struct disk_tier {
     uint64_t used_bytes;
     uint64_t layout_bytes;    /* what the layouts' records take, which eviction cannot free */
     uint64_t releasing_bytes; /* part of those: free once the journal has committed */
-    struct handle_list queue; /* of objects */
+    struct handle_list
+        queues[URGENCIES]; /* of objects; all that may not be dropped are in the first */
     uint64_t queued_bytes;
     uint64_t writing_bytes; /* DISK_WRITING or DISK_COMMITTING */
     uint64_t staging_bytes; /* what those take of the heap, on their way into RocksDB */
@@ -92,7 +98,7 @@ struct store {
     struct space *spaces;
     uint64_t last_space_id;
     uint64_t sequence;
-    uint32_t visit;
+    bool is_scanning; /* the policy hears of the objects afterwards, when the tree is sound */
     struct allocator *ram;
     uint64_t ram_class_bytes[RAM_CLASSES];
     struct disk_tier disk;

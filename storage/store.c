@@ -42,15 +42,17 @@ enum cairn_status store_create(const struct store_config *config, struct store *
     *store = (struct store){
         .config = *config,
         .arena = arena,
-        .policy = policy_lru_create(arena),
         .sequence = 1,
         .ram = allocator_create(),
-        .disk.queue = {arena, offsetof(struct object, in_queue)},
         .disk.capacity_bytes = config->disk_bytes - disk_reserve_bytes(config->disk_bytes),
         /* An id from before a restart must not release someone else's hold. */
         .holds = {.last_id = config->seed / 4 * 2654435761U % INT64_MAX,
                   .next_expiry_ns = NEVER_NS},
     };
+    store->policy =
+        (config->eviction == EVICTION_LRU ? policy_lru_create : policy_tree_create)(store);
+    for (size_t i = 0; i < URGENCIES; i++)
+        store->disk.queues[i] = (struct handle_list){arena, offsetof(struct object, in_queue)};
     slab_init(&store->objects, arena, sizeof(struct object), NULL);
     TAILQ_INIT(&store->waiting_claims);
     TAILQ_INIT(&store->ready_claims);
@@ -107,7 +109,8 @@ uint64_t store_run(struct store *store)
         uint64_t next_ns = holds_expire(store, now_ns);
         if (store_has_disk(store)) {
             spill_run(store);
-            journal_run(store, now_ns);
+            uint64_t journal_ns = journal_run(store, now_ns);
+            next_ns = MIN(next_ns, journal_ns);
         }
         uint64_t claims_ns = claims_serve(store, now_ns);
         bool notified = claims_notify(store);
@@ -130,6 +133,7 @@ uint64_t store_sequence(const struct store *store)
 struct store_stats store_stats(const struct store *store)
 {
     struct store_stats stats = store->stats;
+    stats.policy_bytes = store->policy->memory_bytes(store->policy);
     stats.ram_limit_bytes = store->config.pool_bytes;
     stats.ram_bytes = stats.ram_limit_bytes - allocator_free_bytes(store->ram);
     stats.disk_limit_bytes = store->config.disk_bytes;

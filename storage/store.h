@@ -15,11 +15,14 @@
 struct store;
 struct space; /* one layout's namespace */
 
+enum eviction { EVICTION_TREE, EVICTION_LRU, EVICTIONS };
+
 struct store_config {
     uint8_t *pool; /* page-aligned */
     uint64_t pool_bytes;
     uint64_t entries_max; /* objects and nodes together */
     uint64_t seed;        /* of hash tables and hold ids; differs at each start */
+    enum eviction eviction;
     struct clock *clock;
     warn_fn *warn;
     /* The disk tier, if there is one. */
@@ -180,7 +183,7 @@ void claim_drop(struct claim *claim);
 // clang-format off
 #define STORE_GAUGES(X)                                                                            \
     X(layouts)                                                                                     \
-    X(objects) X(nodes) X(holds) X(claims) X(waiters) X(ram_bytes) X(ram_limit_bytes) X(disk_bytes)           \
+    X(objects) X(nodes) X(holds) X(claims) X(waiters) X(policy_bytes) X(ram_bytes) X(ram_limit_bytes) X(disk_bytes)           \
         X(disk_limit_bytes) X(unwritten_objects)
 #define STORE_COUNTERS(X)                                                                          \
     X(lookups)                                                                                     \

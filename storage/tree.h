@@ -17,7 +17,7 @@
 #include "keys/layout.h"
 #include "storage/arena.h"
 #include "storage/extents.h"
-#include "storage/policy.h"
+#include "storage/policy/entry.h"
 
 enum disk_state {
     DISK_NONE,       /* there is no disk tier, or it has evicted the object */
@@ -52,6 +52,7 @@ struct object {
     uint16_t holds;         /* by exists; those by lookups are counted in the node */
     uint8_t disk_state;     /* enum disk_state */
     uint8_t ram_class : 2;  /* enum ram_class, as last counted */
+    uint8_t urgency : 2;    /* DISK_QUEUED: which queue it is in */
     bool has_ram : 1;
     bool loading : 1;   /* its RAM is not filled yet */
     bool droppable : 1; /* may be evicted before it is written */
@@ -77,7 +78,7 @@ struct node {
     struct node_group groups[]; /* the hash follows them */
 };
 
-_Static_assert(sizeof(struct object) == 56 && sizeof(struct node) <= 64,
+_Static_assert(sizeof(struct object) == 56 && sizeof(struct node) <= 72,
                "a boundary with one object, four groups and a 32-byte hash has 200 bytes in all");
 
 #define NODE_SIZES (CAIRN_HASH_BYTES_MAX / ARENA_UNIT_BYTES)
@@ -129,6 +130,11 @@ static inline struct node *object_node(const struct object *object)
 static inline struct space *object_space(const struct object *object)
 {
     return node_space(object_node(object));
+}
+
+static inline bool object_is_in(const struct object *object, enum tier tier)
+{
+    return tier == TIER_RAM ? object->has_ram : object->disk_state != DISK_NONE;
 }
 
 static inline struct slice node_hash(const struct node *node)

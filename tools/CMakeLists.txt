@@ -5,8 +5,9 @@ add_executable(cairnctl
     cairnctl/catalog.c cairnctl/delete.c cairnctl/flush.c cairnctl/get.c cairnctl/keys.c
     cairnctl/layouts.c cairnctl/main.c cairnctl/object.c cairnctl/put.c cairnctl/status.c)
 add_executable(cairn-bench
-    bench/buffers.c bench/main.c bench/pattern.c bench/prefix.c bench/replay.c bench/samples.c
-    bench/trace.c bench/workload.c)
+    bench/buffers.c bench/main.c bench/pattern.c bench/plot.c bench/prefix.c bench/replay.c
+    bench/samples.c bench/simulation.c bench/sweep.c bench/trace.c bench/workload.c)
+target_link_libraries(cairn-bench PRIVATE cairn_static cairn_storage)
 
 foreach(program cairnctl cairn-bench)
     target_link_libraries(${program} PRIVATE cairn_tools)

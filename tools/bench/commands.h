@@ -5,6 +5,7 @@
 #include "tools/common/cli.h"
 
 extern const struct command REPLAY_COMMAND;
+extern const struct command SWEEP_COMMAND;
 extern const struct command PREFIX_COMMAND;
 
 #endif

@@ -25,8 +25,7 @@ static struct {
 
 static const struct cli_option OPTIONS[] = {
     LAYOUT_OPTION(settings.layout_path),
-    {"--interval", "N", "Store snapshots every N blocks, and at a prompt's last block",
-     .initial = "1", .count = &settings.interval_blocks, .most = UINT32_MAX},
+    INTERVAL_OPTION(settings.interval_blocks),
     {"--limit", "N", "Take only the first N requests", .count = &settings.limit, .most = INT64_MAX},
     {"--no-store", NULL, "Only look up and load", .flag = &settings.no_store},
     {0},
@@ -52,18 +51,6 @@ struct replay {
     struct traffic stores;
     uint64_t elapsed_ns;
 };
-
-static enum cairn_status check_block_size(const struct layout *layout, struct error *error)
-{
-    for (uint32_t i = 0; i < layout->group_count; i++) {
-        const struct group *group = &layout->groups[i];
-        if (group->kind != GROUP_BLOB && group->block_tokens != TRACE_BLOCK_TOKENS)
-            return FAIL(error, CAIRN_BAD_LAYOUT,
-                        "%s: the block size of group %u is %u tokens, but a trace's is %d",
-                        settings.layout_path, i, group->block_tokens, TRACE_BLOCK_TOKENS);
-    }
-    return CAIRN_OK;
-}
 
 static enum cairn_status allocate(struct replay *replay)
 {
@@ -162,13 +149,10 @@ static enum cairn_status store(struct replay *replay, const struct trace_request
                                uint32_t served_tokens)
 {
     struct workload *workload = &replay->workload;
-    for (uint32_t depth = served_tokens / TRACE_BLOCK_TOKENS + 1; depth <= request->blocks;
-         depth++) {
-        bool snapshots = depth % settings.interval_blocks == 0 || depth == request->blocks;
-        enum cairn_status status = workload_plan(workload, depth * TRACE_BLOCK_TOKENS, snapshots);
-        if (status != CAIRN_OK)
-            return status;
-    }
+    enum cairn_status status =
+        workload_plan_request(workload, request, served_tokens, settings.interval_blocks);
+    if (status != CAIRN_OK)
+        return status;
     return move_all(replay, &replay->stores, workload_planned(workload), buffers_fill, cairn_put);
 }
 
@@ -310,7 +294,7 @@ static enum cairn_status run_replay(struct invocation *run)
     struct replay replay = {0};
     enum cairn_status status = workload_create(&replay.workload, run, settings.layout_path);
     if (status == CAIRN_OK)
-        status = check_block_size(replay.workload.layout, &run->error);
+        status = workload_check_blocks(&replay.workload, settings.layout_path);
     if (status == CAIRN_OK)
         status = trace_read(&replay.trace, run->operands[0], settings.limit, &run->error);
     if (status == CAIRN_OK)

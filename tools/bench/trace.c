@@ -2,6 +2,7 @@
 #include "tools/bench/trace.h"
 
 #include "base/text.h"
+#include "base/xxh3.h"
 #include "tools/common/files.h"
 
 #include <jansson.h>
@@ -96,6 +97,7 @@ void trace_free(struct trace *trace)
 {
     writer_free(&trace->requests);
     writer_free(&trace->ids);
+    writer_free(&trace->hashes);
 }
 
 struct trace_request trace_request(const struct trace *trace, size_t index)
@@ -113,4 +115,26 @@ void trace_tokens(const struct trace *trace, const struct trace_request *request
         for (size_t i = 0; i < TRACE_BLOCK_TOKENS; i += id_bytes / sizeof *tokens)
             memcpy(&tokens[block * TRACE_BLOCK_TOKENS + i], id, id_bytes);
     }
+}
+
+bool trace_make_chains(struct trace *trace, uint32_t block_units)
+{
+    trace->block_units = block_units;
+    for (size_t i = 0; i < trace->count; i++) {
+        struct trace_request request = trace_request(trace, i);
+        uint64_t hash = 0;
+        for (size_t unit = 0; unit < (size_t)request.blocks * block_units; unit++) {
+            size_t id_at = (request.first_id + unit / block_units) * sizeof(uint64_t);
+            hash = XXH3_64bits_withSeed(trace->ids.data + id_at, sizeof(uint64_t), hash);
+            write_u64(&trace->hashes, hash);
+        }
+    }
+    return !trace->hashes.failed;
+}
+
+struct cairn_chain trace_chain(const struct trace *trace, const struct trace_request *request)
+{
+    return (struct cairn_chain){trace->hashes.data +
+                                    request->first_id * trace->block_units * sizeof(uint64_t),
+                                sizeof(uint64_t), request->blocks * trace->block_units};
 }

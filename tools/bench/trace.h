@@ -19,6 +19,8 @@ struct trace {
     uint32_t blocks_max;
     struct writer requests; /* struct trace_request */
     struct writer ids;      /* uint64_t, one a block */
+    struct writer hashes;   /* uint64_t, after trace_make_chains() */
+    uint32_t block_units;
 };
 
 /* Reads up to `limit` requests, and at least one. Free the trace after a failure too. */
@@ -29,5 +31,9 @@ void trace_free(struct trace *trace);
 struct trace_request trace_request(const struct trace *trace, size_t index);
 /* Makes up the tokens of the request's blocks. Blocks with the same id get the same tokens. */
 void trace_tokens(const struct trace *trace, const struct trace_request *request, uint32_t *tokens);
+
+/* Makes up a chain for each request, with so many hashes a block. False without memory. */
+bool trace_make_chains(struct trace *trace, uint32_t block_units);
+struct cairn_chain trace_chain(const struct trace *trace, const struct trace_request *request);
 
 #endif

@@ -68,6 +68,30 @@ enum cairn_status workload_plan(struct workload *workload, uint32_t end_token, b
     return workload->planned.failed ? FAIL_NO_MEMORY(&workload->run->error) : CAIRN_OK;
 }
 
+enum cairn_status workload_plan_request(struct workload *workload,
+                                        const struct trace_request *request, uint32_t hit_tokens,
+                                        uint32_t interval_blocks)
+{
+    enum cairn_status status = CAIRN_OK;
+    for (uint32_t depth = hit_tokens / TRACE_BLOCK_TOKENS + 1;
+         status == CAIRN_OK && depth <= request->blocks; depth++)
+        status = workload_plan(workload, depth * TRACE_BLOCK_TOKENS,
+                               depth % interval_blocks == 0 || depth == request->blocks);
+    return status;
+}
+
+enum cairn_status workload_check_blocks(const struct workload *workload, const char *layout_path)
+{
+    for (uint32_t i = 0; i < workload->layout->group_count; i++) {
+        const struct group *group = &workload->layout->groups[i];
+        if (group->kind != GROUP_BLOB && group->block_tokens != TRACE_BLOCK_TOKENS)
+            return FAIL(&workload->run->error, CAIRN_BAD_LAYOUT,
+                        "%s: the block size of group %u is %u tokens, but a trace's is %d",
+                        layout_path, i, group->block_tokens, TRACE_BLOCK_TOKENS);
+    }
+    return CAIRN_OK;
+}
+
 enum cairn_status workload_end_hit(struct workload *workload, struct cairn_hit *hit,
                                    enum cairn_status status)
 {

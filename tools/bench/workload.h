@@ -4,6 +4,7 @@
 
 #include "base/bytes.h"
 #include "keys/layout.h"
+#include "tools/bench/trace.h"
 #include "tools/common/cli.h"
 
 /* The row of the --layout option whose value goes to workload_create(). */
@@ -11,6 +12,12 @@
     {                                                                                              \
         "--layout", "FILE", "The layout, with the bytes of every group (required)",                \
             .text = &(path)                                                                        \
+    }
+
+#define INTERVAL_OPTION(blocks)                                                                    \
+    {                                                                                              \
+        "--interval", "N", "Store snapshots every N blocks, and at a prompt's last block",         \
+            .initial = "1", .count = &(blocks), .most = UINT32_MAX                                 \
     }
 
 struct workload {
@@ -38,6 +45,12 @@ enum cairn_status workload_set_prompt(struct workload *workload, const uint32_t 
                                       size_t token_count);
 /* Plans every shard of the blocks that end at this token, and of the snapshots if asked. */
 enum cairn_status workload_plan(struct workload *workload, uint32_t end_token, bool snapshots);
+/* Plans what an engine stores of a trace's request after its hit. */
+enum cairn_status workload_plan_request(struct workload *workload,
+                                        const struct trace_request *request, uint32_t hit_tokens,
+                                        uint32_t interval_blocks);
+/* Refuses a layout whose blocks are not a trace's. */
+enum cairn_status workload_check_blocks(const struct workload *workload, const char *layout_path);
 
 static inline struct positions workload_planned(const struct workload *workload)
 {

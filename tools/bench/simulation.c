@@ -1,0 +1,152 @@
+/* A trace played against the real index and policy. */
+#include "tools/bench/simulation.h"
+
+#include <stdlib.h>
+
+#define HOLD_MS 1000
+
+struct player {
+    const struct simulation *simulation;
+    struct error *error;
+    struct store *store;
+    struct space *space;
+    struct batch batch;
+    uint8_t statuses[BATCH_OBJECTS_MAX];
+};
+
+static uint64_t no_time(struct clock *clock)
+{
+    (void)clock;
+    return 1;
+}
+
+static void ignore_text(const char *text)
+{
+    (void)text;
+}
+
+static void ignore_ready(void *context)
+{
+    (void)context;
+}
+
+/* Gets or puts the batch, whose entries it uses up. */
+static enum cairn_status move_batch(struct player *player, bool write)
+{
+    struct batch *batch = &player->batch;
+    while (batch->count > 0) {
+        struct verdicts verdicts = {player->statuses};
+        struct claim_options options = {write, .ready = ignore_ready};
+        struct claim *claim = store_claim(player->store, player->space, batch, &options, &verdicts);
+        if (!claim)
+            return FAIL_NO_MEMORY(player->error);
+        store_run(player->store);
+        claim_finish(claim);
+        uint32_t left = 0;
+        for (uint32_t i = 0; i < batch->count; i++) {
+            enum cairn_status status = player->statuses[i];
+            if (status == CAIRN_AGAIN)
+                batch->entries[left++] = batch->entries[i];
+            else if (status != CAIRN_OK && status != CAIRN_FULL && status != CAIRN_TOO_LARGE)
+                return FAIL(player->error, status, "%s %s", cairn_status_text(status),
+                            verdicts.reason.text);
+        }
+        batch->count = left;
+    }
+    return CAIRN_OK;
+}
+
+static enum cairn_status move_planned(struct player *player, bool write)
+{
+    struct workload *workload = player->simulation->workload;
+    struct positions planned = workload_planned(workload);
+    enum cairn_status status = CAIRN_OK;
+    for (uint32_t rank = 0, ranks = 1; status == CAIRN_OK && rank < ranks; rank++) {
+        for (size_t i = 0; status == CAIRN_OK && i < planned.count; i++) {
+            const struct cairn_position *at = &planned.all[i];
+            ranks = MAX(ranks, at->shard + 1);
+            if (at->shard == rank)
+                player->batch.entries[player->batch.count++] =
+                    (struct batch_entry){at->group, at->shard, at->end_token,
+                                         .bytes = workload->layout->groups[at->group].bytes};
+            if (player->batch.count == BATCH_OBJECTS_MAX || i + 1 == planned.count)
+                status = move_batch(player, write);
+        }
+    }
+    workload->planned.bytes = 0;
+    return status;
+}
+
+static void plan_hit(struct workload *workload, const struct lookup *lookup)
+{
+    for (const struct run *run = lookup->runs; run < lookup->runs + lookup->run_count; run++) {
+        const struct group *group = &workload->layout->groups[run->group];
+        for (uint32_t i = 0; i < run->count * group->shards; i++) {
+            struct cairn_position position = {run->group, i % group->shards,
+                                              run->first_token +
+                                                  i / group->shards * group->block_tokens};
+            write_raw(&workload->planned, &position, sizeof position);
+        }
+    }
+}
+
+/* A lookup that holds nothing is no use of the objects, just as a probe with exists is none. */
+static enum cairn_status play_request(struct player *player, const struct trace_request *request,
+                                      struct outcome *outcome)
+{
+    const struct simulation *simulation = player->simulation;
+    player->batch.chain = trace_chain(simulation->trace, request);
+    struct lookup lookup;
+    enum cairn_status status =
+        store_lookup(player->store, player->space, &player->batch.chain, request->tokens - 1,
+                     simulation->uses_exists ? 0 : HOLD_MS, &lookup, player->error);
+    if (status != CAIRN_OK)
+        return status;
+    outcome->served_tokens += lookup.hit.tokens;
+    plan_hit(simulation->workload, &lookup);
+    status = move_planned(player, false);
+    store_release_hold(player->store, player->space, lookup.hold);
+    if (status == CAIRN_OK)
+        status = workload_plan_request(simulation->workload, request, lookup.hit.tokens,
+                                       simulation->interval_blocks);
+    return status == CAIRN_OK ? move_planned(player, true) : status;
+}
+
+static enum cairn_status play(struct player *player, struct outcome *outcome)
+{
+    const struct simulation *simulation = player->simulation;
+    const char *json = simulation->workload->layout->json;
+    enum cairn_status status =
+        store_open(player->store, (struct slice){(const uint8_t *)json, strlen(json)}, NULL, 0,
+                   &player->space, player->error);
+    for (size_t i = 0; status == CAIRN_OK && i < simulation->trace->count; i++) {
+        struct trace_request request = trace_request(simulation->trace, i);
+        outcome->prompt_tokens += request.tokens;
+        if (request.blocks > 0)
+            status = play_request(player, &request, outcome);
+        if (status != CAIRN_OK)
+            error_prefix(player->error, "the request on line %zu", request.line);
+    }
+    outcome->ram_bytes = store_stats(player->store).ram_bytes;
+    return status;
+}
+
+enum cairn_status simulate(const struct simulation *simulation, struct outcome *outcome)
+{
+    struct player player = {simulation, &simulation->workload->run->error, .batch.chained = true};
+    struct store_config config = {.pool_bytes = simulation->ram_bytes,
+                                  .entries_max = UINT64_MAX,
+                                  .eviction = simulation->eviction,
+                                  .clock = &(struct clock){no_time, no_time},
+                                  .warn = ignore_text};
+    *outcome = (struct outcome){0};
+    player.batch.entries = calloc(BATCH_OBJECTS_MAX, sizeof *player.batch.entries);
+    enum cairn_status status = player.batch.entries
+                                   ? store_create(&config, &player.store, player.error)
+                                   : FAIL_NO_MEMORY(player.error);
+    if (status == CAIRN_OK)
+        status = play(&player, outcome);
+    store_destroy(player.store);
+    free(player.batch.entries);
+    return status;
+}

@@ -1,0 +1,150 @@
+/* cairn-bench sweep: the hit rate of a trace at each size of the store, for both policies. */
+#include "base/text.h"
+#include "tools/bench/commands.h"
+#include "tools/bench/plot.h"
+#include "tools/bench/simulation.h"
+#include "tools/common/output.h"
+
+#include <inttypes.h>
+
+#define SIZES_MAX 64
+#define DEFAULT_SIZES 9
+#define RAM_BYTES_MIN (64 * KIB)
+#define RAM_BYTES_MAX (UINT64_C(1) << 50)
+
+static struct {
+    const char *layout_path;
+    uint64_t interval_blocks;
+    uint64_t limit;
+    const char *sizes;
+    const char *plot_path;
+    bool uses_exists;
+} settings = {.limit = UINT64_MAX};
+
+static const struct cli_option OPTIONS[] = {
+    LAYOUT_OPTION(settings.layout_path),
+    INTERVAL_OPTION(settings.interval_blocks),
+    {"--limit", "N", "Take only the first N requests", .count = &settings.limit, .most = INT64_MAX},
+    {"--ram", "SIZES", "Such as 16GiB,64GiB. Without it: doublings up to room for everything",
+     .text = &settings.sizes},
+    {"--exists", NULL, "Play an engine that probes with exists and never looks up",
+     .flag = &settings.uses_exists},
+    {"--plot", "FILE", "Draw the curves, as SVG", .text = &settings.plot_path},
+    {0},
+};
+
+struct sweep {
+    struct simulation simulation;
+    uint64_t prompt_tokens;
+    size_t count;
+    struct sweep_point points[SIZES_MAX];
+};
+
+static enum cairn_status parse_sizes(struct sweep *sweep, struct invocation *run)
+{
+    for (const char *next = settings.sizes;; next++) {
+        size_t length = strcspn(next, ",");
+        char text[32] = "";
+        uint64_t bytes;
+        memcpy(text, next, length < sizeof text ? length : 0);
+        if (!size_parse(text, &bytes) || bytes < RAM_BYTES_MIN || bytes > RAM_BYTES_MAX)
+            return MISUSE(run, "--ram: \"%.*s\" is not a size from 64KiB to 1024TiB", (int)length,
+                          next);
+        if (sweep->count == SIZES_MAX)
+            return MISUSE(run, "--ram takes at most %d sizes", SIZES_MAX);
+        sweep->points[sweep->count++].ram_bytes = bytes;
+        if (*(next += length) == '\0')
+            return CAIRN_OK;
+    }
+}
+
+static enum cairn_status choose_sizes(struct sweep *sweep)
+{
+    struct outcome everything;
+    sweep->simulation.ram_bytes = RAM_BYTES_MAX;
+    enum cairn_status status = simulate(&sweep->simulation, &everything);
+    uint64_t largest = RAM_BYTES_MIN;
+    while (largest < everything.ram_bytes)
+        largest *= 2;
+    for (uint64_t bytes = MAX(RAM_BYTES_MIN, largest >> (DEFAULT_SIZES - 1)); bytes <= largest;
+         bytes *= 2)
+        sweep->points[sweep->count++].ram_bytes = bytes;
+    return status;
+}
+
+static enum cairn_status measure(struct sweep *sweep, struct sweep_point *point)
+{
+    enum cairn_status status = CAIRN_OK;
+    for (enum eviction eviction = 0; status == CAIRN_OK && eviction < EVICTIONS; eviction++) {
+        struct outcome outcome;
+        sweep->simulation.ram_bytes = point->ram_bytes;
+        sweep->simulation.eviction = eviction;
+        status = simulate(&sweep->simulation, &outcome);
+        point->hit_rates[eviction] = (double)outcome.served_tokens / (double)outcome.prompt_tokens;
+        sweep->prompt_tokens = outcome.prompt_tokens;
+    }
+    return status;
+}
+
+static json_t *describe(const struct sweep *sweep)
+{
+    json_t *points = json_array();
+    for (const struct sweep_point *at = sweep->points; at < sweep->points + sweep->count; at++)
+        json_array_append_new(
+            points, json_pack("{sI sf sf}", "ram_bytes", (json_int_t)at->ram_bytes, "tree",
+                              at->hit_rates[EVICTION_TREE], "lru", at->hit_rates[EVICTION_LRU]));
+    return json_pack("{ss sI sI so}", "layout", sweep->simulation.workload->layout->name,
+                     "requests", (json_int_t)sweep->simulation.trace->count, "prompt_tokens",
+                     (json_int_t)sweep->prompt_tokens, "token_hit_rates", points);
+}
+
+static enum cairn_status measure_all(struct sweep *sweep, struct invocation *run)
+{
+    enum cairn_status status = settings.sizes ? parse_sizes(sweep, run) : choose_sizes(sweep);
+    if (status == CAIRN_OK && !run->json)
+        printf("%12s %8s %8s\n", "size", "tree", "lru");
+    for (size_t i = 0; status == CAIRN_OK && i < sweep->count; i++) {
+        struct sweep_point *point = &sweep->points[i];
+        status = measure(sweep, point);
+        if (status == CAIRN_OK && !run->json)
+            printf("%12s %7.1f%% %7.1f%%\n", size_format(point->ram_bytes).text,
+                   100 * point->hit_rates[EVICTION_TREE], 100 * point->hit_rates[EVICTION_LRU]);
+        fflush(stdout);
+    }
+    if (status == CAIRN_OK && settings.plot_path)
+        status = plot_write(settings.plot_path, sweep->points, sweep->count, &run->error);
+    return status == CAIRN_OK && run->json ? output_json(run, describe(sweep)) : status;
+}
+
+static enum cairn_status run_sweep(struct invocation *run)
+{
+    struct workload workload;
+    struct trace trace = {0};
+    struct sweep sweep = {{&workload, &trace, settings.interval_blocks, settings.uses_exists}};
+    enum cairn_status status = workload_create(&workload, run, settings.layout_path);
+    if (status == CAIRN_OK)
+        status = workload_check_blocks(&workload, settings.layout_path);
+    if (status == CAIRN_OK)
+        status = trace_read(&trace, run->operands[0], settings.limit, &run->error);
+    if (status == CAIRN_OK &&
+        !trace_make_chains(&trace, TRACE_BLOCK_TOKENS / workload.layout->unit_tokens))
+        status = FAIL_NO_MEMORY(&run->error);
+    if (status == CAIRN_OK)
+        status = measure_all(&sweep, run);
+    trace_free(&trace);
+    workload_free(&workload);
+    return status;
+}
+
+const struct command SWEEP_COMMAND = {
+    .name = "sweep",
+    .usage = "TRACE --layout FILE [--interval N] [--ram SIZES] [--plot FILE]",
+    .operands_least = 1,
+    .operands_most = 1,
+    .summary = "Find a trace's hit rate at each size of the store, without a server",
+    .details = "It plays the trace as replay does, against the real index without payloads, with\n"
+               "both eviction policies. With a disk tier, the size to read off is that of --disk.",
+    .example = "cairn-bench sweep traffic.jsonl --layout layouts/trace-large.json --plot hits.svg",
+    .options = OPTIONS,
+    .run = run_sweep,
+};
