@@ -71,13 +71,29 @@ static void end_grace(struct ranking *ranking, struct node *node)
     }
 }
 
-void grace_advance(struct ranking *ranking)
+/*
+ * A boundary counts once, when its first shard comes, so that late ranks do not run the clock down
+ * on their own request. Resume state does not count, since most of it is thinned at once.
+ */
+static uint64_t counted_bytes(const struct object *object)
 {
-    uint64_t round = ranking->tiers[TIER_RAM].inflow_bytes / ranking->round_bytes;
-    /* One large object counts for one round, or nothing of its own request would be spared. */
-    if (round == ranking->inflow_round)
+    const struct node *node = object_node(object);
+    const struct space *space = node_space(node);
+    uint64_t groups = space->shape.attention_groups;
+    if (node->end_token == 0 || object->disk_state != DISK_NONE)
+        return object_page_bytes(object);
+    bool counts = node->groups[object->group].shards == 1 &&
+                  (groups == 0 || (groups & group_bit(object->group)));
+    return counts ? object_page_bytes(object) * space->shards_needed[object->group] : 0;
+}
+
+void grace_advance(struct ranking *ranking, const struct object *object)
+{
+    ranking->bytes_in_round += counted_bytes(object);
+    if (ranking->bytes_in_round < ranking->round_bytes)
         return;
-    ranking->inflow_round = round;
+    /* One large object counts for one round, or nothing of its own request would be spared. */
+    ranking->bytes_in_round = 0;
     ranking->round++;
     for (struct node *node; (node = handle_list_next(&ranking->fresh, NULL)) &&
                             ((ranking->round - node->policy.round) & ROUND_MASK) >= GRACE_ROUNDS;)

@@ -39,7 +39,7 @@ struct ranking {
     struct handle_list fresh;  /* in their grace period, oldest first */
     struct handle_list doomed; /* found to be of no use to any hit */
     uint64_t round;            /* of grace */
-    uint64_t inflow_round;
+    uint64_t bytes_in_round;
     uint64_t round_bytes;
     struct writer path;   /* scratch: struct node * */
     float mean_log_worth; /* of the objects lately queued for the disk */
@@ -119,8 +119,8 @@ static inline struct node *candidate_at(const struct ranking *ranking, enum tier
 /* grace.c */
 /* Spares the node and its ancestors for a while, and then checks that they make a hit. */
 void grace_begin(struct ranking *ranking, struct node *node);
-/* After the inflow of RAM has grown. */
-void grace_advance(struct ranking *ranking);
+/* For each object that enters RAM. */
+void grace_advance(struct ranking *ranking, const struct object *object);
 void grace_condemn(struct ranking *ranking, struct node *node);
 void grace_unlist(struct ranking *ranking, struct node *node);
 

@@ -186,8 +186,9 @@ static void note_put(struct ranking *ranking, const struct use *use)
 {
     struct node *node = use->node;
     const struct policy_entry *entry = &node->policy;
+    /* A rank that is only late has not brought its attention either. */
     bool is_new_snapshot = (node_space(node)->shape.snapshot_groups & group_bit(use->group)) &&
-                           node->groups[use->group].shards == 0;
+                           node->groups[use->group].shards == 0 && node_is_whole(node, node_space(node)->shape.attention_groups);
     if (node_is_leaf(node)) {
         if (entry->listing != LISTED_FRESH && node_ends_a_hit(node, false))
             land(ranking, node);

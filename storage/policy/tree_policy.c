@@ -19,7 +19,7 @@ static void enter(struct policy *policy, struct object *object, enum tier tier)
     members_enter(ranking, object, tier);
     if (tier != TIER_RAM)
         return;
-    grace_advance(ranking);
+    grace_advance(ranking, object);
     if (node->end_token != 0 && object->disk_state == DISK_NONE && node_is_leaf(node))
         grace_begin(ranking, node);
 }
