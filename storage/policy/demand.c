@@ -18,7 +18,7 @@
 #define FIT_EVENTS_MIN 16
 #define FIT_EVENTS_MAX 4096
 /* Lessons fade over this many lifetimes of a node. */
-#define MEMORY_LIFETIMES 16
+#define MEMORY_LIFETIMES 32
 /* The evidence that a guess is worth, in hits: for a family at one age, for a class as a whole, and
  * for a class at one age. */
 #define FAMILY_GUESS_HITS 0.5F
