@@ -12,7 +12,7 @@ struct registered {
     uintptr_t end;
     unsigned users; /* transfers */
     int device;     /* or NO_GPU */
-    uint64_t allocation_id;
+    struct gpu_backing backing;
     struct region *regions[CARDS_MAX]; /* NULL where a card cannot reach GPU memory */
     struct error *reasons;             /* for GPU memory, one a card */
 };
@@ -37,6 +37,7 @@ static void registered_free(void *argument)
     for (size_t i = 0; i < CARDS_MAX; i++)
         region_deregister(registered->regions[i]);
     free(registered->reasons);
+    gpu_backing_free(&registered->backing);
     free(registered);
 }
 
@@ -66,8 +67,8 @@ static enum cairn_status register_with_cards(struct registered *registered, void
     uint64_t bytes = registered->end - registered->first;
     enum cairn_status status = cards_open(&count, error);
     if (status == CAIRN_OK && registered->device != NO_GPU) {
-        registered->allocation_id = gpu_allocation_id(address);
-        if (!(registered->reasons = calloc(count, sizeof *registered->reasons)))
+        registered->reasons = calloc(count, sizeof *registered->reasons);
+        if (!registered->reasons || !gpu_backing_note(&registered->backing, address, bytes))
             return FAIL_NO_MEMORY(error);
     }
     for (size_t i = 0; status == CAIRN_OK && i < count; i++) {
@@ -104,6 +105,18 @@ static enum cairn_status insert(struct registry *registry, struct registered *re
     return entered ? CAIRN_OK : FAIL_NO_MEMORY(error);
 }
 
+static enum cairn_status locate(const void *address, size_t bytes, int *device, struct error *error)
+{
+    struct gpu_map map = {0};
+    enum cairn_status status =
+        gpu_driver_is_loaded() ? gpu_map_add(&map, address, bytes, error) : CAIRN_OK;
+    *device = gpu_map_first_device(&map);
+    if (status == CAIRN_OK && __builtin_popcountll(map.devices) > 1)
+        status = FAIL(error, CAIRN_INVALID, "the range lies on several GPUs; register each part");
+    gpu_map_free(&map);
+    return status;
+}
+
 enum cairn_status cairn_register(struct cairn_client *client, void *address, size_t bytes)
 {
     struct error *error = last_error();
@@ -111,14 +124,16 @@ enum cairn_status cairn_register(struct cairn_client *client, void *address, siz
         return CAIRN_INVALID;
     if (!address || bytes == 0 || bytes > UINTPTR_MAX - (uintptr_t)address)
         return FAIL(error, CAIRN_INVALID, "the range to register is NULL, empty or too long");
+    int device;
+    enum cairn_status status = locate(address, bytes, &device, error);
+    if (status != CAIRN_OK)
+        return status;
     struct registered *registered = malloc(sizeof *registered);
     if (!registered)
         return FAIL_NO_MEMORY(error);
-    int device = gpu_locate(address);
     *registered = (struct registered){(uintptr_t)address, (uintptr_t)address + bytes, 0, device};
-    enum cairn_status status = client->addresses[0].scheme == SCHEME_RDMA
-                                   ? register_with_cards(registered, address, error)
-                                   : CAIRN_OK;
+    if (client->addresses[0].scheme == SCHEME_RDMA)
+        status = register_with_cards(registered, address, error);
     if (status == CAIRN_OK)
         status = insert(&client->registry, registered, error);
     if (status != CAIRN_OK)
@@ -173,15 +188,14 @@ static void end_loan(struct registry *registry, struct loan loan)
 
 /* NULL if the card can reach this GPU memory, and otherwise why not. */
 static const char *gpu_obstacle(const struct registered *registered, const struct card *card,
-                                const uint8_t *address)
+                                const uint8_t *address, uint64_t bytes)
 {
     if (!registered || registered->device == NO_GPU)
         return "the GPU memory is not registered; register the engine's pool once";
     if (!registered->regions[card_index(card)])
         return registered->reasons[card_index(card)].text;
     /* The card would still reach the old pages, and a put would store their bytes. */
-    if (gpu_allocation_id(address - ((uintptr_t)address - registered->first)) !=
-        registered->allocation_id)
+    if (!gpu_backing_holds(&registered->backing, address, bytes))
         return "the GPU memory was freed or mapped anew since it was registered; register it again";
     return NULL;
 }
@@ -190,7 +204,7 @@ const char *registry_explain(struct registry *registry, const struct card *card,
                              const void *address, int device, struct error *reason)
 {
     struct registered *registered = borrow(registry, address);
-    const char *obstacle = device != NO_GPU ? gpu_obstacle(registered, card, address) : NULL;
+    const char *obstacle = device != NO_GPU ? gpu_obstacle(registered, card, address, 1) : NULL;
     const char *name = obstacle ? "staged" : "rdma";
     if (obstacle) {
         error_set(reason, "%s", obstacle);
@@ -224,7 +238,7 @@ static enum cairn_status start_loan(struct exposure *exposure, uint8_t *address,
 {
     int device = exposure->gpus ? gpu_map_find(exposure->gpus, address) : NO_GPU;
     struct registered *registered = loan->registered = borrow(exposure->registry, address);
-    if (device != NO_GPU && gpu_obstacle(registered, exposure->card, address))
+    if (device != NO_GPU && gpu_obstacle(registered, exposure->card, address, *bytes))
         return CAIRN_AGAIN;
     if (!registered)
         return region_register(exposure->card, address, *bytes, exposure->access, &loan->temporary,

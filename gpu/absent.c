@@ -55,7 +55,9 @@ UNREACHABLE(enum cairn_status gpu_batch_wait(struct gpu_batch *batch, struct err
 UNREACHABLE(void gpu_batch_destroy(struct gpu_batch *batch))
 UNREACHABLE(enum cairn_status gpu_export(int device, void *address, uint64_t bytes,
                                          struct gpu_export *range, struct error *error))
-UNREACHABLE(uint64_t gpu_allocation_id(const void *address))
+UNREACHABLE(bool gpu_backing_note(struct gpu_backing *backing, const void *address, uint64_t bytes))
+UNREACHABLE(bool gpu_backing_holds(const struct gpu_backing *backing, const void *address,
+                                   uint64_t bytes))
 UNREACHABLE(struct gpu_place gpu_place(int device))
 
 // NOLINTEND(misc-unused-parameters, readability-non-const-parameter)

@@ -14,8 +14,9 @@
     X(cuDriverGetVersion) X(cuEventCreate) X(cuEventDestroy) X(cuEventQuery) X(cuEventRecord)      \
     X(cuFlushGPUDirectRDMAWrites) X(cuGetErrorName) X(cuMemGetHandleForAddressRange)               \
     X(cuMemHostRegister) X(cuMemHostUnregister) X(cuMemRelease) X(cuMemRetainAllocationHandle)     \
-    X(cuMemcpyAsync) X(cuPointerGetAttributes) X(cuPointerSetAttribute) X(cuStreamCreate)          \
-    X(cuStreamGetCtx) X(cuStreamSynchronize) X(cuThreadExchangeStreamCaptureMode)
+    X(cuMemcpyAsync) X(cuPointerGetAttribute) X(cuPointerGetAttributes) X(cuPointerSetAttribute)   \
+    X(cuStreamCreate) X(cuStreamGetCtx) X(cuStreamSynchronize)                                     \
+    X(cuThreadExchangeStreamCaptureMode)
 // clang-format on
 
 /* CUmemcpyAttributes, which headers before CUDA 12.8 lack. */

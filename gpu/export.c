@@ -6,16 +6,66 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+/* 0 if the driver does not know it. */
 static uint64_t pointer_attribute(const void *address, CUpointer_attribute attribute)
 {
     uint64_t value = 0;
-    driver.cuPointerGetAttributes(1, &attribute, (void *[]){&value}, (uintptr_t)address);
+    driver.cuPointerGetAttribute(&value, attribute, (uintptr_t)address);
     return value;
 }
 
-uint64_t gpu_allocation_id(const void *address)
+/* One allocation or, of virtual memory, one mapping. Each starts where the last one ends. */
+struct part {
+    uintptr_t end;
+    uint64_t buffer_id;
+};
+
+/* The range of virtual memory is its whole reservation, while an allocation may share a mapping. */
+static uint64_t bytes_in_part(const uint8_t *address, uint64_t most)
 {
-    return pointer_attribute(address, CU_POINTER_ATTRIBUTE_BUFFER_ID);
+    static const CUpointer_attribute BOUNDS[][2] = {
+        {CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE},
+        {CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR, CU_POINTER_ATTRIBUTE_MAPPING_SIZE}};
+    for (size_t i = 0; i < COUNT_OF(BOUNDS); i++) {
+        uint64_t end =
+            pointer_attribute(address, BOUNDS[i][0]) + pointer_attribute(address, BOUNDS[i][1]);
+        if (end > (uintptr_t)address)
+            most = MIN(most, end - (uintptr_t)address);
+    }
+    return most;
+}
+
+bool gpu_backing_note(struct gpu_backing *backing, const void *address, uint64_t bytes)
+{
+    for (uint64_t at = 0; at < bytes;) {
+        const uint8_t *first = (const uint8_t *)address + at;
+        at += bytes_in_part(first, bytes - at);
+        struct part part = {(uintptr_t)address + at,
+                            pointer_attribute(first, CU_POINTER_ATTRIBUTE_BUFFER_ID)};
+        write_raw(&backing->parts, &part, sizeof part);
+    }
+    return !backing->parts.failed;
+}
+
+bool gpu_backing_holds(const struct gpu_backing *backing, const void *address, uint64_t bytes)
+{
+    const struct part *parts = (const struct part *)(void *)backing->parts.data;
+    size_t count = backing->parts.bytes / sizeof *parts;
+    size_t index = 0;
+    for (size_t high = count; index < high;) {
+        size_t middle = index + (high - index) / 2;
+        if (parts[middle].end <= (uintptr_t)address)
+            index = middle + 1;
+        else
+            high = middle;
+    }
+    for (uint64_t at = 0; at < bytes && index < count;
+         at = parts[index++].end - (uintptr_t)address) {
+        if (pointer_attribute((const uint8_t *)address + at, CU_POINTER_ATTRIBUTE_BUFFER_ID) !=
+            parts[index].buffer_id)
+            return false;
+    }
+    return true;
 }
 
 static bool orders_remote_writes(int device)

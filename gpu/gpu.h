@@ -90,8 +90,22 @@ struct gpu_export {
 /* CAIRN_UNSUPPORTED, with the reason, if direct RDMA on this memory would not be safe. */
 enum cairn_status gpu_export(int device, void *address, uint64_t bytes, struct gpu_export *range,
                              struct error *error);
-/* Changes when the memory at the address is freed or mapped anew. */
-uint64_t gpu_allocation_id(const void *address);
+
+/* Which memory lay behind a range of addresses. All zeros is an empty one. */
+struct gpu_backing {
+    struct writer parts;
+};
+
+/* False without memory. */
+bool gpu_backing_note(struct gpu_backing *backing, const void *address, uint64_t bytes);
+/* False if any of these bytes has been freed or mapped anew since. */
+bool gpu_backing_holds(const struct gpu_backing *backing, const void *address, uint64_t bytes);
+
+static inline void gpu_backing_free(struct gpu_backing *backing)
+{
+    writer_free(&backing->parts);
+}
+
 /* Makes the RDMA writes whose completion the CPU has seen visible to the devices' work. */
 enum cairn_status gpu_flush_remote_writes(uint64_t devices, struct error *error);
 

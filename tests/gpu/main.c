@@ -5,7 +5,6 @@
 #include "tests/gpu/suite.h"
 
 #include <dlfcn.h>
-#include <glob.h>
 #include <stdarg.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -54,13 +53,10 @@ static int count_gpus(void)
     return WEXITSTATUS(status);
 }
 
-static size_t count_cards(void)
+static bool is_in_guest(void)
 {
-    glob_t found = {0};
-    glob("/sys/class/infiniband/*", 0, NULL, &found);
-    size_t count = found.gl_pathc;
-    globfree(&found);
-    return count;
+    return rig.rdma_host && strcmp(rig.rdma_host, "192.0.2.1") == 0 &&
+           access("/sys/class/infiniband/rxe1", F_OK) == 0;
 }
 
 static const char *missing(unsigned conditions, int gpus)
@@ -71,8 +67,8 @@ static const char *missing(unsigned conditions, int gpus)
         return "the double";
     if ((conditions & NEEDS_TWO_GPUS) && gpus < 2)
         return "two GPUs";
-    if ((conditions & NEEDS_TWO_CARDS) && (count_cards() < 2 || geteuid() != 0))
-        return "two RDMA cards, and root";
+    if ((conditions & NEEDS_GUEST) && !is_in_guest())
+        return "the guest, with two devices";
     return NULL;
 }
 

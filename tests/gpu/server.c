@@ -56,7 +56,7 @@ void server_start(struct server *server, const char *directory, const char *ram,
         dup2(server->log_fd, STDERR_FILENO);
         execl(program, program, "--ram", ram, "--insecure", "--listen", server->unix_address,
               "--listen", server->tcp_address, rdma_host ? "--listen" : NULL, server->rdma_address,
-              NULL);
+              server->second_rdma_address ? "--listen" : NULL, server->second_rdma_address, NULL);
         perror(program);
         _exit(EXIT_FAILURE);
     }

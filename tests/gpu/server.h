@@ -13,6 +13,7 @@ struct server {
     char unix_address[SERVER_ADDRESS_BYTES];
     char tcp_address[SERVER_ADDRESS_BYTES];
     char rdma_address[SERVER_ADDRESS_BYTES];
+    const char *second_rdma_address; /* for the caller to set, or NULL */
 };
 
 /* Returns once it is ready. `rdma_host` may be NULL. */

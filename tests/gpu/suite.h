@@ -17,7 +17,7 @@ enum transport { MAPPED = 1, UNMAPPED = 2, TCP = 4, RDMA = 8 };
 /* Without them a test is reported as skipped. */
 #define NEEDS_DOUBLE 16
 #define NEEDS_TWO_GPUS 32
-#define NEEDS_TWO_CARDS 64 /* and the right to mount */
+#define NEEDS_GUEST 64 /* tests/rdma-guest, with two devices */
 
 void suite_register(const TTest *test, unsigned conditions);
 

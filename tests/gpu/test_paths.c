@@ -190,7 +190,8 @@ GPU_TEST(memory_that_was_remapped_under_its_registration_is_staged, RDMA | NEEDS
     expect_route(chunks, "dma-buf", "");
     buffer_remap(chunks, 1);
     round_trip(&chunks, 1, &chunks, 1);
-    EXPECT_PATH(part(chunks, CHUNK_BYTES, 1), "staged", "");
+    expect_route(part(chunks, CHUNK_BYTES, 1), "staged", "mapped anew");
+    expect_route(part(chunks, 2 * CHUNK_BYTES, CHUNK_BYTES), "dma-buf", "");
 }
 
 /* Puts GPU N beside the other card than card N, in a mount namespace of this process's own. */
@@ -202,11 +203,15 @@ static void cross_gpus_and_cards(void)
     EXPECT(symlink("/sys/class/infiniband/rxe0", "/sys/bus/pci/devices/0000:a1:00.0") == 0);
 }
 
-GPU_TEST(a_direct_transfer_takes_the_card_nearest_its_gpu, RDMA | NEEDS_DOUBLE | NEEDS_TWO_CARDS)
+GPU_TEST(a_direct_transfer_takes_the_card_nearest_its_gpu, RDMA | NEEDS_DOUBLE | NEEDS_GUEST)
 {
     static const char *const cards[] = {"rxe0", "rxe1"};
     cross_gpus_and_cards();
+    server_stop(&rig.server);
+    rig.server.second_rdma_address = "rdma://192.0.2.2:0";
+    rig_start_server();
     rig_reconnect();
+    store(100, MIB, 1); /* the first transfer learns the rails */
     for (int gpu = 0; gpu < 2; gpu++) {
         struct buffer pool = pool_create(gpu, MIB);
         uint64_t near = card_bytes(cards[1 - gpu]);
