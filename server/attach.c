@@ -102,7 +102,8 @@ static void move(struct task *task)
 static enum cairn_status check_request(const struct connection *connection, struct error *error)
 {
     uint32_t path = connection->incoming->body.path;
-    if (connection->path != PATH_NONE || connection->active_requests > 0)
+    if (connection->path != PATH_NONE || connection->active_requests > 0 ||
+        connection->await_count > 0)
         return FAIL(error, CAIRN_INVALID, "attach once, and with no request unanswered");
     if (path != PATH_STREAM && path != PATH_MAPPED && path != PATH_RDMA)
         return FAIL(error, CAIRN_UNSUPPORTED, "the server has no data path %u", path);
