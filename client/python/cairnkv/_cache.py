@@ -15,7 +15,7 @@ from ._calls import Call, Result
 from ._handle import Handle
 from ._library import CData, ffi, lib, text
 from ._results import Info, read_info
-from ._status import ArgumentError, Error, check, last_error
+from ._status import ArgumentError, Error, Status, check, last_error
 from ._transfers import Id, Transfer
 
 if TYPE_CHECKING:
@@ -30,6 +30,12 @@ def _close_cache(client: Handle, cache: Handle) -> None:
     # A closed client has freed its caches already.
     with contextlib.suppress(Error), client:
         cache.close()
+
+
+def _close_unreachable(client: Handle, cache: Handle, running: set[int]) -> None:
+    # With a transfer running its client is garbage too, and frees it once that has stopped.
+    if not running:
+        _close_cache(client, cache)
 
 
 def _blocking(
@@ -70,13 +76,20 @@ class Cache:
         self.fingerprint = text(lib.cairn_cache_fingerprint(pointer))
         self.layout: dict[str, Any] = json.loads(text(lib.cairn_cache_layout(pointer)))
         self._handle = Handle("cache", pointer, lib.cairn_cache_close)
-        weakref.finalize(self, _close_cache, client._handle, self._handle).atexit = False
+        self._is_closing = False
+        self._running: set[int] = set()  # its transfers' numbers
+        weakref.finalize(
+            self, _close_unreachable, client._handle, self._handle, self._running
+        ).atexit = False
 
     def _call(self, function: Callable[..., int], *rest: object) -> None:
         with self.client._handle, self._handle as cache:
             check(function(cache, *rest))
 
     def _begin(self, call: Call[Any]) -> int:
+        # A transfer that began after close() had stopped the others would outlive the cache.
+        if self._is_closing and call.options.queue:
+            raise Error("the cache is closed", Status.CANCELLED)
         with self.client._handle, self._handle as cache:
             return call.begin(cache, call.options)
 
@@ -140,6 +153,7 @@ class Cache:
 
     def close(self) -> None:
         """Optional, since closing the client does it. Waits for the calls of other threads."""
+        self._is_closing = True
         self.client.transfers._stop(self)
         _close_cache(self.client._handle, self._handle)
 

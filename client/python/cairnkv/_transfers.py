@@ -150,6 +150,7 @@ class Transfers:
 
     def _settle(self, completion: CData) -> None:
         if transfer := self._running.pop(completion.id, None):
+            transfer._cache._running.discard(completion.id)
             transfer._end(completion.status, text(completion.message))
             if completion.id < 1 << 63:
                 self._recent.append(transfer)
@@ -170,6 +171,7 @@ class Transfers:
                     del self._running[number]
                 raise
             if started == lib.CAIRN_PENDING:
+                cache._running.add(number)
                 self._known[number] = transfer
                 return transfer
             reason = last_error()
