@@ -5,8 +5,8 @@ add_executable(cairnctl
     cairnctl/catalog.c cairnctl/delete.c cairnctl/flush.c cairnctl/get.c cairnctl/keys.c
     cairnctl/layouts.c cairnctl/main.c cairnctl/object.c cairnctl/put.c cairnctl/status.c)
 add_executable(cairn-bench
-    bench/buffers.c bench/main.c bench/pattern.c bench/prefix.c bench/replay.c bench/samples.c
-    bench/trace.c bench/workload.c)
+    bench/buffers.c bench/crew.c bench/handoff.c bench/main.c bench/pattern.c bench/prefix.c
+    bench/rank.c bench/replay.c bench/samples.c bench/trace.c bench/workload.c)
 
 foreach(program cairnctl cairn-bench)
     target_link_libraries(${program} PRIVATE cairn_tools)

@@ -6,5 +6,6 @@
 
 extern const struct command REPLAY_COMMAND;
 extern const struct command PREFIX_COMMAND;
+extern const struct command HANDOFF_COMMAND;
 
 #endif

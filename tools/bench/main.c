@@ -3,7 +3,8 @@
 
 int main(int count, char **arguments)
 {
-    static const struct command *const commands[] = {&REPLAY_COMMAND, &PREFIX_COMMAND, NULL};
+    static const struct command *const commands[] = {&REPLAY_COMMAND, &PREFIX_COMMAND,
+                                                     &HANDOFF_COMMAND, NULL};
     static const struct program program = {
         "cairn-bench", "Uses a Cairn server as an engine would, checks every byte, and measures",
         commands};

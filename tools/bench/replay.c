@@ -220,21 +220,6 @@ static enum cairn_status play(struct replay *replay)
     return status;
 }
 
-static const struct {
-    const char *name;
-    unsigned percent;
-} PERCENTILES[] = {{"p50", 50}, {"p90", 90}, {"p99", 99}, {"max", 100}};
-
-static json_t *describe_latency(struct samples *samples)
-{
-    json_t *latency = samples->count > 0 ? json_object() : json_null();
-    for (size_t i = 0; samples->count > 0 && i < COUNT_OF(PERCENTILES); i++) {
-        double ms = ms_from_ns(samples_percentile_ns(samples, PERCENTILES[i].percent));
-        json_object_set_new(latency, PERCENTILES[i].name, json_real(ms));
-    }
-    return latency;
-}
-
 static json_t *describe(struct replay *replay)
 {
     struct traffic *loads = &replay->loads;
@@ -257,9 +242,9 @@ static json_t *describe(struct replay *replay)
                      "store_gb_per_s", gb_per_s(stores->bytes, stores->times.total_ns),
                      "elapsed_ms", ms_from_ns(replay->elapsed_ns),
                      "latency_ms",
-                         "lookup", describe_latency(&replay->lookups),
-                         "load", describe_latency(&loads->times),
-                         "store", describe_latency(&stores->times));
+                         "lookup", samples_describe(&replay->lookups),
+                         "load", samples_describe(&loads->times),
+                         "store", samples_describe(&stores->times));
     /* clang-format on */
 }
 
@@ -274,16 +259,6 @@ static void print_traffic(const char *name, const struct traffic *traffic, const
     putchar('\n');
 }
 
-static void print_latency(const char *name, struct samples *samples)
-{
-    if (samples->count == 0)
-        return;
-    printf("%-12s", name);
-    for (size_t i = 0; i < COUNT_OF(PERCENTILES); i++)
-        printf(" %10.3f", ms_from_ns(samples_percentile_ns(samples, PERCENTILES[i].percent)));
-    putchar('\n');
-}
-
 static enum cairn_status report(struct replay *replay)
 {
     struct invocation *run = replay->workload.run;
@@ -295,13 +270,10 @@ static enum cairn_status report(struct replay *replay)
            100 * hit_rate(replay), replay->served_tokens, replay->prompt_tokens);
     print_traffic("loaded", &replay->loads, ", every byte right");
     print_traffic("stored", &replay->stores, "");
-    printf("\n%-12s", "latency (ms)");
-    for (size_t i = 0; i < COUNT_OF(PERCENTILES); i++)
-        printf(" %10s", PERCENTILES[i].name);
-    putchar('\n');
-    print_latency("lookup", &replay->lookups);
-    print_latency("load", &replay->loads.times);
-    print_latency("store", &replay->stores.times);
+    samples_print_title("latency (ms)");
+    samples_print("lookup", &replay->lookups);
+    samples_print("load", &replay->loads.times);
+    samples_print("store", &replay->stores.times);
     return CAIRN_OK;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 
+#include <jansson.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -20,6 +21,11 @@ void samples_free(struct samples *samples);
 void samples_add(struct samples *samples, uint64_t ns);
 /* By nearest rank, for 1 to 100 percent; 0 without samples. Sorts them. */
 uint64_t samples_percentile_ns(struct samples *samples, unsigned percent);
+
+/* The usual percentiles in milliseconds: as JSON, which is null without samples, or as a table. */
+json_t *samples_describe(struct samples *samples);
+void samples_print_title(const char *title);
+void samples_print(const char *name, struct samples *samples);
 
 static inline double ms_from_ns(uint64_t ns)
 {
