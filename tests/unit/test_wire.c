@@ -24,6 +24,8 @@ static const struct request_body BODY = {
     .begun = 10,
     .ticket = 11,
     .cursor = 12,
+    .tokens = 13,
+    .id = 14,
     .layout_json = {(const uint8_t *)"{}", 2},
     .chain = {HASH, 8, 1},
     .batch = {true, {HASH, 8, 1}, 1, (struct batch_entry[]){{2, 3, 16, {HASH, 8}, 0x99}}},
@@ -55,6 +57,10 @@ static const char *const REQUESTS[] = {
     "",
     "0c00000000000000",
     (LAYOUT_HEX "0c00000000000000"),
+    "0b00000000000000 01000000 0400000000000000 0500000000000000 06000000",
+    (LAYOUT_HEX "0d000000 feffffffffffffff" CHAIN_HEX),
+    (LAYOUT_HEX BATCH_HEX),
+    "0e00000000000000",
 };
 
 /* Parses a copy of just that size, so that a sanitizer sees any read past it. What parses must be
@@ -185,7 +191,8 @@ static void pass_attach(struct reader *in, struct writer *out)
     struct attach_reply reply = {0};
     if (in)
         read_attach_reply(in, &reply);
-    write_attach_reply(out, in ? &reply : &(struct attach_reply){1, 2});
+    write_attach_reply(
+        out, in ? &reply : &(struct attach_reply){1, 2, 1, {{{[10] = 0xff, 0xff, 192, 0, 2, 1}}}});
 }
 
 static void pass_lookup(struct reader *in, struct writer *out)
@@ -243,7 +250,7 @@ static const struct {
     const char *hex;
 } REPLIES[] = {
     {pass_hello, "01000000 0200000000000000 0300000000000000 0400000000000000 0500000000000000"},
-    {pass_attach, "0100000000000000 0200"},
+    {pass_attach, "0100000000000000 0200 01000000 00000000000000000000ffff c0000201"},
     {pass_lookup,
      "01000000 02000000 0300000000000000 01000000 04000000 05000000 06000000 01000000 01"},
     {pass_results, "02000000 0102 02000000 6e6f"},
@@ -289,6 +296,8 @@ TEST(a_reply_cannot_reach_outside_its_buffers)
     ck_assert(!reply_parses(pass_grant, ZERO_U64 ZERO_U64 "0001000000ffffffffffffffff02"));
     ck_assert(reply_parses(pass_lookup, ZERO_U64 ZERO_U64 "80"));
     ck_assert(!reply_parses(pass_lookup, ZERO_U64 ZERO_U64 "81"));
+    ck_assert(reply_parses(pass_attach, ZERO_U64 "000040"));
+    ck_assert(!reply_parses(pass_attach, ZERO_U64 "000041"));
     ck_assert(!reply_parses(pass_results, "03"));
     ck_assert(reply_parses(pass_info, "ff0000000000" ZERO_U64 ZERO_U64 ZERO_U64 ZERO_U64 "40"));
     ck_assert(!reply_parses(pass_info, "ff0000000000" ZERO_U64 ZERO_U64 ZERO_U64 ZERO_U64 "41"));

@@ -1,0 +1,232 @@
+/* Watches, held against lookups and probes while random layouts fill in a random order. */
+#include "tests/unit/rig.h"
+
+#include <stdio.h>
+
+#define UNIT 4
+#define UNITS 40 /* more than a watch has triggers */
+#define GROUPS_MAX 4
+#define WATCHERS 12
+#define WATCHED_ENTRIES 3
+#define LAYOUTS_PER_ROUND 12
+#define STEPS 1200
+
+/* The second prompt forks from the first in the middle. */
+static uint64_t hashes[2][UNITS];
+static const struct layout *layout;
+static unsigned late_hits;
+static unsigned late_batches;
+
+static struct watcher {
+    struct watch *watch; /* NULL once it is done */
+    struct cairn_chain chain;
+    int64_t limit_tokens;
+    uint32_t wanted_tokens;
+    struct batch batch; /* empty if it waits for a hit */
+    struct batch_entry entries[WATCHED_ENTRIES];
+    uint32_t seen_entries;
+} watchers[WATCHERS];
+
+static int write_group(char *text, size_t room, bool is_first)
+{
+    static const char *const KINDS[] = {
+        "\"attention\"",
+        "\"attention\",\"lookahead\":true",
+        "\"recurrent\"",
+        "\"window\",\"window_tokens\":21",
+        "\"window\",\"window_tokens\":9,\"lookahead\":true",
+        "\"chunked\",\"chunk_tokens\":32",
+    };
+    const char *kind = KINDS[random_below(COUNT_OF(KINDS))];
+    unsigned block = UNIT << random_below(3);
+    return snprintf(text, room, "%s{\"kind\":%s,\"block_tokens\":%u,\"shards\":%u,\"bytes\":8}",
+                    is_first ? "" : ",", kind, block, 1 + random_below(2));
+}
+
+static void open_random_layout(void)
+{
+    char json[1024];
+    int at = snprintf(json, sizeof json, "{\"name\":\"watched\",\"unit_tokens\":%d,%s\"groups\":[",
+                      UNIT, one_in(2) ? "\"align_tokens\":4," : "");
+    for (uint32_t i = 0, count = 1 + random_below(GROUPS_MAX); i < count; i++)
+        at += write_group(json + at, sizeof json - at, i == 0);
+    at += snprintf(json + at, sizeof json - at, "]}");
+    struct error error;
+    struct slice text = {(const uint8_t *)json, (size_t)at};
+    ck_assert_msg(store_open(rig.store, text, NULL, 0, &rig.space, &error) == CAIRN_OK, "%s: %s",
+                  json, error.text);
+    layout = space_facts(rig.space)->layout;
+}
+
+static struct cairn_chain chain_of(uint32_t prompt, uint32_t units)
+{
+    return (struct cairn_chain){(const uint8_t *)hashes[prompt], sizeof(uint64_t), units};
+}
+
+static struct batch_entry random_entry(uint32_t prompt)
+{
+    uint32_t group = random_below(layout->group_count);
+    uint32_t step = one_in(4) ? layout_end_step(layout, group) : layout->groups[group].block_tokens;
+    uint32_t end_token = step * (1 + random_below(UNITS * UNIT / step));
+    struct slice hash = {(const uint8_t *)&hashes[prompt][end_token / UNIT - 1], sizeof(uint64_t)};
+    return (struct batch_entry){group, random_below(layout->groups[group].shards), end_token, hash,
+                                8};
+}
+
+static void on_ready(void *is_ready)
+{
+    *(bool *)is_ready = true;
+}
+
+static void change_an_object(void)
+{
+    uint32_t prompt = one_in(4);
+    struct batch_entry entry = random_entry(prompt);
+    struct batch batch = {!one_in(5), chain_of(prompt, UNITS), 1, &entry};
+    uint8_t status;
+    struct verdicts verdicts = {&status};
+    if (one_in(25)) {
+        store_delete(rig.store, rig.space, &batch, &verdicts);
+        return;
+    }
+    bool is_ready = false;
+    struct claim_options options = {.write = true, .ready = on_ready, .context = &is_ready};
+    struct claim *claim = store_claim(rig.store, rig.space, &batch, &options, &verdicts);
+    rig_run();
+    REQUIRE(claim && is_ready);
+    claim_finish(claim);
+    REQUIRE(status == CAIRN_OK);
+}
+
+static void on_done(void *context)
+{
+    struct watcher *watcher = context;
+    REQUIRE(watcher->watch);
+    watcher->watch = NULL;
+}
+
+static void start_watching(struct watcher *watcher)
+{
+    uint32_t prompt = one_in(4);
+    *watcher = (struct watcher){.chain = chain_of(prompt, one_in(2) ? UNITS : random_below(UNITS))};
+    watcher->limit_tokens = one_in(2) ? INT64_MAX : (int64_t)random_below(UNITS * UNIT) - 1;
+    uint32_t tokens = one_in(3) ? 0 : random_below((UNITS + 2) * UNIT);
+    uint32_t most = hit_ceiling(layout, watcher->chain.count * UNIT, watcher->limit_tokens);
+    watcher->wanted_tokens = tokens ? MIN(tokens, most) : most;
+    if (one_in(3)) {
+        watcher->batch = (struct batch){one_in(2), chain_of(prompt, UNITS),
+                                        1 + random_below(WATCHED_ENTRIES), watcher->entries};
+        for (uint32_t i = 0; i < watcher->batch.count; i++)
+            watcher->entries[i] = random_entry(prompt);
+    }
+    struct watch_options options = {watcher->batch.count ? &watcher->batch : NULL,
+                                    &watcher->chain,
+                                    watcher->limit_tokens,
+                                    tokens,
+                                    on_done,
+                                    watcher};
+    REQUIRE(watcher->watch = store_watch(rig.store, rig.space, &options));
+}
+
+static bool has_come_true(struct watcher *watcher)
+{
+    if (watcher->batch.count == 0) {
+        struct lookup lookup;
+        struct error error;
+        REQUIRE(store_lookup(rig.store, rig.space, &watcher->chain, watcher->limit_tokens, 0,
+                             &lookup, &error) == CAIRN_OK);
+        return lookup.hit.tokens >= watcher->wanted_tokens;
+    }
+    /* Each entry must have been present in its turn, and may be gone again. */
+    uint8_t statuses[WATCHED_ENTRIES];
+    store_exists(rig.store, rig.space, &watcher->batch, 0, &(struct verdicts){statuses});
+    while (watcher->seen_entries < watcher->batch.count &&
+           statuses[watcher->seen_entries] == CAIRN_OK)
+        watcher->seen_entries++;
+    return watcher->seen_entries == watcher->batch.count;
+}
+
+static void check_watcher(struct watcher *watcher)
+{
+    REQUIRE(has_come_true(watcher) == !watcher->watch);
+    late_hits += !watcher->watch && watcher->batch.count == 0;
+    late_batches += !watcher->watch && watcher->batch.count > 0;
+    if (watcher->watch && one_in(400)) {
+        watch_cancel(watcher->watch);
+        watcher->watch = NULL;
+    }
+}
+
+static void take_a_step(void)
+{
+    bool was_waiting[WATCHERS];
+    for (size_t i = 0; i < WATCHERS; i++)
+        was_waiting[i] = watchers[i].watch != NULL;
+    change_an_object();
+    rig_run();
+    uint64_t waiting = 0;
+    for (size_t i = 0; i < WATCHERS; i++) {
+        if (was_waiting[i]) {
+            check_watcher(&watchers[i]);
+        } else {
+            start_watching(&watchers[i]);
+            rig_run();
+            REQUIRE(has_come_true(&watchers[i]) == !watchers[i].watch);
+        }
+        waiting += watchers[i].watch != NULL;
+    }
+    REQUIRE(STATS.waiters == waiting);
+}
+
+TEST_ROUNDS(a_watch_ends_at_the_very_commit_that_makes_it_true, 16)
+{
+    random_seed(round + 1);
+    for (uint32_t i = 0; i < UNITS; i++) {
+        hashes[0][i] = i;
+        hashes[1][i] = i < UNITS / 2 ? i : UNITS + i;
+    }
+    rig_start(STEPS, 0);
+    for (int i = 0; i < LAYOUTS_PER_ROUND; i++) {
+        open_random_layout();
+        for (int step = 0; step < STEPS; step++)
+            take_a_step();
+        for (struct watcher *watcher = watchers; watcher < watchers + WATCHERS; watcher++) {
+            if (watcher->watch)
+                watch_cancel(watcher->watch);
+            watcher->watch = NULL;
+        }
+        store_purge(rig.store, rig.space);
+    }
+    ck_assert_uint_gt(late_hits, 100);
+    ck_assert_uint_gt(late_batches, 100);
+    ck_assert_uint_eq(STATS.waiters, 0);
+    store_destroy(rig.store);
+}
+
+static void count_call(void *calls)
+{
+    ++*(unsigned *)calls;
+}
+
+TEST(a_shard_that_is_declared_empty_is_no_longer_waited_for)
+{
+    static const char JSON[] = "{\"name\":\"stages\",\"unit_tokens\":16,\"groups\":["
+                               "{\"kind\":\"attention\",\"block_tokens\":16,\"shards\":2}]}";
+    struct slice json = {(const uint8_t *)JSON, strlen(JSON)};
+    struct error error;
+    rig_start(16, 0);
+    ASSERT_OK(
+        store_open(rig.store, json, &(struct cairn_shard_size){0, 0, 8000}, 1, &rig.space, &error));
+    ASSERT_OK(put(RANGE(1, 1)));
+    uint64_t hash = prompt_hash(1, 1);
+    struct cairn_chain chain = {(const uint8_t *)&hash, sizeof hash, 1};
+    unsigned calls = 0;
+    struct watch_options options = {NULL, &chain, INT64_MAX, 0, count_call, &calls};
+    ck_assert(store_watch(rig.store, rig.space, &options));
+    rig_run();
+    ck_assert_uint_eq(calls, 0);
+    ASSERT_OK(
+        store_open(rig.store, json, &(struct cairn_shard_size){0, 1, 0}, 1, &rig.space, &error));
+    rig_run();
+    ck_assert_uint_eq(calls, 1);
+}
