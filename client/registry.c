@@ -190,7 +190,7 @@ static void end_loan(struct registry *registry, struct loan loan)
 static const char *gpu_obstacle(const struct registered *registered, const struct card *card,
                                 const uint8_t *address, uint64_t bytes)
 {
-    if (!registered || registered->device == NO_GPU)
+    if (!registered || !registered->reasons)
         return "the GPU memory is not registered; register the engine's pool once";
     if (!registered->regions[card_index(card)])
         return registered->reasons[card_index(card)].text;

@@ -12,7 +12,7 @@ static struct blob {
     struct blob *next;
     uint64_t key;
     struct cairn_segment segments[];
-} * blobs;
+} * _Atomic blobs;
 
 void rig_start_server(void)
 {
@@ -72,9 +72,8 @@ struct cairn_object object_of(uint64_t key, const struct buffer *buffers, size_t
 {
     struct blob *blob = malloc(sizeof *blob + count * sizeof(struct cairn_segment));
     EXPECT(blob);
-    blob->next = blobs;
     blob->key = key;
-    blobs = blob;
+    blob->next = atomic_exchange(&blobs, blob);
     for (size_t i = 0; i < count; i++)
         blob->segments[i] = (struct cairn_segment){buffers[i].address, buffers[i].bytes};
     return (struct cairn_object){.hash = (const uint8_t *)&blob->key,
