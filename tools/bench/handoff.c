@@ -113,7 +113,8 @@ static enum cairn_status collect_answers(struct handoff *handoff)
             answer->status = FAIL(&answer->error, CAIRN_SYSTEM_ERROR, "it has died or stalled");
         if (answer->status != CAIRN_OK)
             return FAIL(&run->error, answer->status, "%s %u: %s",
-                        i < ranks ? "producer" : "consumer", i % ranks, answer->error.text);
+                        i < ranks ? "producer" : "consumer", i < ranks ? i : i - ranks,
+                        answer->error.text);
     }
     return CAIRN_OK;
 }
