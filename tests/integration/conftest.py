@@ -5,6 +5,8 @@ import os
 import sys
 
 import pytest
+from guest import IS_GUEST, Network
+from peers import Peer
 from servers import BUILD, PATIENCE_S, PYTHON_PACKAGES, RDMA_HOST, Server
 
 # The tests import the checkout's package over the build's library, whatever is installed.
@@ -18,6 +20,7 @@ TRANSPORTS = ["unix", "unmapped", "tcp", pytest.param("rdma", marks=pytest.mark.
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "rdma: needs an RDMA device, so it runs in the guest")
+    config.addinivalue_line("markers", "stress: what `tests/run --stress` runs")
     config.addinivalue_line("markers", "install: builds a wheel, whatever CAIRN_BUILD is")
 
 
@@ -57,6 +60,10 @@ def shared_server():
         yield server.start()
 
 
+def transport_of(request):
+    return request.getfixturevalue("transport") if "transport" in request.fixturenames else "unix"
+
+
 @pytest.fixture
 def connect(request, start_server):
     """Connects to a server over the test's transport, or over unix: if it has none.
@@ -65,11 +72,10 @@ def connect(request, start_server):
     """
     import cairnkv  # here, since tests of the programs alone do not need the library built
 
-    has_transport = "transport" in request.fixturenames
-    transport = request.getfixturevalue("transport") if has_transport else "unix"
+    default = transport_of(request)
     with contextlib.ExitStack() as clients:
 
-        def connect_to(server, timeout=PATIENCE_S, **options):
+        def connect_to(server, timeout=PATIENCE_S, transport=default, **options):
             client = cairnkv.connect(
                 server.address(transport), timeout, mapping=transport != "unmapped", **options
             )
@@ -87,3 +93,25 @@ def open_cache(request, shared_server, connect):
         return connect(shared_server).open({**layout, "identity": identity}, **options)
 
     return open_layout
+
+
+@pytest.fixture
+def start_peer(request, start_server):
+    """Starts a Peer over the test's transport, and ends it before the servers stop."""
+    default = transport_of(request)
+    with contextlib.ExitStack() as peers:
+
+        def start(server, layout, memory_bytes, transport=default, **options):
+            peer = Peer(server.address(transport), transport, layout, memory_bytes, **options)
+            return peers.enter_context(contextlib.closing(peer))
+
+        yield start
+
+
+@pytest.fixture
+def network(start_peer, connect):
+    """The guest's network, which is mended before the test's clients and servers end."""
+    if not IS_GUEST:
+        pytest.skip("changes the network, so it runs only in the guest that tests/run boots")
+    with contextlib.closing(Network()) as changed:
+        yield changed

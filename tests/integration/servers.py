@@ -18,11 +18,24 @@ PYTHON_PACKAGES = ROOT / "client" / "python"
 # Set inside the Soft-RoCE guest, to its first device's address.
 RDMA_HOST = os.environ.get("CAIRN_TEST_RDMA_HOST")
 PATIENCE_S = 120 if RDMA_HOST else 30
+# A --stall-timeout that tests can wait for, and that a healthy client does not run into.
+STALL_S = 1.5 if RDMA_HOST else 0.5
 EXIT_FAILURE, EXIT_USAGE = 1, 2
 
 
 def program(name):
-    return str(BUILD / "bin" / name)
+    """One of Cairn's programs, or of those that only tests use."""
+    return str(BUILD / ("bin" if name.startswith("cairn") else "tests/bin") / name)
+
+
+def verbs_double(**faults):
+    """The variables that put verbs_double.c in front of a program's RDMA libraries."""
+    return {
+        "LD_PRELOAD": program("libverbs_double.so"),
+        # What the double refuses to destroy is a leak.
+        "ASAN_OPTIONS": f"verify_asan_link_order=0:detect_leaks={int(not faults.get('no_fence'))}",
+        **{f"VERBS_DOUBLE_{name.upper()}": str(value) for name, value in faults.items() if value},
+    }
 
 
 def server_environment():
@@ -32,16 +45,16 @@ def server_environment():
     return environment
 
 
-def run_program(name, *arguments, status=0, stdin=b"", **variables):
+def run_program(name, *arguments, status=0, stdin=b"", prefix=(), **variables):
     """Runs one of Cairn's programs to its end. Its output stays bytes."""
     result = subprocess.run(
-        [program(name), *map(str, arguments)],
+        [*prefix, program(name), *map(str, arguments)],
         env={**server_environment(), **variables},
         input=stdin,
         capture_output=True,
         timeout=PATIENCE_S,
     )
-    assert result.returncode == status, result.stderr
+    assert result.returncode == status, result.stderr or result.stdout
     assert b"Sanitizer" not in result.stderr
     assert b"runtime error" not in result.stderr
     return result
@@ -91,6 +104,11 @@ def wait_until(condition, what, patience_s=PATIENCE_S):
     return value
 
 
+def await_gauges(client, **expected):
+    """Waits until the server reports these values."""
+    wait_until(lambda: expected.items() <= client.status().items(), f"the server has {expected}")
+
+
 def process_state(pid):
     return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
 
@@ -107,7 +125,7 @@ def freeze(process):
 class Server:
     """One server with its own directory. A restart keeps its addresses and its store."""
 
-    def __init__(self, *options, ram="64MiB", disk=None):
+    def __init__(self, *options, ram="64MiB", disk=None, variables=None):
         # A socket's path is limited to 107 bytes, which pytest's directories can exceed.
         self._scratch = tempfile.TemporaryDirectory(prefix="cairn-")
         self.scratch = Path(self._scratch.name)
@@ -117,6 +135,7 @@ class Server:
         self.addresses = {"unix": f"unix:{self.socket}", "tcp": "tcp://127.0.0.1:0"}
         if RDMA_HOST:
             self.addresses["rdma"] = f"rdma://{RDMA_HOST}:0"
+        self.environment = {**server_environment(), **(variables or {})}
         self.process = None
 
     def command(self):
@@ -135,7 +154,7 @@ class Server:
     def start(self):
         with (self.scratch / "log").open("w") as log:
             self.process = subprocess.Popen(
-                self.command(), stdout=log, stderr=log, env=server_environment()
+                self.command(), stdout=log, stderr=log, env=self.environment
             )
         wait_until(
             lambda: self.process.poll() is not None or "info: ready" in self.log(),

@@ -82,12 +82,11 @@ def test_an_idle_client_unmaps_a_dead_servers_pool(start_server, connect):
     wait_until(lambda: pool not in shared_memory(), "the pool is unmapped")
 
 
-def test_calls_to_a_frozen_server_end_and_caching_resumes_with_it(start_server, connect, transport):
-    server = start_server()
+def check_an_outage(server, connect, begin, end):
     client = connect(server)
     cache = client.open(plain())
     assert put_keys(cache, [key(1)], 4096).ok
-    server.freeze()
+    begin()
     abandoned = bytearray(4096)
     assert failure(cache.get_keys, [(key(1), abandoned)], timeout=0.2) == "timeout"
     calls = [
@@ -105,9 +104,23 @@ def test_calls_to_a_frozen_server_end_and_caching_resumes_with_it(start_server, 
     wait_until(lambda: failure(client.status, timeout=0.2) == "unavailable", "it is given up")
     assert failure(client.status) == "unavailable"
 
-    server.thaw()
+    end()
     wait_until(lambda: answers(client), "the client is back", LATE_S)
     assert put_keys(cache, [key(2)], 4096) == ["ok"]
     assert get_keys(cache, [key(1), key(2)], 4096) == ["ok", "ok"]
     assert abandoned == bytes(4096)
     wait_until(lambda: client.status()["claims"] == 0, "the abandoned transfers are dropped")
+
+
+def test_calls_to_a_frozen_server_end_and_caching_resumes_with_it(start_server, connect, transport):
+    server = start_server()
+    check_an_outage(server, connect, server.freeze, server.thaw)
+
+
+@pytest.mark.rdma
+@pytest.mark.parametrize("transport", ["tcp", "rdma"])
+def test_calls_whose_packets_are_dropped_end_and_caching_resumes_with_the_network(
+    start_server, connect, network, transport
+):
+    network.use_the_cable()
+    check_an_outage(start_server(), connect, network.drop_everything, network.clear)

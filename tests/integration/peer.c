@@ -1,0 +1,124 @@
+/*
+ * peer ADDRESS mapped|unmapped LAYOUT MEMORY_FD
+ *
+ * A client in a process of its own, which tests freeze, slow down and kill. It shares its
+ * registered memory with the test, and makes one call for each line of its input:
+ *
+ *   put|get prompt|freeze|dawdle TIMEOUT_MS OBJECT_BYTES HASH...
+ *
+ * The objects lie end to end in the memory. The answer is a line with the call's status and each
+ * object's. With `freeze` the process stops itself as soon as it has asked for its grant, and with
+ * `dawdle` it pauses before each use of its socket.
+ */
+#include "base/clock.h"
+#include "base/text.h"
+#include "wire/frame.h"
+
+#include <cairn.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define OBJECTS_MAX 64
+#define HASH_BYTES 32
+#define PAUSE_MS 50
+
+/* The library's own threads are left alone. */
+static _Thread_local bool freezes;
+static _Thread_local bool dawdles;
+
+ssize_t real_sendmsg(int fd, const struct msghdr *message, int flags) __asm__("__real_sendmsg");
+ssize_t real_recvmsg(int fd, struct msghdr *message, int flags) __asm__("__real_recvmsg");
+ssize_t our_sendmsg(int fd, const struct msghdr *message, int flags) __asm__("__wrap_sendmsg");
+ssize_t our_recvmsg(int fd, struct msghdr *message, int flags) __asm__("__wrap_recvmsg");
+
+ssize_t our_sendmsg(int fd, const struct msghdr *message, int flags)
+{
+    if (dawdles)
+        sleep_ms(PAUSE_MS);
+    ssize_t bytes = real_sendmsg(fd, message, flags);
+    struct frame_header header = {0};
+    if (freezes && message->msg_iov->iov_len >= sizeof header)
+        memcpy(&header, message->msg_iov->iov_base, sizeof header);
+    if (header.op == OP_GET || header.op == OP_PUT) {
+        freezes = false;
+        raise(SIGSTOP);
+    }
+    return bytes;
+}
+
+ssize_t our_recvmsg(int fd, struct msghdr *message, int flags)
+{
+    if (dawdles)
+        sleep_ms(PAUSE_MS);
+    return real_recvmsg(fd, message, flags);
+}
+
+static void require(bool condition, const char *reason)
+{
+    if (condition)
+        return;
+    fprintf(stderr, "peer: %s\n", reason);
+    _exit(EXIT_FAILURE);
+}
+
+static const char *next_word(char **line)
+{
+    const char *word = strsep(line, " \n");
+    require(word != NULL, "the line is too short");
+    return word;
+}
+
+static void obey(char *line, struct cairn_cache *cache, uint8_t *memory)
+{
+    bool is_put = strcmp(next_word(&line), "put") == 0;
+    const char *manner = next_word(&line);
+    uint32_t timeout_ms = (uint32_t)strtoul(next_word(&line), NULL, 10);
+    size_t bytes = strtoul(next_word(&line), NULL, 10);
+    uint8_t hashes[OBJECTS_MAX][HASH_BYTES];
+    struct cairn_segment segments[OBJECTS_MAX];
+    struct cairn_object objects[OBJECTS_MAX];
+    size_t count = 0;
+    for (const char *hex; *(hex = next_word(&line)); count++) {
+        require(count < OBJECTS_MAX && strlen(hex) == 2 * HASH_BYTES &&
+                    hex_parse(hashes[count], hex, strlen(hex)),
+                "a bad hash, or too many");
+        segments[count] = (struct cairn_segment){memory + count * bytes, bytes};
+        objects[count] =
+            (struct cairn_object){0, 0, 0, HASH_BYTES, hashes[count], &segments[count], 1};
+    }
+    freezes = strcmp(manner, "freeze") == 0;
+    dawdles = strcmp(manner, "dawdle") == 0;
+    enum cairn_status status = (is_put ? cairn_put : cairn_get)(
+        cache, NULL, objects, count, CAIRN_OPTIONS(.timeout_ms = timeout_ms));
+    freezes = dawdles = false;
+    printf("%s", cairn_status_name(status));
+    for (size_t i = 0; i < count; i++)
+        printf(" %s", cairn_status_name(objects[i].status));
+    printf("\n");
+    fflush(stdout);
+}
+
+int main(int argc, char **argv)
+{
+    require(argc == 5, "usage: peer ADDRESS mapped|unmapped LAYOUT MEMORY_FD");
+    int fd = (int)strtol(argv[4], NULL, 10);
+    size_t bytes = (size_t)lseek(fd, 0, SEEK_END);
+    uint8_t *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    require(memory != MAP_FAILED, "the memory cannot be mapped");
+    uint32_t flags = strcmp(argv[2], "unmapped") == 0 ? CAIRN_CONNECT_NO_MAPPING : 0;
+    struct cairn_config config = {sizeof config, flags, .threads = 1};
+    struct cairn_client *client;
+    struct cairn_cache *cache;
+    require(cairn_connect(argv[1], &config, &client) == CAIRN_OK &&
+                cairn_open(client, argv[3], NULL, 0, NULL, &cache) == CAIRN_OK &&
+                cairn_register(client, memory, bytes) == CAIRN_OK,
+            cairn_last_error());
+    for (char line[8192]; fgets(line, sizeof line, stdin);)
+        obey(line, cache, memory);
+    cairn_close(client);
+    return EXIT_SUCCESS;
+}

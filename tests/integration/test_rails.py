@@ -1,0 +1,44 @@
+"""A client and a server with two RDMA cards each."""
+
+import pytest
+from guest import CLIENT as SECOND
+from guest import SERVER as FIRST
+from prompts import BLOBS, KIB, MIB, get_keys, key, keys, put_keys
+
+pytestmark = pytest.mark.rdma
+
+
+@pytest.fixture
+def cache(network, start_server, connect):
+    server = start_server(f"--listen=rdma://{SECOND}:0")
+    return connect(server, transport="rdma", threads=2).open(BLOBS)
+
+
+def rails(cache, field):
+    return {rail["destination"]: rail[field] for rail in cache.client.own_status()["rails"]}
+
+
+def test_a_large_transfer_uses_both_cards(cache):
+    assert put_keys(cache, [key("first")], KIB).ok
+    assert rails(cache, "card") == {FIRST: "rxe0", SECOND: "rxe1"}
+    for move in (put_keys, get_keys):
+        before = rails(cache, "moved_bytes")
+        assert move(cache, keys(8), MIB) == ["ok"] * 8
+        moved = [total - before[rail] for rail, total in rails(cache, "moved_bytes").items()]
+        assert sum(moved) == 8 * MIB
+        assert min(moved) >= MIB
+
+
+@pytest.mark.parametrize("was_used", [True, False], ids=["connected", "not-yet-connected"])
+def test_a_rail_that_goes_down_costs_no_call(cache, network, was_used):
+    assert put_keys(cache, keys(2 if was_used else 1), 64 * KIB).ok
+    if was_used:
+        assert get_keys(cache, keys(2), 64 * KIB).ok
+    before = rails(cache, "moved_bytes")[SECOND]
+    assert (before > 0) == was_used
+    network.take_down_second_card()
+    for one in keys(3, "later"):
+        assert put_keys(cache, [one], 64 * KIB).moved_bytes == 64 * KIB
+        assert get_keys(cache, [one], 64 * KIB) == ["ok"]
+    assert rails(cache, "up") == {FIRST: True, SECOND: False}
+    assert rails(cache, "moved_bytes")[SECOND] == before

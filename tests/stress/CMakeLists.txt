@@ -1,0 +1,4 @@
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+
+add_executable(stress calls.c engine.c main.c)
+target_link_libraries(stress PRIVATE cairn_static dependency::jansson Threads::Threads)
