@@ -122,6 +122,9 @@ struct rail *rails_match(struct rails *rails, const struct card *card, struct ip
 
 void rail_note_failure(struct rail *rail)
 {
+    /* All of a rail's links fail at once, and that is one failure. */
+    if (monotonic_ns() < rail->down_until_ns)
+        return;
     rail->down_until_ns = monotonic_ns() + (DOWN_NS << MIN(rail->failures, DOWN_DOUBLINGS_MAX));
     rail->failures++;
 }

@@ -55,6 +55,7 @@ void session_credit_rail(const struct link *link, uint64_t moved_bytes)
     pthread_mutex_lock(&link->session->client->mutex);
     link->rail->moved_bytes += moved_bytes;
     link->rail->failures = 0;
+    link->rail->down_until_ns = 0;
     pthread_mutex_unlock(&link->session->client->mutex);
 }
 

@@ -1,4 +1,5 @@
 /* The pairing and the choice of rails, on machines that are made up. */
+#include "base/clock.h"
 #include "client/rails.h"
 #include "tests/unit/unit.h"
 
@@ -95,4 +96,17 @@ TEST(the_choice_is_a_working_rail_then_a_near_one_then_an_idle_one)
     all[2].down_until_ns = 0;
     ck_assert_ptr_eq(rails_choose(rails, 0), &all[2]);
     free(rails);
+}
+
+TEST(links_that_fail_together_count_as_one_failure_of_their_rail)
+{
+    struct rail rail = {0};
+    rail_note_failure(&rail);
+    uint64_t until_ns = rail.down_until_ns;
+    for (int link = 0; link < 8; link++)
+        rail_note_failure(&rail);
+    ck_assert(rail.failures == 1 && rail.down_until_ns == until_ns);
+    rail.down_until_ns = monotonic_ns();
+    rail_note_failure(&rail);
+    ck_assert_uint_eq(rail.failures, 2);
 }

@@ -21,10 +21,10 @@ static struct watcher {
     struct watch *watch; /* NULL once it is done */
     struct cairn_chain chain;
     int64_t limit_tokens;
-    uint32_t wanted_tokens;
     struct batch batch; /* empty if it waits for a hit */
     struct batch_entry entries[WATCHED_ENTRIES];
     uint32_t seen_entries;
+    uint32_t wanted_tokens;
 } watchers[WATCHERS];
 
 static int write_group(char *text, size_t room, bool is_first)
