@@ -60,14 +60,16 @@ class Network:
 
     def hold(self, device):
         """A delay that lasts until `release()`, so that no test depends on its length."""
-        self._disturb("plug limit 16000000", device)
+        # Netem parts a packet from its queue pair, which Soft-RoCE could not destroy otherwise.
+        self._disturb("handle 1: netem delay 1ms", device)
+        run("tc", f"qdisc add dev {device} parent 1: handle 2: plug limit 16000000")
 
     def held_bytes(self, device):
-        (queue,) = json.loads(run("tc", f"qdisc show dev {device}", options=["-json", "-stats"]))
-        return queue["backlog"]
+        shown = run("tc", f"qdisc show dev {device} root", options=["-json", "-stats"])
+        return json.loads(shown)[0]["backlog"]
 
     def release(self, device):
-        run("tc", f"qdisc change dev {device} root plug release_indefinite")
+        run("tc", f"qdisc change dev {device} parent 1: handle 2: plug release_indefinite")
         wait_until(lambda: self.held_bytes(device) == 0, "the held packets have left")
 
     def drop_everything(self):

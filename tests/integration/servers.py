@@ -42,17 +42,20 @@ def server_environment():
     """Only Python needs a sanitizer's runtime preloaded and its leak check off."""
     environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
     environment["ASAN_OPTIONS"] = environment.get("ASAN_OPTIONS", "") + ":detect_leaks=1"
+    environment["TSAN_OPTIONS"] = f"suppressions={Path(__file__).with_name('tsan.supp')}"
     return environment
 
 
-def run_program(name, *arguments, status=0, stdin=b"", prefix=(), **variables):
+def run_program(
+    name, *arguments, status=0, stdin=b"", prefix=(), patience_s=PATIENCE_S, **variables
+):
     """Runs one of Cairn's programs to its end. Its output stays bytes."""
     result = subprocess.run(
         [*prefix, program(name), *map(str, arguments)],
         env={**server_environment(), **variables},
         input=stdin,
         capture_output=True,
-        timeout=PATIENCE_S,
+        timeout=patience_s,
     )
     assert result.returncode == status, result.stderr or result.stdout
     assert b"Sanitizer" not in result.stderr

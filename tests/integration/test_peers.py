@@ -112,7 +112,8 @@ def test_a_reader_that_stalls_past_its_hold_gets_the_right_bytes_or_an_error(
         return sent + server.log().count("the client stalled")
 
     wait_until(lambda: ended_gets() == len(batches), "the server is done with both")
-    await_gauges(cache.client, claims=0, holds=0)
+    await_gauges(cache.client, claims=0)
+    wait_until(lambda: not any(stat.held for stat in cache.stat(everything)), "the holds expire")
     churn(cache)
     assert set(cache.exists(everything)) == {"miss"}
     for peer, wanted in zip(peers, batches, strict=True):

@@ -100,6 +100,22 @@ static long long on_server(struct cairn_client *client, const char *name)
     return take_field(json, name);
 }
 
+/* The server's gauge counts only the holds of lookups. */
+static bool is_any_object_held(struct cairn_cache *cache)
+{
+    bool is_held = false;
+    uint64_t cursor = 0;
+    do {
+        struct cairn_page *page;
+        REQUIRE(cairn_list(cache, cursor, NULL, &page) == CAIRN_OK);
+        for (size_t i = 0; i < page->count; i++)
+            is_held |= (page->infos[i].flags & CAIRN_INFO_HELD) != 0;
+        cursor = page->cursor;
+        cairn_free(page);
+    } while (cursor != 0);
+    return is_held;
+}
+
 /* No gauge shows a page that is still pinned, but an object as large as the RAM needs them all. */
 static void check_all_ram_is_usable(struct cairn_client *client, struct cairn_cache *cache)
 {
@@ -118,7 +134,7 @@ static void check_server(void)
     WAIT_UNTIL(on_server(client, "waiters") == 0);
     WAIT_UNTIL(on_server(client, "quarantined_bytes") == 0);
     WAIT_UNTIL(on_server(client, "claims") == 0);
-    WAIT_UNTIL(on_server(client, "holds") == 0);
+    WAIT_UNTIL(on_server(client, "holds") == 0 && !is_any_object_held(cache));
     REQUIRE(check_all_stored(cache) > 0);
     check_all_ram_is_usable(client, cache);
     cairn_close(client);
