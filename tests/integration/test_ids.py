@@ -88,7 +88,7 @@ def test_ranks_that_are_ready_after_the_cancel_bring_nothing_back_to_life(open_c
 def test_the_completion_of_a_request_that_was_given_up_is_dropped_and_logged(
     start_server, connect, transport, caplog
 ):
-    server = start_server()
+    server = start_server(ram="1MiB")
     cache = connect(server).open(BLOBS)
     assert put_keys(cache, [key(1)], SIZE).ok
     buffer = bytearray(SIZE)

@@ -123,4 +123,4 @@ def test_calls_whose_packets_are_dropped_end_and_caching_resumes_with_the_networ
     start_server, connect, network, transport
 ):
     network.use_the_cable()
-    check_an_outage(start_server(), connect, network.drop_everything, network.clear)
+    check_an_outage(start_server(ram="1MiB"), connect, network.drop_everything, network.clear)

@@ -97,8 +97,8 @@ def test_a_later_put_completes_the_boundary_that_a_killed_writer_left_open(
 def test_a_reader_that_stalls_past_its_hold_gets_the_right_bytes_or_an_error(
     server, cache, start_peer, transport
 ):
-    # One reader has a single object, and the other a batch.
-    batches = [keys(1, "single"), keys(4, "batch")]
+    # One reader has a single object, and the other a batch that is small enough for one grant.
+    batches = [keys(1, "single"), keys(2, "batch")]
     peers = [start_peer(server, cache.layout, len(wanted) * SIZE) for wanted in batches]
     everything = batches[0] + batches[1]
     assert put_keys(cache, everything, SIZE).ok
@@ -153,7 +153,7 @@ def test_a_load_that_is_slow_but_moves_outlasts_the_stall_timeout(
 def test_a_server_that_freezes_or_dies_during_a_put_never_stores_the_reused_buffer(
     start_server, connect, start_peer, transport
 ):
-    server = start_server()
+    server = start_server(ram="1MiB")
     cache = connect(server).open(plain(SIZE))
     peer = start_peer(server, cache.layout, SIZE)
 

@@ -3,14 +3,14 @@
 import pytest
 from guest import CLIENT as SECOND
 from guest import SERVER as FIRST
-from prompts import BLOBS, KIB, MIB, get_keys, key, keys, put_keys
+from prompts import BLOBS, KIB, MIB, get_keys, keys, put_keys
 
 pytestmark = pytest.mark.rdma
 
 
 @pytest.fixture
 def cache(network, start_server, connect):
-    server = start_server(f"--listen=rdma://{SECOND}:0")
+    server = start_server(f"--listen=rdma://{SECOND}:0", ram="16MiB")
     return connect(server, transport="rdma", threads=2).open(BLOBS)
 
 
@@ -19,7 +19,6 @@ def rails(cache, field):
 
 
 def test_a_large_transfer_uses_both_cards(cache):
-    assert put_keys(cache, [key("first")], KIB).ok
     assert rails(cache, "card") == {FIRST: "rxe0", SECOND: "rxe1"}
     for move in (put_keys, get_keys):
         before = rails(cache, "moved_bytes")
@@ -31,9 +30,10 @@ def test_a_large_transfer_uses_both_cards(cache):
 
 @pytest.mark.parametrize("was_used", [True, False], ids=["connected", "not-yet-connected"])
 def test_a_rail_that_goes_down_costs_no_call(cache, network, was_used):
-    assert put_keys(cache, keys(2 if was_used else 1), 64 * KIB).ok
     if was_used:
-        assert get_keys(cache, keys(2), 64 * KIB).ok
+        assert (
+            put_keys(cache, keys(2), 64 * KIB) == get_keys(cache, keys(2), 64 * KIB) == ["ok"] * 2
+        )
     before = rails(cache, "moved_bytes")[SECOND]
     assert (before > 0) == was_used
     network.take_down_second_card()

@@ -192,7 +192,7 @@ def test_a_wait_ends_when_its_server_stops_answering(start_server, connect, faul
 
 
 def test_waiting_works_again_after_a_restart(start_server, connect, transport):
-    server = start_server()
+    server = start_server(ram="1MiB")
     cache = connect(server).open(BLOBS)
     buffer = bytearray(100)
 

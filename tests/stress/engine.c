@@ -34,7 +34,7 @@ struct cairn_cache *connect_and_open(struct cairn_client **client)
     return cache;
 }
 
-long long take_field(char *json, const char *name)
+static long long take_field(char *json, const char *name)
 {
     json_t *report = json_loads(json, 0, NULL);
     json_t *field = json_object_get(report, name);
@@ -43,6 +43,20 @@ long long take_field(char *json, const char *name)
     json_decref(report);
     cairn_free(json);
     return value;
+}
+
+long long on_server(struct cairn_client *client, const char *name)
+{
+    char *json;
+    REQUIRE(cairn_server_status(client, NULL, &json) == CAIRN_OK);
+    return take_field(json, name);
+}
+
+long long in_use(struct cairn_client *client, const char *name)
+{
+    char *json;
+    REQUIRE(cairn_client_status(client, &json) == CAIRN_OK);
+    return take_field(json, name);
 }
 
 static void count_line(void *context, uint64_t id, const char *text)
@@ -146,13 +160,6 @@ static void *schedule(void *argument)
     REQUIRE(counts.late_events == scheduler->logged_events);
     cairn_queue_destroy(scheduler->queue);
     return NULL;
-}
-
-static long long in_use(struct cairn_client *client, const char *name)
-{
-    char *json;
-    REQUIRE(cairn_client_status(client, &json) == CAIRN_OK);
-    return take_field(json, name);
 }
 
 void engine_run(uint64_t seed)

@@ -93,13 +93,6 @@ static bool has_seen_enough(unsigned count)
     return enough;
 }
 
-static long long on_server(struct cairn_client *client, const char *name)
-{
-    char *json;
-    REQUIRE(cairn_server_status(client, NULL, &json) == CAIRN_OK);
-    return take_field(json, name);
-}
-
 /* The server's gauge counts only the holds of lookups. */
 static bool is_any_object_held(struct cairn_cache *cache)
 {
@@ -130,8 +123,9 @@ static void check_server(void)
 {
     struct cairn_client *client;
     struct cairn_cache *cache = connect_and_open(&client);
-    WAIT_UNTIL(on_server(client, "connections") <= 2);
     WAIT_UNTIL(on_server(client, "waiters") == 0);
+    /* The last is this client's monitor. */
+    WAIT_UNTIL(on_server(client, "connections") == in_use(client, "idle_links") + 1);
     WAIT_UNTIL(on_server(client, "quarantined_bytes") == 0);
     WAIT_UNTIL(on_server(client, "claims") == 0);
     WAIT_UNTIL(on_server(client, "holds") == 0 && !is_any_object_held(cache));

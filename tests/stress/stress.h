@@ -91,8 +91,9 @@ unsigned check_all_stored(struct cairn_cache *cache);
 /* ---- engine.c: one client process ---- */
 
 struct cairn_cache *connect_and_open(struct cairn_client **client);
-/* The integer field of a report, which is freed. */
-long long take_field(char *json, const char *name);
+/* A number from the server's report, and from the client's own. */
+long long on_server(struct cairn_client *client, const char *name);
+long long in_use(struct cairn_client *client, const char *name);
 /* Returns when the run is over, having checked that the client has nothing in use. */
 void engine_run(uint64_t seed);
 
