@@ -7,7 +7,9 @@
 #include <poll.h>
 #include <stdlib.h>
 
-/* A rail that leads nowhere may take this much of a call's time, and no more than half of it. */
+/* A rail that leads nowhere may take this much of a call's time, and no more than half of it. A
+ * call with too little time cannot tell whether it does. */
+#define RAIL_CONNECT_NS_MIN (250 * NS_PER_MS)
 #define RAIL_CONNECT_NS_MAX (2 * NS_PER_S)
 
 static enum cairn_status ask(struct link *link, struct call *call, enum data_path path,
@@ -47,7 +49,8 @@ static enum cairn_status attach_on_rail(struct link *link, struct call *call)
     struct call attempt = *call;
     uint64_t now_ns = monotonic_ns();
     uint64_t left_ns = call->deadline_ns - MIN(call->deadline_ns, now_ns);
-    attempt.deadline_ns = now_ns + MIN(RAIL_CONNECT_NS_MAX, left_ns / 2);
+    attempt.deadline_ns =
+        now_ns + MIN(left_ns, MAX(RAIL_CONNECT_NS_MIN, MIN(RAIL_CONNECT_NS_MAX, left_ns / 2)));
     struct attach_reply attached;
     if (connect_queue_pair(link, &attempt, &attached) == CAIRN_OK)
         return CAIRN_OK;

@@ -162,7 +162,7 @@ static enum cairn_status run_query(struct call *call, void *arguments)
 {
     const struct batch_call *query = arguments;
     struct error reason = {{0}};
-    enum cairn_status status = CAIRN_OK;
+    enum cairn_status status = query->op == OP_DELETE ? deferred_precede(call) : CAIRN_OK;
     for (size_t first = 0; status == CAIRN_OK && first < query->count; first += BATCH_OBJECTS_MAX)
         status = ask_batch(query, call, first, &reason);
     if (status == CAIRN_OK)

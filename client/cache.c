@@ -155,8 +155,9 @@ static enum cairn_status purge_cache(struct call *call, void *arguments)
 {
     const struct cache_arguments *purge = arguments;
     struct exchange exchange;
-    enum cairn_status status =
-        exchange_start(&exchange, call, purge->cache, OP_PURGE, &(struct request_body){0});
+    enum cairn_status status = deferred_precede(call);
+    if (status == CAIRN_OK)
+        status = exchange_start(&exchange, call, purge->cache, OP_PURGE, &(struct request_body){0});
     if (status != CAIRN_OK)
         return status;
     uint64_t deleted = read_u64(&exchange.reply);

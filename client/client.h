@@ -3,6 +3,7 @@
 #define CAIRN_CLIENT_CLIENT_H
 
 #include "base/address.h"
+#include "client/deferred.h"
 #include "client/executor.h"
 #include "client/mapping.h"
 #include "client/monitor.h"
@@ -35,6 +36,7 @@ struct cairn_client {
     pthread_mutex_t mutex; /* for these, and for the sessions' own fields */
     struct session *session;
     LIST_HEAD(, cairn_cache) caches;
+    LIST_HEAD(, deferred_put) deferred_puts;
 };
 
 struct cairn_cache {

@@ -22,6 +22,7 @@ struct transfer_call {
     uint64_t total_bytes;
     struct gpu_map gpus;
     struct gpu_gate *gate;
+    struct deferred_put deferred;
 };
 
 struct transfer {
@@ -86,16 +87,19 @@ static enum cairn_status prepare_transfer(struct call *call, void *arguments)
     enum cairn_status status = batch_call_prepare(call, &whole->request);
     for (size_t i = 0; status == CAIRN_OK && i < whole->request.count; i++)
         status = survey_object(whole, i, has_driver, &call->error);
-    if (status != CAIRN_OK || (options->flags & CAIRN_GPU_READY))
-        return status;
-    return gpu_gate_create(whole->gpus.devices, options->cuda_stream, options->cuda_event,
-                           &whole->gate, &call->error);
+    if (status == CAIRN_OK && !(options->flags & CAIRN_GPU_READY))
+        status = gpu_gate_create(whole->gpus.devices, options->cuda_stream, options->cuda_event,
+                                 &whole->gate, &call->error);
+    if (status == CAIRN_OK && whole->request.op == OP_PUT && (options->queue || whole->gate))
+        deferred_add(call->client, &whole->deferred);
+    return status;
 }
 
 static void end_transfer(void *arguments, enum cairn_status status)
 {
     struct transfer_call *whole = arguments;
     batch_call_end(&whole->request, status);
+    deferred_take(&whole->deferred);
     gpu_gate_destroy(whole->gate);
     gpu_map_free(&whole->gpus);
 }
@@ -299,7 +303,7 @@ static void run_lane(void *argument)
     pthread_mutex_unlock(&transfer->mutex);
 }
 
-/* For a call of several slices: learns the server's sizes, and the moment that a put begins at. */
+/* Learns the server's sizes, and the moment that a put begins at. */
 static enum cairn_status plan_lanes(struct transfer *transfer, struct call *call,
                                     uint64_t total_bytes, unsigned *lanes)
 {
@@ -339,8 +343,15 @@ static enum cairn_status run_transfer(struct call *call, void *arguments)
     unsigned lanes = 1;
     call->gpus = whole->gpus.devices;
     enum cairn_status status = whole->gate ? dma_await_gate(whole->gate, call) : CAIRN_OK;
-    if (status == CAIRN_OK && request->count > 1 && total_bytes > 2 * SLICE_BYTES_MIN)
+    bool has_slices = request->count > 1 && total_bytes > 2 * SLICE_BYTES_MIN;
+    if (status == CAIRN_OK && request->count > 0 && (has_slices || whole->deferred.client))
         status = plan_lanes(&transfer, call, total_bytes, &lanes);
+    /* A delete that has not found the put listed comes after the ping above. */
+    struct moment earlier = deferred_take(&whole->deferred);
+    if (earlier.boot_id != 0) {
+        transfer.boot_id = earlier.boot_id;
+        transfer.begun = earlier.sequence;
+    }
     if (status == CAIRN_OK) {
         transfer.is_bulk = total_bytes >= SLICE_BYTES_MIN;
         team_run(&call->client->team, lanes, run_lane, &transfer);

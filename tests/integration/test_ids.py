@@ -13,6 +13,7 @@ from servers import PATIENCE_S, await_gauges, run_program
 
 SIZE = 5000
 FOREVER_S = 600
+CALL_THREADS = 32
 
 
 def start_get(cache, one, id=None, buffer=None):
@@ -198,3 +199,19 @@ def test_closing_a_client_wakes_the_coroutines_that_await_it(open_cache):
         assert await asyncio.wait_for(open_cache(BLOBS).start().exists([]), PATIENCE_S) == []
 
     asyncio.run(close_meanwhile())
+
+
+@pytest.mark.parametrize("remove", ["delete", "purge"])
+def test_a_removal_voids_a_put_that_still_waits_for_a_thread(start_server, connect, remove):
+    server = start_server("--stall-timeout=600", ram="1MiB")
+    cache = connect(server).open(BLOBS)
+    with SlowWriter(server, cache, key("all"), MIB) as hog:
+        blockers = [cache.start().put_keys([(key(i), b"x")]) for i in range(CALL_THREADS)]
+        await_gauges(cache.client, claims=CALL_THREADS + 1)
+        queued = cache.start().put_keys([(key("stale"), b"x")])
+        cache.delete([key("stale")]) if remove == "delete" else cache.purge()
+        hog.abort()
+    assert all(blocker.wait() for blocker in blockers)
+    assert queued.result() == ["voided"]
+    assert cache.exists([key("stale")]) == ["miss"]
+    assert cache.start().put_keys([(key("stale"), b"x")]).result() == ["ok"]

@@ -1,0 +1,47 @@
+/* Puts that wait in this process. */
+#include "client/deferred.h"
+
+#include "client/exchange.h"
+
+void deferred_add(struct cairn_client *client, struct deferred_put *put)
+{
+    put->client = client;
+    pthread_mutex_lock(&client->mutex);
+    LIST_INSERT_HEAD(&client->deferred_puts, put, link);
+    pthread_mutex_unlock(&client->mutex);
+}
+
+struct moment deferred_take(struct deferred_put *put)
+{
+    if (put->client) {
+        pthread_mutex_lock(&put->client->mutex);
+        LIST_REMOVE(put, link);
+        pthread_mutex_unlock(&put->client->mutex);
+        put->client = NULL;
+    }
+    return put->begun;
+}
+
+enum cairn_status deferred_precede(struct call *call)
+{
+    struct cairn_client *client = call->client;
+    pthread_mutex_lock(&client->mutex);
+    bool any = !LIST_EMPTY(&client->deferred_puts);
+    pthread_mutex_unlock(&client->mutex);
+    if (!any)
+        return CAIRN_OK;
+    struct exchange exchange;
+    enum cairn_status status =
+        exchange_start(&exchange, call, NULL, OP_PING, &(struct request_body){0});
+    if (status != CAIRN_OK)
+        return status;
+    struct moment now = {exchange.link->server.boot_id, read_u64(&exchange.reply)};
+    pthread_mutex_lock(&client->mutex);
+    struct deferred_put *put;
+    LIST_FOREACH (put, &client->deferred_puts, link) {
+        if (put->begun.boot_id == 0)
+            put->begun = now;
+    }
+    pthread_mutex_unlock(&client->mutex);
+    return exchange_end(&exchange, call);
+}

@@ -1,0 +1,30 @@
+/*
+ * Puts that were called for but wait in this process, for a thread or for the GPU. The server
+ * knows nothing of them yet, so this client's deletes tell them that they began earlier.
+ */
+#ifndef CAIRN_CLIENT_DEFERRED_H
+#define CAIRN_CLIENT_DEFERRED_H
+
+#include "client/call.h"
+
+#include <sys/queue.h>
+
+/* A point in one server's sequence of commits and deletes. */
+struct moment {
+    uint64_t boot_id; /* 0: none */
+    uint64_t sequence;
+};
+
+struct deferred_put {
+    struct cairn_client *client; /* NULL: it is not listed */
+    struct moment begun;
+    LIST_ENTRY(deferred_put) link;
+};
+
+void deferred_add(struct cairn_client *client, struct deferred_put *put);
+/* Unlists the put, and returns the moment that a delete has given it, if any. */
+struct moment deferred_take(struct deferred_put *put);
+/* Before a delete or purge. It asks the server only if some put is listed. */
+enum cairn_status deferred_precede(struct call *call);
+
+#endif
