@@ -3,10 +3,14 @@
 #define CAIRN_CLIENT_CLIENT_H
 
 #include "base/address.h"
+#include "client/deferred.h"
 #include "client/executor.h"
+#include "client/mapping.h"
 #include "client/monitor.h"
 #include "client/registry.h"
+#include "client/staging.h"
 #include "client/team.h"
+#include "client/waitroom.h"
 #include "keys/layout.h"
 
 #include <unistd.h>
@@ -24,11 +28,15 @@ struct cairn_client {
     struct monitor monitor;
     struct team team;
     struct executor executor;
+    struct waitroom waitroom;
     struct registry registry;
+    struct mappings mappings;
+    struct staging staging;
 
     pthread_mutex_t mutex; /* for these, and for the sessions' own fields */
     struct session *session;
     LIST_HEAD(, cairn_cache) caches;
+    LIST_HEAD(, deferred_put) deferred_puts;
 };
 
 struct cairn_cache {
