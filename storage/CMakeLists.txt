@@ -1,7 +1,7 @@
 add_library(cairn_storage STATIC
     arena.c claims.c directory.c disk_rocksdb.c drives.c durability.c extent_file.c extents.c
-    holds.c index.c journal.c labels.c lookup.c machine.c path.c payload.c placement.c policy_lru.c
-    pool.c promote.c queries.c records.c recovery.c ring.c room.c spaces.c spill.c store.c
-    tombstones.c tree.c watches.c workers.c)
+    free_space.c holds.c index.c journal.c labels.c lookup.c machine.c path.c payload.c placement.c
+    policy_lru.c pool.c promote.c queries.c records.c recovery.c ring.c room.c scan_ahead.c
+    spaces.c spill.c store.c tombstones.c tree.c watches.c words.c workers.c)
 target_link_libraries(cairn_storage
     PUBLIC cairn_keys PRIVATE dependency::rocksdb dependency::uring)

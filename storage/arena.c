@@ -18,9 +18,19 @@
 #define GROWTH_BYTES HUGE_PAGE_BYTES
 /* A small index should not pay for huge pages. */
 #define SMALL_PAGES_BYTES (8 * MIB)
+#define OWNERS_BYTES (ARENA_BYTES / CHUNK_BYTES * sizeof(void *))
 
 _Static_assert(ARENA_BYTES / ARENA_UNIT_BYTES - 1 == UINT32_MAX, "a handle spans the arena");
 
+struct chunk {
+    struct slab *slab;
+    LIST_ENTRY(chunk) link;
+    handle_t first_free;
+    uint16_t used_count;
+    uint16_t fresh_offset; /* nothing from here on was ever handed out */
+};
+
+/* Its sizes count from itself. */
 struct arena {
     uint64_t used_bytes;
     uint64_t writable_bytes;
@@ -48,12 +58,14 @@ struct arena *arena_create(void)
     if (lead > 0)
         munmap(room, lead);
     munmap(start + ARENA_BYTES, ARENA_BYTES - lead);
-    if (!make_writable(start)) {
+    if (mprotect(start, OWNERS_BYTES, PROT_READ | PROT_WRITE) != 0 ||
+        !make_writable(start + OWNERS_BYTES)) {
         munmap(start, ARENA_BYTES);
         return NULL;
     }
-    madvise(start + SMALL_PAGES_BYTES, ARENA_BYTES - SMALL_PAGES_BYTES, MADV_HUGEPAGE);
-    struct arena *arena = (void *)start;
+    uint64_t small_bytes = OWNERS_BYTES + SMALL_PAGES_BYTES;
+    madvise(start + small_bytes, ARENA_BYTES - small_bytes, MADV_HUGEPAGE);
+    struct arena *arena = (void *)(start + OWNERS_BYTES);
     *arena = (struct arena){CHUNK_BYTES, GROWTH_BYTES};
     return arena;
 }
@@ -68,7 +80,7 @@ void arena_destroy(struct arena *arena)
     for (uint64_t at = 0; at < arena->writable_bytes; at += GROWTH_BYTES)
         __lsan_unregister_root_region((uint8_t *)arena + at, GROWTH_BYTES);
 #endif
-    munmap(arena, ARENA_BYTES);
+    munmap((uint8_t *)arena - OWNERS_BYTES, ARENA_BYTES);
 }
 
 static struct chunk *take_chunk(struct arena *arena)
@@ -81,7 +93,7 @@ static struct chunk *take_chunk(struct arena *arena)
     }
     uint8_t *end = (uint8_t *)arena + arena->used_bytes;
     if (arena->used_bytes == arena->writable_bytes) {
-        if (arena->used_bytes == ARENA_BYTES || !make_writable(end))
+        if (arena->used_bytes == ARENA_BYTES - OWNERS_BYTES || !make_writable(end))
             return NULL;
         arena->writable_bytes += GROWTH_BYTES;
     }
@@ -122,6 +134,8 @@ void *slab_take(struct slab *slab)
         chunk = take_chunk(slab->arena);
         if (!chunk)
             return NULL;
+        void **owners = (void *)((uint8_t *)slab->arena - OWNERS_BYTES);
+        owners[(uintptr_t)chunk % ARENA_BYTES / CHUNK_BYTES] = slab->owner;
         *chunk = (struct chunk){slab, .fresh_offset = sizeof *chunk};
         ASAN_POISON_MEMORY_REGION(chunk + 1, CHUNK_BYTES - sizeof *chunk);
         LIST_INSERT_HEAD(&slab->with_room, chunk, link);
@@ -143,7 +157,7 @@ void *slab_take(struct slab *slab)
 
 void slab_return(void *item)
 {
-    struct chunk *chunk = chunk_of(item);
+    struct chunk *chunk = (void *)((char *)item - (uintptr_t)item % CHUNK_BYTES);
     struct slab *slab = chunk->slab;
     if (is_full(chunk)) {
         LIST_REMOVE(chunk, link);

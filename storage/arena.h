@@ -1,11 +1,11 @@
 /*
  * The index's memory: items of a few fixed sizes, without a header each, named by 32-bit handles.
  *
- *     | struct arena | chunk | chunk | ...           one range of addresses, aligned to its size
- *                    | header | item | item | ...    a chunk has the items of one slab
+ *     | owners | struct arena | chunk | chunk | ...    one range of addresses, aligned to its size
+ *                             | header | item | ...    a chunk has the items of one slab
  *
  * A handle is an item's offset in units. The alignment lets any address in the arena find the
- * arena's start and its chunk's header, so following a handle needs no table.
+ * arena's start, so following a handle needs no table.
  */
 #ifndef CAIRN_STORAGE_ARENA_H
 #define CAIRN_STORAGE_ARENA_H
@@ -21,6 +21,7 @@
 typedef uint32_t handle_t; /* 0: none */
 
 struct arena;
+struct chunk;
 
 /* Items of one size, at most half a chunk. It must not move while it has chunks. */
 struct slab {
@@ -29,14 +30,6 @@ struct slab {
     uint32_t item_bytes;
     LIST_HEAD(, chunk) with_room;
     LIST_HEAD(, chunk) full;
-};
-
-struct chunk {
-    struct slab *slab;
-    LIST_ENTRY(chunk) link;
-    handle_t first_free;
-    uint16_t used_count;
-    uint16_t fresh_offset; /* nothing from here on was ever handed out */
 };
 
 /* Reserves addresses only. NULL with errno on failure. */
@@ -64,9 +57,17 @@ static inline void *handle_item(const void *near, handle_t handle)
     return handle ? start + (uint64_t)handle * ARENA_UNIT_BYTES : NULL;
 }
 
-static inline struct chunk *chunk_of(const void *item)
+static inline void prefetch_line(const void *address)
 {
-    return (void *)((char *)item - (uintptr_t)item % CHUNK_BYTES);
+    __builtin_prefetch(address);
+    __asm__ volatile(""); /* or GCC drops a function that does nothing else */
+}
+
+/* The owner of the item's slab. The chunks' headers would all fall into the same few cache sets. */
+static inline void *item_owner(const void *item)
+{
+    uintptr_t offset = (uintptr_t)item % ARENA_BYTES;
+    return ((void *const *)(const void *)((const char *)item - offset))[offset / CHUNK_BYTES];
 }
 
 #endif

@@ -3,6 +3,7 @@
 
 #include "storage/directory.h"
 #include "storage/drives.h"
+#include "storage/scan_ahead.h"
 
 #include <pthread.h>
 #include <rocksdb/c.h>
@@ -143,8 +144,8 @@ static void close_db(struct real_disk *disk)
     disk->db = NULL;
 }
 
-static enum cairn_status scan(struct disk *base, record_fn *visit, void *context,
-                              struct error *error)
+static enum cairn_status iterate(struct disk *base, record_fn *visit, void *context,
+                                 struct error *error)
 {
     struct real_disk *disk = real(base);
     rocksdb_iterator_t *at =
@@ -163,6 +164,12 @@ static enum cairn_status scan(struct disk *base, record_fn *visit, void *context
         rocksdb_iter_get_error(at, &message);
     rocksdb_iter_destroy(at);
     return status == CAIRN_OK ? outcome(message, "read the records", error) : status;
+}
+
+static enum cairn_status scan(struct disk *base, record_fn *visit, void *context,
+                              struct error *error)
+{
+    return scan_ahead(iterate, base, visit, context, error);
 }
 
 /* The parts end to end, for free(). NULL without memory. */

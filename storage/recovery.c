@@ -1,26 +1,42 @@
-/* Rebuilds the index and the disk's free space from the records. */
+/*
+ * Rebuilds the index and the disk's free space from the records. They come in the order of their
+ * hashes, so every link leads to a cache miss; each step works on batches, whose misses overlap.
+ */
 #include "storage/recovery.h"
 
+#include "storage/free_space.h"
 #include "storage/index.h"
 #include "storage/journal.h"
 #include "storage/spaces.h"
 
 #include <inttypes.h>
 
+/* Fits a core's cache, and holds most of a prompt. */
+#define ADOPT_BATCH 2048
+
 struct recovery {
     struct store *store;
-    struct space *space;   /* of the last record */
-    struct writer nodes;   /* struct node *: a reference to each that has a record */
-    struct writer objects; /* struct recovered */
+    struct space *space;     /* of the last record */
+    struct words nodes;      /* a reference to each that has a record, in key order */
+    size_t linked_count;     /* the others are of one space, and not yet in its tree */
+    struct words parents;    /* for each of the others: its parent hash's length, and that hash */
+    size_t next_node;        /* the first that is not before the last object */
+    struct words objects;    /* pinned: the sequence above the handle */
+    unsigned sequence_shift; /* makes every sequence fit */
+    struct words extents;
     uint64_t dropped;
     uint64_t stranded; /* objects on drives that are not there */
 };
 
-struct recovered {
-    uint64_t order; /* what the list is being sorted by */
-    uint64_t end_page;
-    struct object *object; /* pinned */
-};
+static void *item_at(const struct recovery *recovery, const struct words *list, size_t index)
+{
+    return handle_item(recovery->store->arena, (handle_t)list->all[index]);
+}
+
+static size_t words_for(size_t bytes)
+{
+    return round_up(bytes, sizeof(uint64_t)) / sizeof(uint64_t);
+}
 
 static enum cairn_status restore_layout(struct recovery *recovery, const struct record *record,
                                         struct error *error)
@@ -63,16 +79,127 @@ static enum cairn_status restore_node(struct recovery *recovery, const struct re
         end_token % layout->unit_tokens != 0 ||
         (end_token > layout->step_tokens) != (record->parent_hash.bytes > 0))
         return CAIRN_CORRUPT;
-    struct node *node = node_get(store, recovery->space, record->hash);
-    struct node *parent =
-        record->parent_hash.bytes ? node_get(store, recovery->space, record->parent_hash) : NULL;
-    write_raw(&recovery->nodes, &node, sizeof(struct node *));
-    if (!node || (record->parent_hash.bytes && !parent) || recovery->nodes.failed)
+    struct slice parent = record->parent_hash;
+    struct node *node = tree_create_node(&recovery->space->tree, record->hash);
+    uint64_t *note = words_extend(&recovery->parents, 1 + words_for(parent.bytes));
+    words_add(&recovery->nodes, handle_of(node));
+    if (!node || !note || recovery->nodes.failed)
         return CAIRN_NO_MEMORY;
-    if (parent != node)
-        node_place(store, node, parent, end_token);
-    node_unref(store, parent);
-    return parent != node ? CAIRN_OK : CAIRN_CORRUPT;
+    node->refs = 1;
+    node->end_token = end_token;
+    store->stats.nodes++;
+    note[0] = parent.bytes;
+    if (parent.bytes > 0)
+        memcpy(note + 1, parent.data, parent.bytes);
+    return CAIRN_OK;
+}
+
+static void forget_place(struct store *store, const struct node *node)
+{
+    struct record_key key = node_record_key(node);
+    journal_forget_key(store, record_key_slice(&key));
+}
+
+/* `parent` is NULL if the tree lacked it. False without memory. */
+static bool attach(struct recovery *recovery, struct node *node, struct node *parent,
+                   struct slice parent_hash)
+{
+    uint32_t step = node_space(node)->layout->step_tokens;
+    /* Only damage can cause this, but a cycle in the tree would hang the server. */
+    if (parent && parent->end_token != 0 &&
+        parent->end_token != (node->end_token - 1) / step * step) {
+        forget_place(recovery->store, node);
+        recovery->dropped++;
+        node->end_token = 0;
+        return true;
+    }
+    if (parent)
+        parent->refs++;
+    else
+        parent = node_get(recovery->store, node_space(node), parent_hash);
+    node->parent = handle_of(parent);
+    return parent != NULL;
+}
+
+static size_t take_nodes(const struct recovery *recovery, size_t first, struct node **nodes)
+{
+    size_t count = MIN(TREE_BATCH_MAX, recovery->nodes.count - first);
+    for (size_t i = 0; i < count; i++)
+        nodes[i] = item_at(recovery, &recovery->nodes, first + i);
+    return count;
+}
+
+static bool attach_parents(struct recovery *recovery, const struct tree *tree)
+{
+    const uint64_t *note = recovery->parents.all;
+    for (size_t first = recovery->linked_count, count; first < recovery->nodes.count;
+         first += count) {
+        struct node *nodes[TREE_BATCH_MAX];
+        struct node *parents[TREE_BATCH_MAX];
+        struct slice hashes[TREE_BATCH_MAX];
+        count = take_nodes(recovery, first, nodes);
+        for (size_t i = 0; i < count; i++, note += 1 + words_for(note[0])) {
+            hashes[i] = (struct slice){(const uint8_t *)(note + 1), note[0]};
+            node_prefetch(nodes[i]);
+        }
+        tree_find_batch(tree, hashes, count, parents);
+        for (size_t i = 0; i < count; i++) {
+            if (hashes[i].bytes > 0 && !attach(recovery, nodes[i], parents[i], hashes[i]))
+                return false;
+        }
+    }
+    return true;
+}
+
+/* After a space's last node record. False without memory. */
+static bool link_nodes(struct recovery *recovery)
+{
+    if (recovery->linked_count == recovery->nodes.count)
+        return true;
+    struct tree *tree =
+        &node_space(item_at(recovery, &recovery->nodes, recovery->linked_count))->tree;
+    if (!tree_create_table(tree, recovery->nodes.count - recovery->linked_count))
+        return false;
+    for (size_t first = recovery->linked_count, count; first < recovery->nodes.count;
+         first += count) {
+        struct node *nodes[TREE_BATCH_MAX];
+        count = take_nodes(recovery, first, nodes);
+        tree_link_batch(tree, nodes, count);
+    }
+    bool attached = attach_parents(recovery, tree);
+    recovery->linked_count = recovery->nodes.count;
+    words_free(&recovery->parents);
+    return attached;
+}
+
+/* Like node_get(). Objects come in the order of the nodes, so a placed one needs no search. */
+static struct node *node_of_object(struct recovery *recovery, struct slice hash)
+{
+    for (; recovery->next_node < recovery->nodes.count; recovery->next_node++) {
+        struct node *node = item_at(recovery, &recovery->nodes, recovery->next_node);
+        if (node_space(node)->facts.id < recovery->space->facts.id)
+            continue;
+        int order = node_space(node) != recovery->space ? 1
+                                                        : memcmp(node_hash(node).data, hash.data,
+                                                                 MIN(node->hash_bytes, hash.bytes));
+        if (order == 0 && node->hash_bytes == hash.bytes) {
+            node->refs++;
+            return node;
+        }
+        if (order > 0 || (order == 0 && node->hash_bytes > hash.bytes))
+            break;
+    }
+    return node_get(recovery->store, recovery->space, hash);
+}
+
+static void list_object(struct recovery *recovery, struct object *object, uint64_t sequence)
+{
+    struct words *list = &recovery->objects;
+    for (; sequence >> recovery->sequence_shift > UINT32_MAX; recovery->sequence_shift++) {
+        for (size_t i = 0; i < list->count; i++)
+            list->all[i] = list->all[i] >> 33 << 32 | (handle_t)list->all[i];
+    }
+    words_add(list, sequence >> recovery->sequence_shift << 32 | handle_of(object));
 }
 
 static bool find_group(const struct layout *layout, uint32_t slot, uint32_t *group)
@@ -93,19 +220,19 @@ static enum cairn_status restore_object(struct recovery *recovery, const struct 
         (space->layout->groups[group].kind != GROUP_BLOB &&
          (record->bytes == 0 || record->bytes != space->sizes[record->slot])))
         return CAIRN_CORRUPT;
-    struct node *node = node_get(store, space, record->hash);
+    struct node *node = node_of_object(recovery, record->hash);
     struct object *object = object_create(store, group, record->slot, record->bytes);
     if (!node || !object || !object_insert(store, node, object))
         return CAIRN_NO_MEMORY;
     node_unref(store, node);
     object->digest = checksums_digest(record->checksums.data, record->bytes);
     object->stored_at_s = (uint32_t)record->stored_at_s;
-    object_set_disk_state(store, object, DISK_DURABLE);
     store->sequence = MAX(store->sequence, record->sequence);
-    struct recovered entry = {.order = UINT64_MAX - record->sequence, .object = object};
-    write_raw(&recovery->objects, &entry, sizeof entry);
-    return record_extents(record, &object->disk) && !recovery->objects.failed ? CAIRN_OK
-                                                                              : CAIRN_NO_MEMORY;
+    if (!record_extents(record, &object->disk))
+        return CAIRN_NO_MEMORY;
+    list_object(recovery, object, record->sequence);
+    free_space_note(&recovery->extents, object);
+    return CAIRN_OK;
 }
 
 /* Records come sorted by space, so this seldom has to search. */
@@ -127,6 +254,10 @@ static enum cairn_status restore(void *context, struct slice key, struct slice v
     struct record record;
     enum cairn_status status = CAIRN_CORRUPT;
     bool parsed = record_parse(&record, key, value);
+    bool continues_nodes = record.kind == RECORD_NODE && recovery->space &&
+                           recovery->space->facts.id == record.space_id;
+    if (parsed && !continues_nodes && !link_nodes(recovery))
+        return FAIL_NO_MEMORY(error);
     if (parsed && !recovery->store->disk.placement.drives[record.drive]) {
         journal_forget_key(recovery->store, key);
         recovery->stranded++;
@@ -146,139 +277,55 @@ static enum cairn_status restore(void *context, struct slice key, struct slice v
     return CAIRN_OK;
 }
 
-static void forget_place(struct store *store, const struct node *node)
+static void prefetch_objects(const struct recovery *recovery, size_t first, size_t end)
 {
-    struct record_key key = node_record_key(node);
-    journal_forget_key(store, record_key_slice(&key));
-}
-
-/* Only damage can cause this, but a cycle in the tree would hang the server. */
-static void unplace_if_astray(struct recovery *recovery, struct node *node)
-{
-    struct node *parent = node_parent(node);
-    uint32_t step = node_space(node)->layout->step_tokens;
-    if (!parent || parent->end_token == 0 ||
-        parent->end_token == (node->end_token - 1) / step * step)
-        return;
-    forget_place(recovery->store, node);
-    recovery->dropped++;
-    node->end_token = 0;
-    node->parent = 0;
-    node_unref(recovery->store, parent);
-}
-
-static int compare_order(const void *left, const void *right)
-{
-    uint64_t a = ((const struct recovered *)left)->order;
-    uint64_t b = ((const struct recovered *)right)->order;
-    return (a > b) - (a < b);
-}
-
-static struct recovered *sorted(struct writer *list, size_t *count)
-{
-    *count = list->bytes / sizeof(struct recovered);
-    if (*count > 0)
-        qsort(list->data, *count, sizeof(struct recovered), compare_order);
-    return (struct recovered *)(void *)list->data;
-}
-
-static void free_range(struct store *store, uint64_t first_page, uint64_t end_page)
-{
-    for (uint64_t pages; first_page < end_page; first_page += pages) {
-        struct allocator *drive = store->disk.placement.drives[first_page / DRIVE_PAGES];
-        pages = MIN(end_page - first_page, DRIVE_PAGES - first_page % DRIVE_PAGES);
-        if (!drive)
-            continue;
-        /* A crash leaves extents that were written but never recorded. */
-        store->config.disk->discard_extent(store->config.disk, first_page * PAGE_BYTES,
-                                           pages * PAGE_BYTES);
-        allocator_give(drive, first_page, pages);
+    for (size_t i = first; i < end; i++) {
+        const struct object *object = item_at(recovery, &recovery->objects, i);
+        prefetch_line(object);
+        prefetch_line(&object->disk_state);
     }
+    for (size_t i = first; i < end; i++)
+        node_prefetch(object_node(item_at(recovery, &recovery->objects, i)));
 }
 
-/* Lists the extents of the objects that are still in the index. */
-static void list_extents(const struct recovered *objects, size_t count, struct writer *list)
-{
-    list->bytes = 0;
-    for (size_t i = 0; i < count; i++) {
-        const struct object *object = objects[i].object;
-        for (uint32_t k = 0; object->node && k < extent_list_count(&object->disk); k++) {
-            struct extent extent = extent_list_items(&object->disk)[k];
-            struct recovered entry = {extent.first_page, (uint64_t)extent.first_page + extent.pages,
-                                      objects[i].object};
-            write_raw(list, &entry, sizeof entry);
-        }
-    }
-}
-
-/* Drops the objects that claim pages of another. False if there were any. */
-static bool check_overlaps(struct recovery *recovery, const struct recovered *extents, size_t count)
-{
-    uint64_t dropped = recovery->dropped;
-    uint64_t end_page = 0;
-    for (size_t i = 0; i < count; i++) {
-        struct object *object = extents[i].object;
-        if (extents[i].order >= end_page) {
-            end_page = extents[i].end_page;
-        } else if (object->node) {
-            /* Its pages are not its to free, and without them it is charged as inline. */
-            extent_list_clear(&object->disk);
-            recovery->store->disk.used_bytes += object_charge_bytes(object->bytes, true) -
-                                                object_charge_bytes(object->bytes, false);
-            object_remove(recovery->store, object);
-            recovery->dropped++;
-        }
-    }
-    return recovery->dropped == dropped;
-}
-
-static bool find_free_space(struct recovery *recovery, const struct recovered *objects,
-                            size_t object_count)
+/* In the order of the puts, in which a node's ancestors are mostly its neighbours. */
+static void adopt_objects(struct recovery *recovery)
 {
     struct store *store = recovery->store;
-    struct writer list = {0};
-    const struct recovered *extents;
-    size_t count;
-    do {
-        list_extents(objects, object_count, &list);
-        extents = sorted(&list, &count);
-    } while (!check_overlaps(recovery, extents, count));
-    uint64_t end_page = 0;
-    for (size_t i = 0; i < count && !list.failed; i++) {
-        free_range(store, end_page, extents[i].order);
-        end_page = extents[i].end_page;
+    size_t count = recovery->objects.count;
+    for (size_t i = 0; i < count; i++) {
+        if (i % ADOPT_BATCH == 0)
+            prefetch_objects(recovery, i, MIN(count, i + ADOPT_BATCH));
+        struct object *object = item_at(recovery, &recovery->objects, i);
+        object_set_disk_state(store, object, DISK_DURABLE);
+        journal_adopt_object(store, object);
+        object_unpin(store, object);
+        recovery->objects.all[i] = object->node; /* all that the second pass needs */
     }
-    bool listed = !list.failed;
-    if (listed)
-        free_range(store, end_page, DRIVES_MAX * DRIVE_PAGES);
-    writer_free(&list);
-    return listed;
+    visit_begin(store);
+    for (size_t end = count, first; end > 0; end = first) {
+        first = end - MIN(end, ADOPT_BATCH);
+        for (size_t i = first; i < end; i++)
+            node_prefetch(item_at(recovery, &recovery->objects, i));
+        for (size_t i = end; i-- > first;)
+            visit_node(store, item_at(recovery, &recovery->objects, i));
+    }
 }
 
 static enum cairn_status finish(struct recovery *recovery, struct error *error)
 {
-    struct store *store = recovery->store;
-    struct node **nodes = (struct node **)(void *)recovery->nodes.data;
-    size_t node_count = recovery->nodes.bytes / sizeof(struct node *);
-    for (size_t i = 0; i < node_count; i++)
-        unplace_if_astray(recovery, nodes[i]);
-
-    size_t count;
-    const struct recovered *newest_first = sorted(&recovery->objects, &count);
-    visit_begin(store);
-    for (size_t i = 0; i < count; i++) {
-        journal_adopt_object(store, newest_first[i].object);
-        visit_node(store, object_node(newest_first[i].object));
+    if (!link_nodes(recovery) || !words_sort(&recovery->objects, 32) ||
+        !free_space_find(recovery->store, &recovery->objects, &recovery->extents,
+                         &recovery->dropped))
+        return FAIL_NO_MEMORY(error);
+    adopt_objects(recovery);
+    for (size_t i = 0; i < recovery->nodes.count; i++) {
+        struct node *node = item_at(recovery, &recovery->nodes, i);
+        if (node->end_token != 0 && node->record_refs == 0)
+            forget_place(recovery->store, node);
+        node_unref(recovery->store, node);
     }
-    for (size_t i = 0; i < node_count; i++) {
-        if (nodes[i]->end_token != 0 && nodes[i]->record_refs == 0)
-            forget_place(store, nodes[i]);
-        node_unref(store, nodes[i]);
-    }
-    bool found = find_free_space(recovery, newest_first, count);
-    for (size_t i = 0; i < count; i++)
-        object_unpin(store, newest_first[i].object);
-    return found ? CAIRN_OK : FAIL_NO_MEMORY(error);
+    return CAIRN_OK;
 }
 
 enum cairn_status recover(struct store *store, struct error *error)
@@ -288,8 +335,10 @@ enum cairn_status recover(struct store *store, struct error *error)
         store->config.disk->scan(store->config.disk, restore, &recovery, error);
     if (status == CAIRN_OK)
         status = finish(&recovery, error);
-    writer_free(&recovery.nodes);
-    writer_free(&recovery.objects);
+    words_free(&recovery.nodes);
+    words_free(&recovery.parents);
+    words_free(&recovery.objects);
+    words_free(&recovery.extents);
     if (recovery.dropped > 0)
         store_warn(store, "dropped %" PRIu64 " damaged records", recovery.dropped);
     if (recovery.stranded > 0)

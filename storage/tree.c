@@ -113,11 +113,8 @@ static void move_some_buckets(struct tree *tree)
 {
     uint64_t old_count = UINT64_C(1) << (tree->bucket_bits - 1);
     uint64_t end = MIN(old_count, tree->moved_count + MOVES_PER_ADD);
-    for (uint64_t i = tree->moved_count; i < end; i++) {
-        const struct node *first = node_at(tree, tree->old_buckets[i]);
-        if (first)
-            __builtin_prefetch(first->groups);
-    }
+    for (uint64_t i = tree->moved_count; i < end; i++)
+        node_prefetch(node_at(tree, tree->old_buckets[i]));
     while (tree->moved_count < end) {
         struct node *node = node_at(tree, tree->old_buckets[tree->moved_count++]);
         for (struct node *next; node; node = next) {
@@ -142,22 +139,86 @@ static void start_doubling(struct tree *tree)
     tree->bucket_bits = bits;
 }
 
-struct node *tree_add(struct tree *tree, struct slice hash)
+static bool is_crowded(uint64_t node_count, unsigned bucket_bits)
 {
-    if (tree->old_buckets)
-        move_some_buckets(tree);
-    else if (!tree->buckets || tree->node_count >> (tree->bucket_bits - 1) >= 3)
-        start_doubling(tree);
-    struct node *node =
-        tree->buckets ? slab_take(&tree->nodes[(hash.bytes - 1) / ARENA_UNIT_BYTES]) : NULL;
+    return node_count >> (bucket_bits - 1) >= 3;
+}
+
+struct node *tree_create_node(struct tree *tree, struct slice hash)
+{
+    struct node *node = slab_take(&tree->nodes[(hash.bytes - 1) / ARENA_UNIT_BYTES]);
     if (!node)
         return NULL;
     node->group_count = (uint8_t)tree->group_count;
     node->hash_bytes = (uint8_t)hash.bytes;
     memcpy(&node->groups[tree->group_count], hash.data, hash.bytes);
+    return node;
+}
+
+struct node *tree_add(struct tree *tree, struct slice hash)
+{
+    if (tree->old_buckets)
+        move_some_buckets(tree);
+    else if (!tree->buckets || is_crowded(tree->node_count, tree->bucket_bits))
+        start_doubling(tree);
+    struct node *node = tree->buckets ? tree_create_node(tree, hash) : NULL;
+    if (!node)
+        return NULL;
     link_node(tree, node);
     tree->node_count++;
     return node;
+}
+
+bool tree_create_table(struct tree *tree, uint64_t node_count)
+{
+    assert(!tree->buckets);
+    for (tree->bucket_bits = BUCKET_BITS_MIN; is_crowded(node_count, tree->bucket_bits);)
+        tree->bucket_bits++;
+    tree->buckets = buckets_create(tree->bucket_bits);
+    return tree->buckets != NULL;
+}
+
+static handle_t *prefetch_bucket(const struct tree *tree, struct slice hash)
+{
+    handle_t *bucket = bucket_at(tree, position_of(tree, hash));
+    prefetch_line(bucket);
+    return bucket;
+}
+
+void tree_link_batch(struct tree *tree, struct node *const *nodes, size_t count)
+{
+    handle_t *buckets[TREE_BATCH_MAX];
+    for (size_t i = 0; i < count; i++)
+        buckets[i] = prefetch_bucket(tree, node_hash(nodes[i]));
+    for (size_t i = 0; i < count; i++) {
+        nodes[i]->next_in_bucket = *buckets[i];
+        *buckets[i] = handle_of(nodes[i]);
+    }
+    tree->node_count += count;
+}
+
+void tree_find_batch(const struct tree *tree, const struct slice *hashes, size_t count,
+                     struct node **found)
+{
+    const handle_t *buckets[TREE_BATCH_MAX];
+    uint8_t open[TREE_BATCH_MAX]; /* the searches that go on */
+    for (size_t i = 0; i < count; i++)
+        buckets[i] = prefetch_bucket(tree, hashes[i]);
+    for (size_t i = 0; i < count; i++) {
+        node_prefetch(found[i] = node_at(tree, *buckets[i]));
+        open[i] = (uint8_t)i;
+    }
+    while (count > 0) {
+        size_t left = 0;
+        for (size_t k = 0; k < count; k++) {
+            uint8_t i = open[k];
+            if (!found[i] || has_hash(found[i], hashes[i]))
+                continue;
+            node_prefetch(found[i] = node_next_in_bucket(found[i]));
+            open[left++] = i;
+        }
+        count = left;
+    }
 }
 
 void tree_remove(struct tree *tree, struct node *node)

@@ -101,7 +101,7 @@ struct tree {
 
 static inline struct space *node_space(const struct node *node)
 {
-    return chunk_of(node)->slab->owner;
+    return item_owner(node);
 }
 
 static inline struct node *node_parent(const struct node *node)
@@ -131,6 +131,14 @@ static inline struct space *object_space(const struct object *object)
     return node_space(object_node(object));
 }
 
+static inline void node_prefetch(const struct node *node)
+{
+    if (!node)
+        return;
+    prefetch_line(node);
+    prefetch_line((const char *)node + 64);
+}
+
 static inline struct slice node_hash(const struct node *node)
 {
     return (struct slice){(const uint8_t *)&node->groups[node->group_count], node->hash_bytes};
@@ -144,6 +152,18 @@ void tree_clear(struct tree *tree);
 struct node *tree_find(const struct tree *tree, struct slice hash);
 /* A new, unplaced node, or NULL without memory. */
 struct node *tree_add(struct tree *tree, struct slice hash);
+
+/*
+ * For many nodes at once, whose cache misses can then overlap. Nodes with different hashes are
+ * created for a tree that has none; its table is made, which fails without memory; all are linked.
+ */
+#define TREE_BATCH_MAX 64
+struct node *tree_create_node(struct tree *tree, struct slice hash);
+bool tree_create_table(struct tree *tree, uint64_t node_count);
+void tree_link_batch(struct tree *tree, struct node *const *nodes, size_t count);
+void tree_find_batch(const struct tree *tree, const struct slice *hashes, size_t count,
+                     struct node **found);
+
 /* Frees the node. */
 void tree_remove(struct tree *tree, struct node *node);
 
