@@ -9,6 +9,7 @@
 #include <string.h>
 
 #define BYTES_MAX (UINT64_C(1) << 50)
+#define ENTRIES_MAX (UINT64_C(1) << 28) /* handles reach 32 GiB of index */
 
 enum type {
     TYPE_FLAG,
@@ -74,7 +75,7 @@ static const struct option {
      {"auto", "threads"}},
     {"disk-threads", TYPE_COUNT, FIELD(disk_threads), NULL, 1, WORKER_THREADS_MAX,
      "Threads that read and check, and as many that write. Without it: by cores and drives"},
-    {"max-entries", TYPE_COUNT, FIELD(entries_max), "33554432", 16, BYTES_MAX,
+    {"max-entries", TYPE_COUNT, FIELD(entries_max), "33554432", 16, ENTRIES_MAX,
      "Objects and boundaries in the index, which takes up to 200 bytes for each"},
     {"max-connections", TYPE_COUNT, FIELD(connections_max), "16384", 1, 1000000,
      "Connections at once; a client uses one for each thread, and one more"},

@@ -182,6 +182,23 @@ static bool grant_read(struct claim *claim, struct item *item)
     return true;
 }
 
+/* The drives can read the next claim's objects while the client copies this one's. */
+static void read_ahead(struct claim *claim)
+{
+    struct prefetch prefetch = {claim->store};
+    uint64_t budget = store_claim_bytes_max(claim->store->config.pool_bytes);
+    for (struct item *item = claim->items; item < claim->items + claim->count; item++) {
+        if (*status_of(item) != CAIRN_AGAIN)
+            continue;
+        if (item->bytes > budget)
+            return;
+        budget -= item->bytes;
+        struct object *object = node_find_object(item->node, item->slot);
+        if (object)
+            prefetch_object(&prefetch, object);
+    }
+}
+
 /* False if every item that was undecided still is. */
 static bool try_grant(struct claim *claim, bool may_take_room)
 {
@@ -205,6 +222,8 @@ static bool try_grant(struct claim *claim, bool may_take_room)
     }
     if (undecided > 0 && granted == 0)
         return false;
+    if (undecided > 0 && !claim->options.write && store_has_disk(store))
+        read_ahead(claim);
     enter_state(claim, claim->loads_left ? CLAIM_AWAIT_LOADS : CLAIM_AWAIT_CALLBACK);
     return true;
 }

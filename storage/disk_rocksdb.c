@@ -96,9 +96,12 @@ static rocksdb_options_t *create_options(enum table table, uint64_t limit_bytes,
     rocksdb_options_set_write_buffer_size(options, memtable_bytes);
     rocksdb_options_set_max_total_wal_size(options, file_bytes);
     rocksdb_options_set_target_file_size_base(options, file_bytes);
-    rocksdb_options_set_max_bytes_for_level_base(options, 2 * file_bytes);
+    /* Each merge of the flushed memtables rewrites the first level, so it is no larger than they.
+     */
+    rocksdb_options_set_max_bytes_for_level_base(options, 4 * memtable_bytes);
     rocksdb_options_set_level_compaction_dynamic_level_bytes(options, 1);
-    rocksdb_options_set_level0_file_num_compaction_trigger(options, 2);
+    rocksdb_options_set_level0_file_num_compaction_trigger(options,
+                                                           file_bytes < FILE_BYTES_MAX ? 2 : 4);
     /* Commits wait for compaction, or dead versions would pile up far beyond the limit. */
     rocksdb_options_set_soft_pending_compaction_bytes_limit(options, limit_bytes / 4);
     rocksdb_options_set_hard_pending_compaction_bytes_limit(options, limit_bytes / 4);

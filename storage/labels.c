@@ -9,6 +9,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define LIST_FILE "DRIVES" /* the id of each number */
@@ -96,6 +97,27 @@ static enum cairn_status enlist(struct labels *labels, const struct label *label
                : status;
 }
 
+static bool is_same_directory(const char *path, const char *other_path)
+{
+    struct stat one;
+    struct stat other;
+    return stat(path, &one) == 0 && stat(other_path, &other) == 0 && one.st_dev == other.st_dev &&
+           one.st_ino == other.st_ino;
+}
+
+/* Its lock would refuse it too, but blame another server. */
+static enum cairn_status check_distinct(const struct disk_options *options, struct error *error)
+{
+    for (size_t i = 0; i < options->extent_path_count; i++) {
+        const char *path = options->extent_paths[i];
+        for (size_t k = 0; k <= i; k++) {
+            if (is_same_directory(path, k < i ? options->extent_paths[k] : options->path))
+                return FAIL(error, CAIRN_INVALID, "the directory %s is given twice", path);
+        }
+    }
+    return CAIRN_OK;
+}
+
 /* Gives a known directory its place, and leaves a new one in `fresh`. */
 static enum cairn_status open_drive(struct labels *labels, const char *path, struct label *fresh,
                                     struct error *error)
@@ -125,6 +147,8 @@ enum cairn_status labels_open(struct labels *labels, int directory,
         labels->drives[i] = (struct label){ids[i]};
     labels->drives[0] = (struct label){ids[0] ? ids[0] : random_u64(), options->path, directory};
     struct label fresh[DRIVES_MAX] = {0};
+    if (status == CAIRN_OK)
+        status = check_distinct(options, error);
     for (size_t i = 0; status == CAIRN_OK && i < options->extent_path_count; i++)
         status = open_drive(labels, options->extent_paths[i], &fresh[i], error);
     for (size_t i = 0; i < options->extent_path_count; i++) {

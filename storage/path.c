@@ -199,12 +199,6 @@ static enum cairn_status get_entry(struct path *path, const struct batch *batch,
     return status;
 }
 
-static bool is_same_boundary(const struct batch_entry *one, const struct batch_entry *other)
-{
-    return one->end_token == other->end_token && one->hash.bytes == other->hash.bytes &&
-           (one->hash.bytes == 0 || memcmp(one->hash.data, other->hash.data, one->hash.bytes) == 0);
-}
-
 struct node **batch_resolve(struct store *store, struct space *space, const struct batch *batch,
                             bool sized, bool create, struct verdicts *verdicts)
 {
@@ -222,7 +216,7 @@ struct node **batch_resolve(struct store *store, struct space *space, const stru
         if (status == CAIRN_OK && sized)
             status = check_size(space, entry, create, &reason);
         /* A boundary's groups and shards mostly come together. */
-        if (status == CAIRN_OK && i > 0 && nodes[i - 1] && is_same_boundary(entry, entry - 1))
+        if (status == CAIRN_OK && i > 0 && nodes[i - 1] && entries_share_boundary(entry, entry - 1))
             (nodes[i] = nodes[i - 1])->refs++;
         else if (status == CAIRN_OK)
             status = get_entry(&path, batch, entry, create, &nodes[i], &reason);

@@ -40,6 +40,13 @@ struct pool {
  */
 enum cairn_status pool_open(struct pool *pool, const struct pool_options *options,
                             struct error *error);
+
+/* sendfile() refuses reserved huge pages. */
+static inline bool pool_can_lend(const struct pool *pool)
+{
+    return pool->pages != PAGES_HUGETLB;
+}
+
 void pool_await_faults(struct pool *pool);
 /* Does nothing for a pool of all zeros. */
 void pool_close(struct pool *pool);

@@ -50,6 +50,9 @@ def refusal(tmp_path):
         ("--ram 1MiB --dir store", "--dir needs --disk"),
         ("--ram 1MiB --disk 1GiB", "--disk needs --dir"),
         ("--ram 1MiB --listen http://127.0.0.1:0", "--listen"),
+        ("--ram 1MiB --extent-dir drive", "--extent-dir needs --dir"),
+        ("--ram 1MiB --disk-io fast", '--disk-io: "fast" is not one of its modes'),
+        ("--ram 1MiB --numa 3-1", '--numa: "3-1" is not auto, off or a list'),
         ("--ram 1MiB --io-threads 0", '--io-threads: "0" is not a number from 1'),
     ],
 )

@@ -1,10 +1,17 @@
 /* The real disk, in a temporary directory, under the rig's fake clock and executor. */
+#include "base/system.h"
 #include "storage/directory.h"
 #include "storage/disk_rocksdb.h"
+#include "storage/machine.h"
 #include "tests/unit/rig.h"
 
+#include <errno.h>
 #include <ftw.h>
+#include <limits.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <stdio.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -146,6 +153,88 @@ TEST(a_cut_extent_file_is_reported)
     ASSERT_STATUS(get(RANGE(1, 2)), CAIRN_CORRUPT);
     ASSERT_CONTAINS(rig.warning.text, "cut short");
     stop();
+}
+
+/* For this test's process, as a container's profile would. */
+static void forbid(unsigned system_call)
+{
+    struct sock_filter filter[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, system_call, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog program = {COUNT_OF(filter), filter};
+    REQUIRE(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+            prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0);
+}
+
+TEST_ROUNDS(the_disk_works_where_io_uring_is_forbidden, 2)
+{
+    struct range blob = RANGE(1, 1, 1, BLOB, 5 * MIB + 1);
+    enter_new_directory();
+    forbid(round == 0 ? SYS_io_uring_setup : SYS_io_uring_enter);
+    start(0);
+    ck_assert(!traits.has_io_uring);
+    ASSERT_OK(put(blob));
+    stop();
+    start(0);
+    ASSERT_OK(get(blob));
+    stop();
+}
+
+TEST(an_object_in_more_pieces_than_a_ring_holds_is_written_and_read)
+{
+    struct range blob = RANGE(1, 1, 1, BLOB, 200 * PAGE_BYTES);
+    enter_new_directory();
+    start(0);
+    for (uint32_t prompt = 1; prompt <= 200; prompt++)
+        REQUIRE(put(RANGE(prompt, 3)) == CAIRN_OK);
+    ASSERT_OK(flush());
+    for (uint32_t prompt = 1; prompt <= 200; prompt += 2)
+        delete_objects(RANGE(prompt, 3));
+    ASSERT_OK(flush());
+    ASSERT_OK(put(blob));
+    stop();
+    start(0);
+    ASSERT_OK(get(blob));
+    stop();
+}
+
+TEST(objects_that_are_read_together_fail_apart)
+{
+    enter_new_directory();
+    start(0);
+    ASSERT_OK(put(RANGE(1, 1, 3)));
+    stop();
+    REQUIRE(truncate(STORE "/" EXTENT_FILE, 4 * PAGE_BYTES) == 0);
+    start(0);
+    struct request request;
+    request_claim(&request, RANGE(1, 1, 3), false);
+    ck_assert_uint_eq(rig.job_count, 1);
+    rig_await(&request.ready);
+    request_finish(&request);
+    ck_assert_mem_eq(request.statuses, ((uint8_t[]){CAIRN_OK, CAIRN_OK, CAIRN_CORRUPT}), 3);
+    stop();
+}
+
+TEST(the_lowest_quota_of_the_cgroups_limits_the_cores)
+{
+    enter_new_directory();
+    REQUIRE(make_directories("proc/self") && make_directories("sys/fs/cgroup/pod/box") &&
+            make_directories("sys/fs/cgroup/cpu"));
+    write_file("proc/self/cgroup", "0::/pod/box\n");
+    write_file("sys/fs/cgroup/pod/box/cpu.max", "max 100000\n");
+    ck_assert_uint_eq(cgroup_cores("."), UINT_MAX);
+    write_file("sys/fs/cgroup/pod/cpu.max", "250000 100000\n");
+    ck_assert_uint_eq(cgroup_cores("."), 3);
+
+    write_file("proc/self/cgroup", "4:cpuset:/pod\n3:cpu,cpuacct:/not/mounted\n");
+    write_file("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
+    write_file("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n");
+    ck_assert_uint_eq(cgroup_cores("."), UINT_MAX);
+    write_file("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "800000\n");
+    ck_assert_uint_eq(cgroup_cores("."), 8);
 }
 
 TEST(a_new_store_and_the_directories_made_for_it_are_synced)

@@ -1,5 +1,7 @@
 /* The page allocator and the pool. */
 #include "storage/extents.h"
+#include "storage/machine.h"
+#include "storage/placement.h"
 #include "storage/pool.h"
 #include "tests/unit/unit.h"
 
@@ -88,6 +90,50 @@ TEST(a_client_shares_the_pool_until_it_unmaps_and_cannot_resize_it)
     ck_assert(!pool_is_mapped(&pool, id) && pool_is_mapped(&pool, other_id));
     close(other);
     pool_close(&pool);
+}
+
+TEST(several_threads_fault_in_every_page)
+{
+    static unsigned char states[(512 * MIB) / PAGE_BYTES + 1];
+    struct pool pool;
+    struct error error;
+    ASSERT_OK(
+        pool_open(&pool, &(struct pool_options){sizeof states * PAGE_BYTES, .threads = 8}, &error));
+    ck_assert_uint_eq(pool.thread_count, 2);
+    pool_await_faults(&pool);
+    ck_assert_uint_eq(pool.faulted_bytes, pool.bytes);
+    REQUIRE(mincore(pool.base, pool.bytes, states) == 0);
+    ck_assert(!memchr(states, 0, pool.bytes / (uint64_t)getpagesize()));
+    pool_close(&pool);
+}
+
+TEST(nodes_are_parsed_and_one_that_is_missing_is_refused)
+{
+    uint64_t nodes;
+    ck_assert(numa_parse("0,2-4,63", &nodes) && nodes == 0x800000000000001d);
+    static const char *const BAD[] = {"", "64", "1,", "2-1", "1-", "-1", "1 2"};
+    for (size_t i = 0; i < COUNT_OF(BAD); i++)
+        ck_assert(!numa_parse(BAD[i], &nodes));
+    struct pool pool;
+    struct error error;
+    struct pool_options options = {MIB, .nodes = UINT64_C(1) << 63, .needs_nodes = true};
+    ASSERT_STATUS(pool_open(&pool, &options, &error), CAIRN_SYSTEM_ERROR);
+    ASSERT_CONTAINS(error.text, "NUMA");
+}
+
+TEST(drives_take_turns_until_one_has_its_share)
+{
+    struct placement placement = {0};
+    REQUIRE(placement_open(&placement, 1 | 1 << 5));
+    allocator_give(placement.drives[0], 10, DRIVE_PAGES - 10);
+    allocator_give(placement.drives[5], 5 * DRIVE_PAGES, DRIVE_PAGES);
+    static const unsigned EXPECTED[] = {0, 5, 0, 5, 0, 5, 5, 5};
+    for (size_t i = 0; i < COUNT_OF(EXPECTED); i++) {
+        struct extent_list list = {0};
+        REQUIRE(placement_take(&placement, PAGE_BYTES, 24 * PAGE_BYTES, &list));
+        ck_assert_uint_eq(extent_drive(list.one), EXPECTED[i]);
+    }
+    placement_close(&placement);
 }
 
 TEST(a_pool_beyond_the_machines_ram_is_refused)

@@ -61,6 +61,29 @@ TEST(a_lookup_prefetches_only_when_it_holds)
     ck_assert(info_of(RANGE(1, 4)).flags & CAIRN_INFO_IN_RAM);
 }
 
+TEST(write_behind_keeps_to_one_job_while_a_read_is_under_way)
+{
+    start_with_prefix_on_disk(256, 1);
+    look_up(1, 1000);
+    ck_assert_uint_eq(rig.job_count, 1);
+    ASSERT_OK(put(RANGE(2, 1, 4)));
+    ck_assert_uint_eq(rig.job_count, 2);
+    rig_step_job(0);
+    rig_step_job(0);
+    ck_assert(rig.job_count == 2 && rig.jobs[1].job->kind == JOB_WRITE);
+}
+
+TEST(a_get_of_more_than_one_claim_reads_the_next_ahead)
+{
+    start_with_prefix_on_disk(32, 16);
+    struct request request;
+    request_claim(&request, RANGE(1, 1, 16), false);
+    rig_settle();
+    ASSERT_STATUS(request.statuses[4], CAIRN_AGAIN);
+    ck_assert_uint_eq(STATS.disk_read_bytes, 8 * 8000);
+    request_finish(&request);
+}
+
 TEST(a_held_hit_may_be_larger_than_the_ram)
 {
     start_with_prefix_on_disk(8, 20);

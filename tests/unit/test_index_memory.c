@@ -1,0 +1,140 @@
+/* The index's own structures: the arena, the growing table, and the lists of the recovery. */
+#include "storage/tree.h"
+#include "storage/words.h"
+#include "tests/unit/unit.h"
+
+#include <sys/mman.h>
+
+enum { NODES = 60000 };
+
+static struct arena *arena;
+static struct tree tree;
+static uint64_t numbers[NODES][CAIRN_HASH_BYTES_MAX / sizeof(uint64_t)];
+
+static void start_tree(void)
+{
+    arena = arena_create();
+    REQUIRE(arena);
+    tree_init(&tree, arena, (void *)&tree, 4, 1);
+}
+
+/* Of every length that a hash may have. */
+static struct slice hash_of(size_t number)
+{
+    numbers[number][0] = number;
+    return (struct slice){(uint8_t *)numbers[number], 8 + number % (CAIRN_HASH_BYTES_MAX - 7)};
+}
+
+static bool is_resident(const void *item)
+{
+    unsigned char state;
+    REQUIRE(mincore((char *)item - (uintptr_t)item % CHUNK_BYTES, 1, &state) == 0);
+    return state & 1;
+}
+
+TEST(items_are_distinct_and_zeroed_and_empty_chunks_are_given_back)
+{
+    static uint64_t *items[NODES];
+    struct slab slab;
+    arena = arena_create();
+    slab_init(&slab, arena, 20, &slab);
+    for (int fill = 0; fill < 2; fill++) {
+        for (size_t i = 0; i < NODES; i++) {
+            uint64_t *item = items[i] = slab_take(&slab);
+            REQUIRE(item && (item[0] | item[1] | item[2]) == 0 && item_owner(item) == &slab);
+            REQUIRE(handle_item(arena, handle_of(item)) == item);
+            item[0] = item[1] = item[2] = i + 1;
+        }
+        for (size_t i = 0; i < NODES; i++) {
+            REQUIRE(items[i][0] == i + 1 && items[i][2] == i + 1);
+            slab_return(items[i]);
+        }
+        ck_assert(!is_resident(items[NODES / 2]));
+    }
+    slab_clear(&slab);
+    arena_destroy(arena);
+}
+
+TEST(nodes_are_found_while_the_table_doubles_a_few_buckets_at_a_time)
+{
+    start_tree();
+    random_seed(1);
+    size_t adds_while_doubling = 0;
+    for (size_t i = 0; i < NODES; i++) {
+        uint64_t moved = tree.moved_count;
+        REQUIRE(!tree_find(&tree, hash_of(i)) && tree_add(&tree, hash_of(i)));
+        REQUIRE(tree.moved_count <= moved + 16);
+        adds_while_doubling += tree.old_buckets != NULL;
+        struct slice hash = hash_of(random_below((uint32_t)i + 1));
+        struct node *node = tree_find(&tree, hash);
+        REQUIRE(node && node_space(node) == (void *)&tree);
+        tree_remove(&tree, node);
+        REQUIRE(!tree_find(&tree, hash) && tree_add(&tree, hash));
+    }
+    ck_assert_uint_gt(adds_while_doubling, 1000);
+    ck_assert_uint_eq(tree.node_count, NODES);
+    tree_clear(&tree);
+}
+
+TEST(a_walk_meets_each_node_once_while_the_table_grows)
+{
+    static uint8_t meetings[NODES];
+    start_tree();
+    size_t count = 0;
+    while (count < 1000)
+        REQUIRE(tree_add(&tree, hash_of(count++)));
+    for (uint64_t position = 0; position != TREE_END;) {
+        struct node *node = tree_next_bucket(&tree, &position);
+        for (uint64_t number; node; node = node_next_in_bucket(node)) {
+            memcpy(&number, node_hash(node).data, sizeof number);
+            meetings[number]++;
+        }
+        for (int i = 0; i < 5 && count < NODES; i++)
+            REQUIRE(tree_add(&tree, hash_of(count++)));
+    }
+    ck_assert_uint_gt(count, 16000);
+    for (size_t i = 0; i < count; i++)
+        REQUIRE(meetings[i] == 1 || (i >= 1000 && meetings[i] == 0));
+    tree_clear(&tree);
+}
+
+TEST(a_node_takes_and_loses_every_slot_in_any_order)
+{
+    static struct object *objects[LAYOUT_SLOTS_MAX];
+    struct slab slab;
+    start_tree();
+    slab_init(&slab, arena, sizeof(struct object), NULL);
+    struct node *node = tree_add(&tree, hash_of(0));
+    for (uint32_t step = 0; step < 2 * LAYOUT_SLOTS_MAX; step++) {
+        uint32_t slot = step * (step < LAYOUT_SLOTS_MAX ? 1237 : 2999) % LAYOUT_SLOTS_MAX;
+        REQUIRE(node_find_object(node, slot) == objects[slot]);
+        if (step < LAYOUT_SLOTS_MAX) {
+            objects[slot] = slab_take(&slab);
+            objects[slot]->slot = slot;
+            REQUIRE(node_add_object(&tree, node, objects[slot]));
+        } else {
+            node_remove_object(&tree, node, objects[slot]);
+            REQUIRE(!node_find_object(node, slot));
+        }
+    }
+    ck_assert_uint_eq(node->object_count + node->groups[0].shards, 0);
+    tree_clear(&tree);
+}
+
+TEST(words_are_sorted_by_their_high_bits_and_equal_ones_keep_their_order)
+{
+    struct words words = {0};
+    uint64_t sum = 0;
+    random_seed(1);
+    for (uint64_t i = 0; i < NODES; i++) {
+        words_add(&words, (uint64_t)(random_below(5000) * 858993) << 32 | i);
+        sum += words.all[i];
+    }
+    ck_assert(words_sort(&words, 32));
+    for (size_t i = 0; i < NODES; i++) {
+        REQUIRE(i == 0 || words.all[i - 1] < words.all[i]);
+        sum -= words.all[i];
+    }
+    ck_assert_uint_eq(sum, 0);
+    words_free(&words);
+}
