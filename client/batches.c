@@ -92,7 +92,7 @@ void batch_call_end(void *arguments, enum cairn_status status)
 bool batch_create(struct batch *batch, const struct batch_call *batch_call, size_t count)
 {
     *batch = (struct batch){.chained = batch_call->chain != NULL,
-                            .entries = calloc(count + 1, sizeof *batch->entries)};
+                            .entries = reallocarray(NULL, count + 1, sizeof *batch->entries)};
     if (batch->chained)
         batch->chain =
             (struct cairn_chain){batch_call->chain->hashes, batch_call->chain->hash_bytes};
@@ -107,7 +107,7 @@ void batch_add(struct batch *batch, const struct batch_call *batch_call,
     if (batch->chained) {
         uint32_t units = object->end_token / batch_call->cache->layout->unit_tokens;
         batch->chain.count = MAX(batch->chain.count, MIN(units, batch_call->chain->count));
-    } else if (object->hash && object->hash_bytes <= UINT8_MAX) {
+    } else if (object->hash && object->hash_bytes < UINT8_MAX) {
         /* Any other hash goes as an empty one, which the server refuses in its turn. */
         entry->hash = (struct slice){object->hash, object->hash_bytes};
     }

@@ -22,6 +22,14 @@ struct batch {
     struct batch_entry *entries;
 };
 
+/* For two entries of one batch. */
+static inline bool entries_share_boundary(const struct batch_entry *a, const struct batch_entry *b)
+{
+    return a->end_token == b->end_token && a->hash.bytes == b->hash.bytes &&
+           (a->hash.data == b->hash.data || a->hash.bytes == 0 ||
+            memcmp(a->hash.data, b->hash.data, a->hash.bytes) == 0);
+}
+
 /* Checks the entry against the layout: CAIRN_OK, CAIRN_WRONG_KEY or CAIRN_WRONG_POSITION. */
 enum cairn_status batch_check_entry(const struct layout *layout, const struct batch *batch,
                                     const struct batch_entry *entry, struct error *reason);

@@ -2,6 +2,7 @@
 #include "server/log.h"
 #include "server/server.h"
 
+#include <malloc.h>
 #include <signal.h>
 #include <sys/stat.h>
 
@@ -27,6 +28,11 @@ int main(int count, char **arguments)
     /* A closed log or a limit on file sizes should be an error, not the end. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+#ifdef M_TRIM_THRESHOLD
+    /* Or each large batch would fault its buffers in anew. */
+    mallopt(M_MMAP_THRESHOLD, MIB);
+    mallopt(M_TRIM_THRESHOLD, 4 * MIB);
+#endif
     if (server_run(&options, &error) == CAIRN_OK)
         return 0;
     log_error("%s", error.text);

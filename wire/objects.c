@@ -4,6 +4,8 @@
 #include <stdlib.h>
 
 #define ENTRY_BYTES_MIN 9
+/* In the place of a hash's length. A boundary's groups and shards mostly come together. */
+#define HASH_AS_BEFORE UINT8_MAX
 
 void write_chain(struct writer *out, const struct cairn_chain *chain)
 {
@@ -39,6 +41,8 @@ void write_batch(struct writer *out, const struct batch *batch, bool sized)
         write_u32(out, entry->shard);
         if (batch->chained)
             write_u32(out, entry->end_token);
+        else if (i > 0 && entries_share_boundary(entry, entry - 1))
+            write_u8(out, HASH_AS_BEFORE);
         else
             write_hash(out, entry->hash.data, entry->hash.bytes);
         if (sized)
@@ -55,23 +59,32 @@ void read_batch(struct reader *in, struct batch *batch, bool sized)
     if (batch->chained)
         read_chain(in, &batch->chain);
     uint32_t count = read_count(in, ENTRY_BYTES_MIN, BATCH_OBJECTS_MAX);
-    batch->entries = calloc(count + 1, sizeof *batch->entries);
+    batch->entries = reallocarray(NULL, count + 1, sizeof *batch->entries);
     if (!batch->entries) {
         reader_fail(in);
         return;
     }
     batch->count = count;
+    /* A copy whose address stays here can live in registers. */
+    struct reader rest = *in;
+    struct batch_entry entry = {0};
     for (uint32_t i = 0; i < count; i++) {
-        struct batch_entry *entry = &batch->entries[i];
-        entry->group = read_u32(in);
-        entry->shard = read_u32(in);
-        if (batch->chained)
-            entry->end_token = read_u32(in);
-        else
-            entry->hash = read_raw(in, read_u8(in));
+        entry.group = read_u32(&rest);
+        entry.shard = read_u32(&rest);
+        if (batch->chained) {
+            entry.end_token = read_u32(&rest);
+        } else {
+            uint8_t bytes = read_u8(&rest);
+            if (bytes != HASH_AS_BEFORE)
+                entry.hash = read_raw(&rest, bytes);
+            else if (i == 0)
+                reader_fail(&rest);
+        }
         if (sized)
-            entry->bytes = read_u64(in);
+            entry.bytes = read_u64(&rest);
+        batch->entries[i] = entry;
     }
+    *in = rest;
 }
 
 /* An info starts with its length, so that later versions can add fields at its end. */

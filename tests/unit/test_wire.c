@@ -126,6 +126,21 @@ TEST(a_batch_of_bare_keys_is_pinned)
     writer_free(&out);
 }
 
+TEST(a_hash_that_repeats_is_sent_once)
+{
+    struct batch_entry entries[] = {{2, 3, .hash = {HASH, 8}}, {2, 4, .hash = {HASH, 8}}};
+    struct writer out = {0};
+    write_batch(&out, &(struct batch){.count = 2, .entries = entries}, false);
+    assert_hex(writer_slice(&out),
+               "00 02000000 02000000 03000000 08" HASH_HEX "02000000 04000000 ff");
+    struct reader in = reader_of(writer_slice(&out));
+    struct batch parsed;
+    read_batch(&in, &parsed, false);
+    ck_assert(reader_done(&in) && entries_share_boundary(&parsed.entries[1], &entries[1]));
+    free(parsed.entries);
+    writer_free(&out);
+}
+
 static bool body_parses(enum op op, const struct request_body *body)
 {
     struct writer out = {0};
