@@ -1,6 +1,7 @@
 /* What both the server and the client ask of the operating system. */
 #include "base/system.h"
 
+#include "base/address.h"
 #include "base/clock.h"
 
 #include <errno.h>
@@ -82,6 +83,10 @@ void socket_tune(int fd, bool is_local)
     set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
     set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_S);
     set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_S / 3);
+    /* Loopback has no bottleneck to pace for, and BBR's timers would cost more than the copy. */
+    struct endpoint peer = {.bytes = sizeof peer.v6};
+    if (getpeername(fd, &peer.any, &peer.bytes) == 0 && endpoint_is_loopback(&peer))
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
 }
 
 bool make_directories(const char *path)

@@ -17,6 +17,7 @@
 #include <unistd.h>
 
 #define WALK_DESCRIPTORS 16
+#define CONGESTION_SETTING "/proc/sys/net/ipv4/tcp_congestion_control"
 
 struct settings settings;
 
@@ -145,6 +146,9 @@ bool isolate_network(void)
     int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     REQUIRE(fd >= 0 && ioctl(fd, SIOCSIFFLAGS, &loopback) == 0, "bring loopback up: %m");
     close(fd);
+    /* BBR's pacing would slow every contender down. The setting is this namespace's own. */
+    if (access(CONGESTION_SETTING, W_OK) == 0)
+        write_setting(CONGESTION_SETTING, "reno");
     return true;
 }
 
