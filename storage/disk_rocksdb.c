@@ -3,6 +3,7 @@
 
 #include "storage/directory.h"
 #include "storage/drives.h"
+#include "storage/scan_ahead.h"
 
 #include <pthread.h>
 #include <rocksdb/c.h>
@@ -95,9 +96,12 @@ static rocksdb_options_t *create_options(enum table table, uint64_t limit_bytes,
     rocksdb_options_set_write_buffer_size(options, memtable_bytes);
     rocksdb_options_set_max_total_wal_size(options, file_bytes);
     rocksdb_options_set_target_file_size_base(options, file_bytes);
-    rocksdb_options_set_max_bytes_for_level_base(options, 2 * file_bytes);
+    /* Each merge of the flushed memtables rewrites the first level, so it is no larger than they.
+     */
+    rocksdb_options_set_max_bytes_for_level_base(options, 4 * memtable_bytes);
     rocksdb_options_set_level_compaction_dynamic_level_bytes(options, 1);
-    rocksdb_options_set_level0_file_num_compaction_trigger(options, 2);
+    rocksdb_options_set_level0_file_num_compaction_trigger(options,
+                                                           file_bytes < FILE_BYTES_MAX ? 2 : 4);
     /* Commits wait for compaction, or dead versions would pile up far beyond the limit. */
     rocksdb_options_set_soft_pending_compaction_bytes_limit(options, limit_bytes / 4);
     rocksdb_options_set_hard_pending_compaction_bytes_limit(options, limit_bytes / 4);
@@ -143,8 +147,8 @@ static void close_db(struct real_disk *disk)
     disk->db = NULL;
 }
 
-static enum cairn_status scan(struct disk *base, record_fn *visit, void *context,
-                              struct error *error)
+static enum cairn_status iterate(struct disk *base, record_fn *visit, void *context,
+                                 struct error *error)
 {
     struct real_disk *disk = real(base);
     rocksdb_iterator_t *at =
@@ -163,6 +167,12 @@ static enum cairn_status scan(struct disk *base, record_fn *visit, void *context
         rocksdb_iter_get_error(at, &message);
     rocksdb_iter_destroy(at);
     return status == CAIRN_OK ? outcome(message, "read the records", error) : status;
+}
+
+static enum cairn_status scan(struct disk *base, record_fn *visit, void *context,
+                              struct error *error)
+{
+    return scan_ahead(iterate, base, visit, context, error);
 }
 
 /* The parts end to end, for free(). NULL without memory. */

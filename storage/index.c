@@ -60,8 +60,7 @@ static void count_in_tier(struct store *store, struct object *object, enum tier 
         *bytes -= object_page_bytes(object);
         node->tier_objects[tier]--;
     }
-    if (!store->is_scanning)
-        (present ? store->policy->enter : store->policy->leave)(store->policy, object, tier);
+    (present ? store->policy->enter : store->policy->leave)(store->policy, object, tier);
 }
 
 /* Keeps the totals that tell, without a search, how much RAM eviction could free. */

@@ -98,7 +98,6 @@ struct store {
     struct space *spaces;
     uint64_t last_space_id;
     uint64_t sequence;
-    bool is_scanning; /* the policy hears of the objects afterwards, when the tree is sound */
     struct allocator *ram;
     uint64_t ram_class_bytes[RAM_CLASSES];
     struct disk_tier disk;

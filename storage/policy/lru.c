@@ -61,29 +61,26 @@ static void leave(struct policy *policy, struct object *object, enum tier tier)
     }
 }
 
-static void move(struct lru *lru, const struct object *object, bool to_oldest)
+static void renew(struct lru *lru, const struct object *object)
 {
     struct key *key = object ? find(lru, object) : NULL;
     for (enum tier tier = 0; key && tier < TIER_COUNT; tier++) {
         if (!key->is_in[tier])
             continue;
         TAILQ_REMOVE(&lru->lists[tier], key, links[tier]);
-        if (to_oldest)
-            TAILQ_INSERT_HEAD(&lru->lists[tier], key, links[tier]);
-        else
-            TAILQ_INSERT_TAIL(&lru->lists[tier], key, links[tier]);
+        TAILQ_INSERT_TAIL(&lru->lists[tier], key, links[tier]);
     }
 }
 
 static void use(struct policy *policy, const struct use *use)
 {
-    if (use->kind == USE_RESUME)
+    if (use->kind == USE_RESUME || use->kind == USE_RECOVERED)
         return;
     const struct group *group = &node_space(use->node)->layout->groups[use->group];
     uint32_t first = use->slot == ALL_SLOTS ? group->first_slot : use->slot;
     uint32_t count = use->slot == ALL_SLOTS ? group->shards : 1;
     for (uint32_t slot = first; slot < first + count; slot++)
-        move(lru_of(policy), node_find_object(use->node, slot), use->kind == USE_RECOVERED);
+        renew(lru_of(policy), node_find_object(use->node, slot));
 }
 
 static void make_room(struct policy *policy, enum tier tier, const struct evictor *evictor)

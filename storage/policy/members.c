@@ -57,15 +57,11 @@ static uint32_t stamp_now(const struct tier_ranking *tier)
     return (uint32_t)(tier->inflow_bytes >> tier->stamp_shift);
 }
 
-static void list_unplaced(struct ranking *ranking, struct node *node, enum tier tier,
-                          bool as_oldest)
+static void list_unplaced(struct ranking *ranking, struct node *node, enum tier tier)
 {
-    struct tier_ranking *ranks = &ranking->tiers[tier];
-    struct node *oldest = handle_list_next(&ranks->unplaced, NULL);
-    handle_list_insert(&ranks->unplaced, as_oldest ? oldest : NULL, node);
+    handle_list_insert(&ranking->tiers[tier].unplaced, NULL, node);
     node->policy.present |= tier_bit(tier);
-    if (!as_oldest)
-        node->policy.unplaced.stamps[tier] = stamp_now(ranks);
+    node->policy.unplaced.stamps[tier] = stamp_now(&ranking->tiers[tier]);
 }
 
 static void unlist_unplaced(struct ranking *ranking, struct node *node, enum tier tier)
@@ -75,12 +71,12 @@ static void unlist_unplaced(struct ranking *ranking, struct node *node, enum tie
     node->policy.present &= ~tier_bit(tier);
 }
 
-void members_use_unplaced(struct ranking *ranking, struct node *node, bool as_oldest)
+void members_use_unplaced(struct ranking *ranking, struct node *node)
 {
     for (enum tier tier = 0; tier < TIER_COUNT; tier++) {
         if (node->policy.present & tier_bit(tier)) {
             unlist_unplaced(ranking, node, tier);
-            list_unplaced(ranking, node, tier, as_oldest);
+            list_unplaced(ranking, node, tier);
         }
     }
 }
@@ -112,7 +108,7 @@ void members_enter(struct ranking *ranking, struct object *object, enum tier tie
     ranking->tiers[tier].inflow_bytes += object_page_bytes(object);
     if (node->end_token == 0) {
         unlist_unplaced(ranking, node, tier);
-        list_unplaced(ranking, node, tier, false);
+        list_unplaced(ranking, node, tier);
         return;
     }
     note_state(ranking, object, tier);

@@ -19,7 +19,7 @@ enum use_kind {
     USE_HIT,       /* a lookup has found it */
     USE_GET,       /* it has been read */
     USE_PUT,       /* it is about to be written, or was there already */
-    USE_RECOVERED, /* at the start, once all objects have entered */
+    USE_RECOVERED, /* at the start, once all objects have entered; there is no group or slot */
 };
 
 #define ALL_SLOTS UINT32_MAX

@@ -101,7 +101,7 @@ void members_leave(struct ranking *ranking, struct object *object, enum tier tie
 void members_place(struct ranking *ranking, struct node *node);
 /* After a change to a placed node's flags. */
 void members_refresh(struct ranking *ranking, struct node *node);
-void members_use_unplaced(struct ranking *ranking, struct node *node, bool as_oldest);
+void members_use_unplaced(struct ranking *ranking, struct node *node);
 /* Whether plain LRU would have evicted the unplaced node from the tier by now. */
 bool members_is_overdue(const struct ranking *ranking, const struct node *node, enum tier tier);
 

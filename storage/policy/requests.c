@@ -188,7 +188,8 @@ static void note_put(struct ranking *ranking, const struct use *use)
     const struct policy_entry *entry = &node->policy;
     /* A rank that is only late has not brought its attention either. */
     bool is_new_snapshot = (node_space(node)->shape.snapshot_groups & group_bit(use->group)) &&
-                           node->groups[use->group].shards == 0 && node_is_whole(node, node_space(node)->shape.attention_groups);
+                           node->groups[use->group].shards == 0 &&
+                           node_is_whole(node, node_space(node)->shape.attention_groups);
     if (node_is_leaf(node)) {
         if (entry->listing != LISTED_FRESH && node_ends_a_hit(node, false))
             land(ranking, node);
@@ -216,7 +217,7 @@ void requests_use(struct ranking *ranking, const struct use *use)
     ranking->pending_ticks +=
         use->kind != USE_RESUME && (!is_state || shape->attention_groups == 0);
     if (node->end_token == 0)
-        members_use_unplaced(ranking, node, false);
+        members_use_unplaced(ranking, node);
     else if (node->policy.end_class == CLASS_NONE)
         grow(ranking, node);
     else if (node->policy.passed_time == (uint32_t)ranking->now)

@@ -37,9 +37,7 @@ static void use(struct policy *policy, const struct use *use)
         return;
     if (use->kind != USE_RECOVERED)
         requests_use(ranking, use);
-    else if (node->end_token == 0)
-        members_use_unplaced(ranking, node, true);
-    else if (node->policy.end_class == CLASS_NONE && node_is_leaf(node))
+    else if (node->end_token != 0 && node->policy.end_class == CLASS_NONE && node_is_leaf(node))
         touch_recovered(ranking, node);
 }
 
