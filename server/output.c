@@ -5,6 +5,7 @@
 #include "server/transfers.h"
 
 #include <errno.h>
+#include <sys/sendfile.h>
 #include <unistd.h>
 
 #define WRITES_PER_TURN 32
@@ -31,8 +32,19 @@ void output_discard(struct connection *connection)
     }
 }
 
+static ssize_t lend_some(int fd, const struct request *request)
+{
+    const struct pool *pool = &request->connection->server->pool;
+    const struct iovec *span = &request->output.all[request->output.first];
+    if (request->output.first == 0) /* the frame */
+        return send(fd, span->iov_base, span->iov_len, MSG_NOSIGNAL | MSG_MORE);
+    return sendfile(fd, pool->fd, &(off_t){(uint8_t *)span->iov_base - pool->base}, span->iov_len);
+}
+
 static ssize_t send_some(int fd, struct request *request)
 {
+    if (request->lends_pages)
+        return lend_some(fd, request);
     union {
         struct cmsghdr header;
         char bytes[CMSG_SPACE(sizeof(int))];
@@ -99,14 +111,14 @@ void output_on_writable(evutil_socket_t fd, short what, void *argument)
 
 static bool seal(struct request *request)
 {
-    const struct spans *payload = request->sends_payload ? &request->transfer->spans : NULL;
+    struct spans *payload = request->sends_payload ? &request->transfer->spans : NULL;
     struct frame_header header = {0, request->header.op, request->status, request->header.id,
                                   payload ? payload->bytes : 0};
     if (!frame_end(&request->reply, header))
         return false;
     spans_add(&request->output, request->reply.data, request->reply.bytes);
-    for (size_t i = 0; payload && i < payload->count; i++)
-        spans_add(&request->output, payload->all[i].iov_base, payload->all[i].iov_len);
+    if (payload)
+        spans_take(&request->output, payload, payload->bytes);
     return !request->output.failed;
 }
 
@@ -114,13 +126,15 @@ void output_send(struct request *request)
 {
     struct connection *connection = request->connection;
     connection->active_bytes += request->reply.bytes;
+    /* Before a ticket takes the transfer away. */
+    bool is_sealed = seal(request);
     if (request->header.op == OP_GET || request->header.op == OP_PUT)
         tickets_note_reply(request);
     awaits_note_reply(request);
     if (!connection_is_open(connection) || connection->cannot_write) {
         retire(request, false);
         input_adjust(connection);
-    } else if (!seal(request)) {
+    } else if (!is_sealed) {
         retire(request, false);
         connection_fail(connection, CAIRN_NO_MEMORY, "the server has no memory for the reply");
     } else {

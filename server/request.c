@@ -55,7 +55,7 @@ void request_free(struct request *request)
 void request_fail(struct request *request, enum cairn_status status, const struct error *error)
 {
     request->status = status;
-    request->sends_payload = false;
+    request->sends_payload = request->lends_pages = false;
     frame_begin(&request->reply);
     write_string(&request->reply, error->text);
 }

@@ -21,6 +21,8 @@ struct request {
     int passed_fd;            /* goes with the reply, unless it is -1 */
     struct spans output;      /* what is left to send */
     bool sends_payload;       /* the transfer's bytes follow the reply */
+    bool may_bring_ticket;    /* it counts among its connection's tickets */
+    bool lends_pages;         /* the payload goes by sendfile(), under a ticket */
 
     struct transfer *transfer; /* for gets, puts and their ends */
     struct waiter waiter;      /* for deletes and flushes */

@@ -1,6 +1,6 @@
 /*
- * The connection's side of transfers. A granted get or put leaves a ticket here, unless its bytes
- * went with the reply. The client redeems it with a finish or an abort.
+ * The connection's side of transfers. A granted get or put leaves a ticket here, unless a copy of
+ * its bytes went with the reply. The client redeems it with a finish or an abort.
  */
 #include "server/connection.h"
 
@@ -11,15 +11,19 @@
 /* A mapped reader shows no progress until it is done, so it gets a tick more for each of these. */
 #define BYTES_PER_EXTRA_TICK (64 * MIB)
 
+/* A streamed get can do without one, so it never takes the last. */
 static bool may_bring_ticket(const struct request *request)
 {
-    return request->header.op == OP_PUT || request->connection->path != PATH_STREAM;
+    const struct connection *connection = request->connection;
+    return request->header.op == OP_PUT || connection->path != PATH_STREAM ||
+           connection->ticket_count < TICKETS_MAX / 2;
 }
 
 void tickets_request(struct connection *connection)
 {
     struct request *request = connection->incoming;
-    connection->ticket_count += may_bring_ticket(request);
+    request->may_bring_ticket = may_bring_ticket(request);
+    connection->ticket_count += request->may_bring_ticket;
     if (connection->path == PATH_NONE)
         REQUEST_FAIL(request, CAIRN_INVALID, "attach a data path before a get or put");
     else if (connection->ticket_count > TICKETS_MAX)
@@ -39,7 +43,7 @@ void tickets_note_reply(struct request *request)
         LIST_INSERT_HEAD(&connection->tickets, request->transfer, link);
         request->transfer = NULL;
     } else {
-        connection->ticket_count -= may_bring_ticket(request);
+        connection->ticket_count -= request->may_bring_ticket;
     }
 }
 

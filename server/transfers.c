@@ -13,6 +13,8 @@
  * few, and are never queued behind other work. */
 #define DMA_MARGIN_NS (250 * NS_PER_MS)
 #define WAIT_MS_MAX (60 * 60 * 1000)
+#define LENT_BYTES_MIN MIB
+#define LENT_RANGE_BYTES_MIN (32 * KIB)
 
 void transfer_drop(struct transfer *transfer)
 {
@@ -34,6 +36,13 @@ static void write_statuses(struct request *request, const struct transfer *trans
                   transfer->verdicts.reason.text);
 }
 
+/* The socket refers to lent pages until the client has read them, which only its finish shows. So
+ * lending saves a copy, and costs a round trip and a system call for each range. */
+static bool is_worth_lending(const struct spans *spans)
+{
+    return spans->bytes >= LENT_BYTES_MIN && spans->bytes / spans->count >= LENT_RANGE_BYTES_MIN;
+}
+
 static void on_claim_ready(void *context)
 {
     struct request *request = context;
@@ -44,7 +53,9 @@ static void on_claim_ready(void *context)
     claim_spans(transfer->claim, &transfer->spans);
     transfer->bytes = transfer->spans.bytes;
     request->sends_payload = is_granted && path == PATH_STREAM && !transfer->is_put;
-    if (is_granted && !request->sends_payload)
+    request->lends_pages =
+        request->sends_payload && request->may_bring_ticket && is_worth_lending(&transfer->spans);
+    if (is_granted && (!request->sends_payload || request->lends_pages))
         transfer->ticket = ++server->last_ticket;
     write_statuses(request, transfer);
     struct grant grant = {transfer->ticket, transfer->begun, claim_has_waited(transfer->claim)};
