@@ -115,6 +115,8 @@ static void describe_machine(void)
                        model, size_format(bytes).text, (int)strcspn(kernel.release, "-"),
                        kernel.release)
                    .text);
+    if (!settings.rdma_host)
+        note_print("Rounds", text_of("%u; at most 3 on the disk", settings.rounds).text);
     free(processors);
 }
 
