@@ -11,6 +11,11 @@
 
 #define SOCKET_PATH_BYTES_MAX (sizeof((struct sockaddr_un){0}.sun_path) - 1)
 
+static const char *const PREFIXES[SCHEMES] = {[SCHEME_UNIX] = "unix:",
+                                              [SCHEME_TCP] = "tcp://",
+                                              [SCHEME_RDMA] = "rdma://",
+                                              [SCHEME_TLS] = "tls://"};
+
 static const char *after_prefix(const char *text, const char *prefix)
 {
     return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
@@ -50,18 +55,17 @@ static enum cairn_status parse_host(struct address *address, const char *host, s
 
 enum cairn_status address_parse(struct address *address, const char *text, struct error *error)
 {
-    const char *path = after_prefix(text, "unix:");
-    const char *tcp = after_prefix(text, "tcp://");
-    const char *rdma = after_prefix(text, "rdma://");
-    *address = (struct address){.scheme = path ? SCHEME_UNIX : tcp ? SCHEME_TCP : SCHEME_RDMA};
+    enum scheme scheme = 0;
+    const char *rest = NULL;
+    while (scheme < SCHEMES && !(rest = after_prefix(text, PREFIXES[scheme])))
+        scheme++;
+    *address = (struct address){scheme};
     enum cairn_status status;
-    if (path)
-        status = parse_path(address, path, error);
-    else if (tcp || rdma)
-        status = parse_host(address, tcp ? tcp : rdma, error);
+    if (!rest)
+        status = FAIL(error, CAIRN_INVALID,
+                      "expected unix:PATH, tcp://HOST:PORT, tls://HOST:PORT or rdma://HOST:PORT");
     else
-        status =
-            FAIL(error, CAIRN_INVALID, "expected unix:PATH, tcp://HOST:PORT or rdma://HOST:PORT");
+        status = (scheme == SCHEME_UNIX ? parse_path : parse_host)(address, rest, error);
     if (status != CAIRN_OK)
         error_prefix(error, "address \"%s\"", text);
     return status;
@@ -82,9 +86,8 @@ void address_set_port(struct address *address, uint16_t port)
 {
     bool v6 = strchr(address->name, ':') != NULL;
     address->port = port;
-    snprintf(address->text, sizeof address->text, "%s://%s%s%s:%u",
-             address->scheme == SCHEME_RDMA ? "rdma" : "tcp", v6 ? "[" : "", address->name,
-             v6 ? "]" : "", port);
+    snprintf(address->text, sizeof address->text, "%s%s%s%s:%u", PREFIXES[address->scheme],
+             v6 ? "[" : "", address->name, v6 ? "]" : "", port);
 }
 
 /* getaddrinfo() has no deadline, so it runs on a thread that the caller may leave behind. */

@@ -1,4 +1,4 @@
-/* Server addresses: unix:PATH, tcp://HOST:PORT and rdma://HOST:PORT. */
+/* Server addresses: unix:PATH, and tcp://, tls:// or rdma:// with HOST:PORT. */
 #ifndef CAIRN_BASE_ADDRESS_H
 #define CAIRN_BASE_ADDRESS_H
 
@@ -15,7 +15,7 @@
 #define SYSTEM_SOCKET_ADDRESS "unix:/run/cairn/socket"
 #define ENDPOINTS_MAX 8
 
-enum scheme { SCHEME_UNIX, SCHEME_TCP, SCHEME_RDMA };
+enum scheme { SCHEME_UNIX, SCHEME_TCP, SCHEME_RDMA, SCHEME_TLS, SCHEMES };
 
 struct address {
     enum scheme scheme;

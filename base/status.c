@@ -37,6 +37,7 @@ static const struct {
     [CAIRN_AGAIN] = {"again", "the object must be sent in another request"},
     [CAIRN_REPEATED] = {"repeated", "the call with this id is already running"},
     [CAIRN_LATE] = {"late", "the call with this id has already finished or been cancelled"},
+    [CAIRN_DENIED] = {"denied", "the secret is missing or wrong, or its role does not allow this"},
 };
 
 const char *cairn_status_name(enum cairn_status status)

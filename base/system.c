@@ -3,8 +3,10 @@
 
 #include "base/address.h"
 #include "base/clock.h"
+#include "base/text.h"
 
 #include <errno.h>
+#include <grp.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sched.h>
@@ -87,6 +89,15 @@ void socket_tune(int fd, bool is_local)
     struct endpoint peer = {.bytes = sizeof peer.v6};
     if (getpeername(fd, &peer.any, &peer.bytes) == 0 && endpoint_is_loopback(&peer))
         setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
+}
+
+bool group_id_parse(const char *name, gid_t *id)
+{
+    const struct group *entry = getgrnam(name);
+    uint64_t number = 0;
+    bool is_known = entry || number_parse(name, INT32_MAX, &number);
+    *id = entry ? entry->gr_gid : (gid_t)number;
+    return is_known;
 }
 
 bool make_directories(const char *path)

@@ -28,6 +28,9 @@ void eventfd_clear(int fd);
 /* Sets a connected socket up for requests and payloads, and for noticing a vanished peer. */
 void socket_tune(int fd, bool is_local);
 
+/* A group's name or number. Not on several threads at once. */
+bool group_id_parse(const char *name, gid_t *id);
+
 /* Like mkdir -p, for the owner alone. On failure errno has the cause. */
 bool make_directories(const char *path);
 

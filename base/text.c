@@ -120,6 +120,18 @@ bool size_parse(const char *text, uint64_t *bytes)
     return true;
 }
 
+bool flag_parse(const char *text, bool *flag)
+{
+    static const char *const WORDS[] = {"no", "yes", "false", "true", "off", "on", "0", "1"};
+    for (size_t i = 0; i < COUNT_OF(WORDS); i++) {
+        if (strcasecmp(text, WORDS[i]) == 0) {
+            *flag = i % 2;
+            return true;
+        }
+    }
+    return false;
+}
+
 bool seconds_parse(const char *text, uint32_t *ms)
 {
     long double seconds;

@@ -22,6 +22,8 @@ bool hex_parse(uint8_t *bytes, const char *text, size_t digits);
 bool number_parse(const char *text, uint64_t max, uint64_t *value);
 /* "4096", "4G", "4 GiB" (powers of 1024), "4GB" (powers of 1000) or "1.5GiB", in any case. */
 bool size_parse(const char *text, uint64_t *bytes);
+/* "yes", "true", "on" or "1", and their opposites, in any case. */
+bool flag_parse(const char *text, bool *flag);
 /* "0.5" or "30": a positive number of seconds. */
 bool seconds_parse(const char *text, uint32_t *ms);
 

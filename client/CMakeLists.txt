@@ -1,6 +1,6 @@
 add_library(cairn_client STATIC
     attach.c batches.c cache.c call.c client.c copy.c deferred.c dma.c exchange.c executor.c
-    explain.c history.c inspect.c link.c lookup.c mapping.c monitor.c paths.c pipeline.c
+    explain.c history.c identity.c inspect.c link.c lookup.c mapping.c monitor.c paths.c pipeline.c
     queue.c rails.c registry.c session.c staging.c team.c transfer.c waitroom.c)
 target_link_libraries(cairn_client PUBLIC cairn_wire cairn_rdma)
 
@@ -20,7 +20,8 @@ foreach(library cairn cairn_static)
     add_dependencies(${library} cairn_object)
     target_include_directories(${library} INTERFACE include)
     target_link_libraries(${library} PRIVATE
-        dependency::crypto dependency::jansson dependency::xxhash Threads::Threads ${CMAKE_DL_LIBS})
+        dependency::ssl dependency::crypto dependency::jansson dependency::xxhash
+        Threads::Threads ${CMAKE_DL_LIBS})
     set_target_properties(${library} PROPERTIES
         LINKER_LANGUAGE C OUTPUT_NAME cairn ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 endforeach()

@@ -81,6 +81,10 @@ enum cairn_status cairn_connect(const char *address, const struct cairn_config *
     enum cairn_status status = configure(client, config, last_error());
     if (status == CAIRN_OK)
         status = choose_addresses(client, address, last_error());
+    if (status == CAIRN_OK)
+        status = identity_load(&client->identity, &client->config,
+                               client->addresses[0].scheme == SCHEME_TLS, last_error());
+    client->config.secret_file = client->config.tls_ca_file = NULL; /* they were borrowed */
     team_init(&client->team, client->config.threads);
     executor_init(&client->executor);
     waitroom_init(&client->waitroom);
@@ -120,6 +124,7 @@ void cairn_close(struct cairn_client *client)
     registry_clear(&client->registry);
     while (!LIST_EMPTY(&client->caches))
         cairn_cache_close(LIST_FIRST(&client->caches));
+    identity_clear(&client->identity);
     free(client);
 }
 

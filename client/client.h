@@ -5,6 +5,7 @@
 #include "base/address.h"
 #include "client/deferred.h"
 #include "client/executor.h"
+#include "client/identity.h"
 #include "client/mapping.h"
 #include "client/monitor.h"
 #include "client/registry.h"
@@ -22,6 +23,7 @@ struct cairn_client {
     struct address addresses[ADDRESSES_MAX]; /* tried in order */
     size_t address_count;
     struct cairn_config config; /* with the defaults filled in */
+    struct identity identity;
     pid_t process;
 
     atomic_bool is_shut_down;

@@ -74,6 +74,9 @@ static enum cairn_status reach(struct link *link, struct call *call)
 
 static enum cairn_status greet(struct link *link, struct call *call)
 {
+    const struct identity *identity = &call->client->identity;
+    if (identity->tls && !(link->tls = tls_open(identity->tls, link->fd, link->address->name)))
+        return FAIL_NO_MEMORY(&call->error);
     struct reader reply;
     enum cairn_status status = link_request(
         link, call, OP_HELLO, &(struct request_body){.version = PROTOCOL_VERSION}, NULL, &reply);
@@ -82,7 +85,21 @@ static enum cairn_status greet(struct link *link, struct call *call)
     read_hello_reply(&reply, &link->server);
     if (link->server.version != PROTOCOL_VERSION || link->server.boot_id == 0)
         reader_fail(&reply);
-    return link_check_reply(link, call, &reply);
+    status = link_check_reply(link, call, &reply);
+    return status == CAIRN_OK && link->server.has_challenge ? identity_prove(identity, link, call)
+                                                            : status;
+}
+
+ssize_t link_try_send(struct link *link, const void *data, size_t bytes)
+{
+    return link->tls ? tls_write(link->tls, &(struct iovec){(void *)data, bytes}, 1)
+                     : send(link->fd, data, bytes, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+ssize_t link_try_receive(struct link *link, void *data, size_t bytes)
+{
+    return link->tls ? tls_read(link->tls, &(struct iovec){data, bytes}, 1)
+                     : recv(link->fd, data, bytes, MSG_DONTWAIT);
 }
 
 enum cairn_status link_open(struct call *call, struct link **opened)
@@ -118,9 +135,9 @@ bool link_close(struct link *link)
 {
     target_destroy(link->target);
     struct frame_header goodbye = {.op = OP_GOODBYE};
-    bool told =
-        link->fd >= 0 && !link->is_mid_frame &&
-        send(link->fd, &goodbye, sizeof goodbye, MSG_DONTWAIT | MSG_NOSIGNAL) == sizeof goodbye;
+    bool told = link->fd >= 0 && !link->is_mid_frame &&
+                link_try_send(link, &goodbye, sizeof goodbye) == sizeof goodbye;
+    tls_free(link->tls);
     if (link->fd >= 0) {
         /* A child of ours may have a copy of the descriptor. */
         shutdown(link->fd, SHUT_RDWR);
@@ -155,10 +172,33 @@ static enum cairn_status lose(struct link *link, struct call *call, ssize_t resu
 {
     if (result < 0 && errno == EFAULT)
         return FAIL(&call->error, CAIRN_INVALID, "a buffer is not accessible memory");
+    if (result < 0 && errno == EPROTO && link->tls)
+        return tls_certificate_was_refused(link->tls)
+                   ? FAIL(&call->error, CAIRN_DENIED,
+                          "the server's certificate is not trusted: %s (see CAIRN_TLS_CA_FILE)",
+                          tls_failure(link->tls))
+                   : FAIL(&call->error, CAIRN_PROTOCOL_ERROR,
+                          "TLS failed: %s; does the server listen on tls:// there?",
+                          tls_failure(link->tls));
     link->was_cut = true;
     if (result == 0)
         return FAIL(&call->error, CAIRN_UNAVAILABLE, "the server closed the connection");
     return FAIL(&call->error, CAIRN_UNAVAILABLE, "the connection to the server broke: %m");
+}
+
+/* It waits for one step, as the plain socket does. */
+static ssize_t move_encrypted(struct link *link, const struct spans *spans, bool sending)
+{
+    size_t count;
+    const struct iovec *window = spans_window(spans, &count);
+    ssize_t moved = (sending ? tls_write : tls_read)(link->tls, window, count);
+    if (moved >= 0 || errno != EAGAIN)
+        return moved;
+    if (poll(&(struct pollfd){link->fd, tls_awaited_event(link->tls)}, 1, WAIT_STEP_MS) > 0)
+        moved = (sending ? tls_write : tls_read)(link->tls, window, count);
+    else
+        errno = EAGAIN;
+    return moved;
 }
 
 /* A system call that keeps making progress never times out, so each gets a bounded share. */
@@ -183,7 +223,7 @@ static enum cairn_status move(struct link *link, struct call *call, struct spans
 {
     enum cairn_status status = CAIRN_OK;
     while (status == CAIRN_OK && spans->bytes > 0) {
-        ssize_t bytes = move_some(link, spans, sending);
+        ssize_t bytes = (link->tls ? move_encrypted : move_some)(link, spans, sending);
         if (bytes > 0) {
             spans_consume(spans, (uint64_t)bytes);
             status = spans->bytes > 0 ? call_check(call) : CAIRN_OK;

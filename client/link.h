@@ -2,6 +2,7 @@
 #ifndef CAIRN_CLIENT_LINK_H
 #define CAIRN_CLIENT_LINK_H
 
+#include "base/tls.h"
 #include "client/call.h"
 #include "rdma/transport.h"
 #include "wire/replies.h"
@@ -11,6 +12,7 @@
 
 struct link {
     int fd;
+    struct tls *tls; /* may be NULL */
     const struct address *address;
     struct endpoint endpoint;
     struct hello_reply server;
@@ -37,6 +39,10 @@ struct link {
 enum cairn_status link_open(struct call *call, struct link **link);
 /* Fences its queue pair. False if the server could not be told that we have stopped writing. */
 bool link_close(struct link *link);
+
+/* Like send() and recv() that do not block. */
+ssize_t link_try_send(struct link *link, const void *data, size_t bytes);
+ssize_t link_try_receive(struct link *link, void *data, size_t bytes);
 
 /* Sends a request and reads its reply, which lasts until the next. `payload` may be NULL, and is
  * consumed. An error reply leaves the link usable. */

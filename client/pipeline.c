@@ -14,7 +14,7 @@ enum cairn_status pipeline_open(struct pipeline *pipeline, struct call *call)
 void pipeline_close(struct pipeline *pipeline)
 {
     if (pipeline->link) {
-        pipeline->link->is_mid_frame = pipeline->sent_bytes > 0;
+        pipeline->link->is_mid_frame = pipeline->out.bytes > 0;
         link_close(pipeline->link);
     }
     writer_free(&pipeline->out);
@@ -72,8 +72,8 @@ static bool send_some(struct pipeline *pipeline)
     struct writer *out = &pipeline->out;
     if (out->failed || out->bytes == 0)
         return !out->failed;
-    ssize_t bytes = send(pipeline->link->fd, out->data + pipeline->sent_bytes,
-                         out->bytes - pipeline->sent_bytes, MSG_DONTWAIT | MSG_NOSIGNAL);
+    ssize_t bytes = link_try_send(pipeline->link, out->data + pipeline->sent_bytes,
+                                  out->bytes - pipeline->sent_bytes);
     if (bytes < 0)
         return would_block();
     pipeline->sent_bytes += (size_t)bytes;
@@ -107,15 +107,23 @@ static bool deliver_replies(struct writer *in, reply_fn *on_reply, void *context
     return true;
 }
 
-bool pipeline_step(struct pipeline *pipeline, reply_fn *on_reply, void *context)
+static bool receive_some(struct pipeline *pipeline)
 {
     struct writer *in = &pipeline->in;
-    if (!send_some(pipeline) ||
-        (in->capacity - in->bytes < READ_BYTES && !writer_grow(in, READ_BYTES)))
-        return false;
-    ssize_t bytes = recv(pipeline->link->fd, in->data + in->bytes, READ_BYTES, MSG_DONTWAIT);
-    if (bytes <= 0)
-        return bytes < 0 && would_block();
-    in->bytes += (size_t)bytes;
-    return deliver_replies(in, on_reply, context);
+    struct link *link = pipeline->link;
+    do {
+        if (in->capacity - in->bytes < READ_BYTES && !writer_grow(in, READ_BYTES))
+            return false;
+        ssize_t bytes = link_try_receive(link, in->data + in->bytes, READ_BYTES);
+        if (bytes <= 0)
+            return bytes < 0 && would_block();
+        in->bytes += (size_t)bytes;
+    } while (link->tls && tls_has_buffered(link->tls));
+    return true;
+}
+
+bool pipeline_step(struct pipeline *pipeline, reply_fn *on_reply, void *context)
+{
+    return send_some(pipeline) && receive_some(pipeline) &&
+           deliver_replies(&pipeline->in, on_reply, context);
 }

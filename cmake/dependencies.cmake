@@ -16,6 +16,7 @@ function(require_library name header package)
 endfunction()
 
 require_library(crypto openssl/evp.h libssl-dev)
+require_library(ssl openssl/ssl.h libssl-dev)
 require_library(jansson jansson.h libjansson-dev)
 require_library(xxhash xxhash.h libxxhash-dev)
 
@@ -28,6 +29,7 @@ endif()
 
 if(NOT CAIRN_CLIENT_ONLY)
     require_library(event_core event2/event.h libevent-dev)
+    require_library(inih ini.h libinih-dev)
     require_library(rocksdb rocksdb/c.h librocksdb-dev)
     require_library(uring liburing.h liburing-dev)
     find_path(uthash_INCLUDE_DIR uthash.h)

@@ -12,9 +12,18 @@ void attach_greet(struct connection *connection)
         connection_fail(connection, CAIRN_PROTOCOL_ERROR, "a second greeting, or one of version 0");
         return;
     }
+    if (!access_begin(connection)) {
+        connection_fail(connection, CAIRN_SYSTEM_ERROR, "the server cannot make a challenge");
+        return;
+    }
     connection->is_greeted = true;
-    struct hello_reply reply = {PROTOCOL_VERSION, 0, server->boot_id, server->pool.bytes,
-                                store_claim_bytes_max(server->pool.bytes)};
+    struct hello_reply reply = {PROTOCOL_VERSION,
+                                0,
+                                server->boot_id,
+                                server->pool.bytes,
+                                store_claim_bytes_max(server->pool.bytes),
+                                connection->access.role == ROLE_NONE,
+                                connection->access.challenge};
     write_hello_reply(&request->reply, &reply);
     input_answer(connection);
 }
@@ -26,6 +35,9 @@ static enum cairn_status attach_mapping(struct connection *connection, struct at
     const struct pool *pool = &connection->server->pool;
     if (!connection->is_local)
         return FAIL(error, CAIRN_UNSUPPORTED, "the pool can be mapped over unix: alone");
+    if (!connection->access.may_map)
+        return FAIL(error, CAIRN_DENIED,
+                    "the secret may not map the pool, which shows every tenant's objects");
     reply->token = request->body.mapping;
     if (reply->token != 0 && !pool_is_mapped(pool, reply->token))
         return FAIL(error, CAIRN_MISS, "nobody has that mapping");
@@ -93,7 +105,7 @@ static void move(struct task *task)
     struct connection *connection = CONTAINER_OF(task, struct request, task)->connection;
     struct server *server = connection->server;
     /* Then the connection's shutdown is already posted to this thread. */
-    if (server->stopping)
+    if (connection->is_dismissed)
         return;
     connection->loop = &server->io_loops[server->attached_count++ % server->io_loop_count];
     loop_post(connection->loop, task, on_moved);

@@ -31,7 +31,7 @@ static void name_peer(struct connection *connection)
 
 static bool awaits_peer(const struct connection *connection)
 {
-    return !connection->is_greeted || !TAILQ_EMPTY(&connection->replies) ||
+    return connection->access.role == ROLE_NONE || !TAILQ_EMPTY(&connection->replies) ||
            connection->input_state != INPUT_HEADER || connection->received_bytes > 0;
 }
 
@@ -40,7 +40,10 @@ static void on_tick(evutil_socket_t fd, short what, void *argument)
     (void)fd, (void)what;
     struct connection *connection = argument;
     connection->idle_ticks = awaits_peer(connection) ? connection->idle_ticks + 1 : 0;
-    if (connection->idle_ticks > STALL_TICKS || !tickets_tick(connection))
+    /* A stranger gets no more time for sending its greeting byte by byte. */
+    connection->stranger_ticks += connection->access.role == ROLE_NONE;
+    if (MAX(connection->idle_ticks, connection->stranger_ticks) > STALL_TICKS ||
+        !tickets_tick(connection))
         connection_fail(connection, CAIRN_TIMEOUT, "the client stalled for over %g s",
                         connection->server->options->stall_ms / 1000.0);
 }
@@ -70,8 +73,10 @@ void connection_unwatch(struct connection *connection)
     }
 }
 
-void connection_open(struct server *server, int fd, bool offers_rdma)
+void connection_open(const struct listener *listener, int fd)
 {
+    struct server *server = listener->server;
+    bool has_tls = listener->address.scheme == SCHEME_TLS;
     struct connection *connection =
         server->connection_count < server->connections_max ? malloc(sizeof *connection) : NULL;
     if (!connection) {
@@ -81,18 +86,21 @@ void connection_open(struct server *server, int fd, bool offers_rdma)
                   "(--max-connections, ulimit -n)",
                   server->connection_count);
         log_warning("refused a connection: %s", error.text);
-        output_last_words(fd, CAIRN_LIMIT, error.text);
+        if (!has_tls)
+            output_last_words(fd, NULL, CAIRN_LIMIT, error.text);
         close(fd);
         return;
     }
-    *connection = (struct connection){server, &server->index, fd, .offers_rdma = offers_rdma};
+    *connection =
+        (struct connection){server, &server->index, fd, .offers_rdma = listener->offers_rdma};
     TAILQ_INIT(&connection->replies);
     TAILQ_INIT(&connection->waiting);
     LIST_INSERT_HEAD(&server->connections, connection, link);
     server->connection_count++;
     name_peer(connection);
     socket_tune(fd, connection->is_local);
-    if (!connection_watch(connection))
+    if ((has_tls && !(connection->tls = tls_open(server->tls, fd, NULL))) ||
+        !connection_watch(connection))
         connection_fail(connection, CAIRN_NO_MEMORY, "the server is out of memory");
 }
 
@@ -119,6 +127,7 @@ void connection_close(struct connection *connection)
     /* The fence comes before any of the pool is given back. */
     initiator_destroy(connection->initiator);
     connection->initiator = NULL;
+    tls_free(connection->tls);
     close(connection->fd);
     connection->fd = -1;
     if (connection->incoming)
@@ -145,7 +154,7 @@ void connection_fail(struct connection *connection, enum cairn_status status, co
     log_warning("closed the connection of %s: %s", connection->peer, text);
     /* In the middle of a reply, these bytes would be taken for its payload. */
     if (TAILQ_EMPTY(&connection->replies) && !connection->cannot_write)
-        output_last_words(connection->fd, status, text);
+        output_last_words(connection->fd, connection->tls, status, text);
     connection_close(connection);
 }
 
@@ -154,9 +163,18 @@ static void on_shutdown(struct task *task)
     connection_close(CONTAINER_OF(task, struct connection, shutdown_task));
 }
 
+bool connection_dismiss(struct connection *connection)
+{
+    if (connection->is_dismissed)
+        return false;
+    connection->is_dismissed = true;
+    loop_post(connection->loop, &connection->shutdown_task, on_shutdown);
+    return true;
+}
+
 void connections_close_all(struct server *server)
 {
     struct connection *connection;
     LIST_FOREACH (connection, &server->connections, link)
-        loop_post(connection->loop, &connection->shutdown_task, on_shutdown);
+        connection_dismiss(connection);
 }

@@ -5,6 +5,7 @@
 #ifndef CAIRN_SERVER_CONNECTION_H
 #define CAIRN_SERVER_CONNECTION_H
 
+#include "server/access.h"
 #include "server/request.h"
 
 /* A connection with this many unanswered requests, or bytes in them, is not read from. */
@@ -27,7 +28,9 @@ TAILQ_HEAD(request_list, request);
 struct connection {
     struct server *server;
     struct loop *loop;
-    int fd; /* -1 once it is closed */
+    int fd;          /* -1 once it is closed */
+    struct tls *tls; /* may be NULL */
+    struct access access;
     char peer[64];
     bool is_local;
     bool offers_rdma;
@@ -42,6 +45,7 @@ struct connection {
     struct event *rdma_ready;
     struct event *tick;
     unsigned idle_ticks;
+    unsigned stranger_ticks;
 
     enum input_state input_state;
     struct frame_header header;
@@ -61,12 +65,15 @@ struct connection {
     struct request_list waiting;
     struct request *awaits; /* those of them that CANCEL can name, by id */
     LIST_ENTRY(connection) link;
+    bool is_dismissed;
     struct task shutdown_task;
     struct task closing_task;
 };
 
-/* connection.c. The first two are for the index thread. */
-void connection_open(struct server *server, int fd, bool offers_rdma);
+/* connection.c. The first three are for the index thread. */
+void connection_open(const struct listener *listener, int fd);
+/* Has the connection closed on its own thread. False if that was asked for before. */
+bool connection_dismiss(struct connection *connection);
 void connections_close_all(struct server *server);
 /* Creates the events on the connection's loop, and removes them. */
 bool connection_watch(struct connection *connection);
@@ -96,7 +103,7 @@ void output_send(struct request *request);
 void output_on_writable(evutil_socket_t fd, short what, void *argument);
 void output_discard(struct connection *connection);
 /* For a socket that is about to be closed. */
-void output_last_words(int fd, enum cairn_status status, const char *text);
+void output_last_words(int fd, struct tls *tls, enum cairn_status status, const char *text);
 
 /* attach.c: both take the incoming request. */
 void attach_greet(struct connection *connection);

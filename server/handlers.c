@@ -15,6 +15,7 @@ struct handling {
     const struct request_body *body;
     struct writer *reply;
     struct store *store;
+    const struct access *access;
     struct space *space;
     struct error error;
 };
@@ -32,8 +33,11 @@ static enum cairn_status handle_open(struct handling *context)
 {
     const struct request_body *body = context->body;
     struct space *space;
-    enum cairn_status status = store_open(context->store, body->layout_json, body->sizes,
-                                          body->size_count, &space, &context->error);
+    /* The first declaration stands for good, so a reader's does not count. */
+    size_t size_count = context->access->role >= ROLE_WRITE ? body->size_count : 0;
+    enum cairn_status status =
+        store_open(context->store, context->access->tenant, body->layout_json, body->sizes,
+                   size_count, &space, &context->error);
     if (status == CAIRN_OK)
         write_raw(context->reply, &space_facts(space)->layout->fingerprint,
                   sizeof(struct fingerprint));
@@ -174,13 +178,14 @@ static enum cairn_status write_json(struct handling *context, char *json)
 
 static enum cairn_status handle_status(struct handling *context)
 {
-    return write_json(context, report_status(context->request->connection->server));
+    return write_json(context,
+                      report_status(context->request->connection->server, context->access));
 }
 
 static enum cairn_status handle_layouts(struct handling *context)
 {
     uint64_t cursor = context->body->cursor;
-    char *json = report_layouts(context->store, &cursor);
+    char *json = report_layouts(context->store, context->access->tenant, &cursor);
     write_u64(context->reply, cursor);
     return write_json(context, json);
 }
@@ -217,7 +222,8 @@ static enum cairn_status handle(struct handling *context)
         return FAIL(&context->error, CAIRN_UNSUPPORTED, "unknown flags 0x%x", body->flags);
     if (body->hold_ms > HOLD_MS_MAX)
         return FAIL(&context->error, CAIRN_LIMIT, "a hold lasts at most %d s", HOLD_MS_MAX / 1000);
-    if (op_names_layout(op) && !(context->space = store_find(context->store, &body->fingerprint)))
+    if (op_names_layout(op) &&
+        !(context->space = store_find(context->store, context->access->tenant, &body->fingerprint)))
         return FAIL(&context->error, CAIRN_UNKNOWN_LAYOUT, "%s",
                     cairn_status_text(CAIRN_UNKNOWN_LAYOUT));
     return HANDLERS[op](context);
@@ -227,7 +233,7 @@ void handlers_run(struct task *task)
 {
     struct request *request = CONTAINER_OF(task, struct request, task);
     struct handling context = {request, &request->body, &request->reply,
-                               request->connection->server->store};
+                               request->connection->server->store, &request->connection->access};
     enum cairn_status status = handle(&context);
     if (status == CAIRN_PENDING) {
         TAILQ_INSERT_TAIL(&request->connection->waiting, request, link);

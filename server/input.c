@@ -3,6 +3,7 @@
 
 #include "server/awaits.h"
 #include "server/handlers.h"
+#include "server/log.h"
 #include "server/transfers.h"
 
 #include <errno.h>
@@ -23,10 +24,13 @@ void input_adjust(struct connection *connection)
 {
     if (!connection->readable)
         return;
-    if (wants_input(connection))
-        event_add(connection->readable, NULL);
-    else
+    if (!wants_input(connection)) {
         event_del(connection->readable);
+        return;
+    }
+    event_add(connection->readable, NULL);
+    if (connection->tls && tls_has_buffered(connection->tls))
+        event_active(connection->readable, EV_READ, 0);
 }
 
 static struct request *take_incoming(struct connection *connection)
@@ -54,6 +58,9 @@ static void route(struct connection *connection)
     switch (connection->incoming->header.op) {
     case OP_HELLO:
         attach_greet(connection);
+        break;
+    case OP_PROVE:
+        access_prove(connection);
         break;
     case OP_ATTACH:
         attach_path(connection);
@@ -84,10 +91,14 @@ static void on_body(struct connection *connection)
 {
     struct request *request = connection->incoming;
     const struct frame_header *header = &request->header;
+    struct error refusal;
     struct slice bytes = {request->body_bytes, header->body_bytes};
     connection->received_bytes = 0;
     if (!op_is_known(header->op)) {
         REQUEST_FAIL(request, CAIRN_UNSUPPORTED, "the server has no operation %u", header->op);
+        input_answer(connection);
+    } else if (access_check(&connection->access, header->op, &refusal) != CAIRN_OK) {
+        request_fail(request, CAIRN_DENIED, &refusal);
         input_answer(connection);
     } else if (request_body_parse(&request->body, header->op, bytes)) {
         route(connection);
@@ -105,6 +116,11 @@ static void on_header(struct connection *connection)
         (header->op != OP_HELLO || header->body_bytes > GREETING_BODY_BYTES_MAX))
         connection_fail(connection, CAIRN_PROTOCOL_ERROR,
                         "the first frame is not Cairn's greeting");
+    else if (connection->is_greeted && connection->access.role == ROLE_NONE &&
+             header->op != OP_GOODBYE &&
+             (header->op != OP_PROVE || header->body_bytes > GREETING_BODY_BYTES_MAX))
+        connection_fail(connection, CAIRN_DENIED,
+                        "the server asks for a secret before anything else");
     else if (header->body_bytes > FRAME_BODY_BYTES_MAX)
         connection_fail(connection, CAIRN_LIMIT, "a body of %u bytes is over the limit of %" PRIu64,
                         header->body_bytes, FRAME_BODY_BYTES_MAX);
@@ -119,11 +135,24 @@ static void on_header(struct connection *connection)
         connection->input_state = INPUT_BODY;
 }
 
+/* Someone who came with tcp:// is told so in plain text. */
+static void refuse_tls(struct connection *connection)
+{
+    log_warning("closed the connection of %s: TLS failed: %s", connection->peer,
+                tls_failure(connection->tls));
+    if (!connection->is_greeted)
+        output_last_words(connection->fd, NULL, CAIRN_PROTOCOL_ERROR, "this address needs tls://");
+    connection_close(connection);
+}
+
 /* Returns the bytes that came: none if it would block, or if the connection has been closed. */
 static size_t receive(struct connection *connection, struct iovec *into, size_t count)
 {
-    ssize_t bytes = readv(connection->fd, into, (int)count);
-    if (bytes == 0 || (bytes < 0 && errno != EAGAIN && errno != EINTR))
+    ssize_t bytes = connection->tls ? tls_read(connection->tls, into, count)
+                                    : readv(connection->fd, into, (int)count);
+    if (bytes < 0 && errno == EPROTO && connection->tls)
+        refuse_tls(connection);
+    else if (bytes == 0 || (bytes < 0 && errno != EAGAIN && errno != EINTR))
         connection_close(connection);
     if (bytes <= 0)
         return 0;

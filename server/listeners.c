@@ -7,6 +7,7 @@
 #include "server/log.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <libgen.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -78,7 +79,7 @@ static bool is_repeated(const struct endpoint *endpoints, size_t index)
     return false;
 }
 
-static enum cairn_status bind_listener(struct listener *listener, bool insecure,
+static enum cairn_status bind_listener(struct listener *listener, bool may_be_public,
                                        struct error *error)
 {
     struct endpoint endpoints[ENDPOINTS_MAX];
@@ -89,15 +90,15 @@ static enum cairn_status bind_listener(struct listener *listener, bool insecure,
         struct endpoint endpoint = endpoints[i];
         if (is_repeated(endpoints, i))
             continue;
+        if (!may_be_public && endpoint.any.sa_family != AF_UNIX && !endpoint_is_loopback(&endpoint))
+            return FAIL(error, CAIRN_DENIED,
+                        "all who can reach it could read and delete every object; give "
+                        "--auth-file, or --insecure on a network that you trust");
         status = add_socket(listener, &endpoint, error);
         /* "localhost" has an IPv6 address also where IPv6 is off. */
         if (status != CAIRN_OK && count > 1 && (errno == EADDRNOTAVAIL || errno == EAFNOSUPPORT) &&
             (listener->socket_count > 0 || i + 1 < count))
             status = CAIRN_OK;
-        else if (status == CAIRN_OK && !insecure && endpoint.any.sa_family != AF_UNIX &&
-                 !endpoint_is_loopback(&endpoint))
-            log_warning("%s is open to all who can reach it: they can read and delete every object",
-                        listener->address.text);
     }
     return status;
 }
@@ -115,14 +116,17 @@ static struct listener *find_twin(struct listeners *listeners, const struct addr
 }
 
 static enum cairn_status add_listener(struct listeners *listeners, const struct address *address,
-                                      bool insecure, struct error *error)
+                                      bool may_be_public, struct error *error)
 {
     struct listener *twin = find_twin(listeners, address);
+    if (twin && (twin->address.scheme == SCHEME_TLS) != (address->scheme == SCHEME_TLS))
+        return FAIL(error, CAIRN_INVALID, "%s and %s cannot share a port", twin->address.text,
+                    address->text);
     struct listener *listener = &listeners->all[listeners->count++];
     *listener = (struct listener){*address};
     (twin ? twin : listener)->offers_rdma |= address->scheme == SCHEME_RDMA;
     if (twin || address->scheme == SCHEME_UNIX ||
-        bind_listener(listener, insecure, error) == CAIRN_OK)
+        bind_listener(listener, may_be_public, error) == CAIRN_OK)
         return CAIRN_OK;
     error_prefix(error, "listen on %s", address->text);
     return CAIRN_SYSTEM_ERROR;
@@ -133,7 +137,8 @@ enum cairn_status listeners_bind(struct listeners *listeners, const struct optio
 {
     enum cairn_status status = CAIRN_OK;
     for (size_t i = 0; status == CAIRN_OK && i < options->listen_count; i++)
-        status = add_listener(listeners, &options->listen[i], options->insecure, error);
+        status = add_listener(listeners, &options->listen[i],
+                              options->insecure || options->auth_path, error);
     if (options->listen_count > 0)
         return status;
     struct address address;
@@ -198,7 +203,7 @@ static void on_connect(evutil_socket_t fd, short what, void *argument)
         exhausted = client < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM);
         if (client < 0)
             break;
-        connection_open(listener->server, client, listener->offers_rdma);
+        connection_open(listener, client);
     }
     if (exhausted)
         log_warning("accept on %s: out of descriptors or memory", listener->address.text);
@@ -208,17 +213,36 @@ static void on_connect(evutil_socket_t fd, short what, void *argument)
     }
 }
 
+/* The socket is the owner's alone until this, and takes no connections until after it. */
+static enum cairn_status open_to_others(const char *path, const struct options *options,
+                                        struct error *error)
+{
+    gid_t group = (gid_t)-1;
+    if (options->socket_group && !group_id_parse(options->socket_group, &group))
+        return FAIL(error, CAIRN_INVALID, "--socket-group: there is no group \"%s\"",
+                    options->socket_group);
+    mode_t mode = options->socket_mode ? options->socket_mode : options->socket_group ? 0660 : 0600;
+    if (lchown(path, (uid_t)-1, group) != 0 ||
+        fchmodat(AT_FDCWD, path, mode, AT_SYMLINK_NOFOLLOW) != 0)
+        return FAIL(error, CAIRN_SYSTEM_ERROR, "set its group and mode: %m");
+    return CAIRN_OK;
+}
+
 /* Only now, since scripts take the file as the sign that the server is ready. */
 static enum cairn_status create_socket_file(struct listener *listener, struct error *error)
 {
+    const struct options *options = listener->server->options;
     struct address copy = listener->address;
-    if (!make_directories(dirname(copy.name)))
+    const char *directory = dirname(copy.name);
+    bool is_shared = options->socket_group || options->socket_mode;
+    bool is_new = access(directory, F_OK) != 0;
+    if (!make_directories(directory) || (is_new && is_shared && chmod(directory, 0711) != 0))
         return FAIL(error, CAIRN_SYSTEM_ERROR, "create its directory: %m");
     enum cairn_status status = bind_listener(listener, false, error);
     struct stat file;
     if (status == CAIRN_OK && lstat(listener->address.name, &file) == 0)
         listener->socket_inode = file.st_ino;
-    return status;
+    return status == CAIRN_OK ? open_to_others(listener->address.name, options, error) : status;
 }
 
 static enum cairn_status start_listener(struct listener *listener, struct error *error)

@@ -6,6 +6,7 @@
 #include "storage/workers.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define BYTES_MAX (UINT64_C(1) << 50)
@@ -20,13 +21,17 @@ enum type {
     TYPE_SECONDS,
     TYPE_DRIVE,
     TYPE_CHOICE,
-    TYPE_NODES
+    TYPE_NODES,
+    TYPE_FILE,
+    TYPE_GROUP,
+    TYPE_MODE,
 };
 
 static const char *const PLACEHOLDERS[] = {
     [TYPE_FLAG] = "",     [TYPE_ADDRESS] = "ADDRESS", [TYPE_PATH] = "DIR",
     [TYPE_SIZE] = "SIZE", [TYPE_COUNT] = "N",         [TYPE_SECONDS] = "SECONDS",
     [TYPE_DRIVE] = "DIR", [TYPE_CHOICE] = "MODE",     [TYPE_NODES] = "NODES",
+    [TYPE_FILE] = "FILE", [TYPE_GROUP] = "GROUP",     [TYPE_MODE] = "OCTAL",
 };
 
 #define FIELD(name) offsetof(struct options, name)
@@ -42,7 +47,7 @@ static const struct option {
     const char *choices[4]; /* the field gets the index */
 } OPTIONS[] = {
     {"listen", TYPE_ADDRESS, 0, NULL, 0, 0,
-     "unix:PATH, tcp://HOST:PORT or rdma://HOST:PORT; may be repeated. Without it:\n"
+     "unix:PATH, or tcp://, tls:// or rdma:// and HOST:PORT; may be repeated. Without it:\n"
      "      " DEFAULT_TCP_ADDRESS ", and cairn/socket in $XDG_RUNTIME_DIR or /run"},
     {"ram", TYPE_SIZE, FIELD(ram_bytes), NULL, 64 * KIB, BYTES_MAX,
      "RAM for objects, such as 4GiB (required)"},
@@ -91,8 +96,17 @@ static const struct option {
      "Threads that move payloads over TCP and RDMA. Without it: one a core, at most 32"},
     {"stall-timeout", TYPE_SECONDS, FIELD(stall_ms), "10", 0, 0,
      "Close a connection whose transfer has made no progress for this long"},
+    {"auth-file", TYPE_FILE, FIELD(auth_path), NULL, 0, 0,
+     "Secrets, with their roles and tenants, and quotas. SIGHUP reads it again"},
     {"insecure", TYPE_FLAG, FIELD(insecure), NULL, 0, 0,
-     "Do not warn that an address beyond loopback is open to all who can reach it"},
+     "Listen beyond loopback without --auth-file, open to all who can reach the address"},
+    {"tls-cert", TYPE_FILE, FIELD(tls_certificate_path), NULL, 0, 0,
+     "For tls://: the server's certificate and its chain, in PEM. SIGHUP reads it again"},
+    {"tls-key", TYPE_FILE, FIELD(tls_key_path), NULL, 0, 0, "That certificate's key, in PEM"},
+    {"socket-group", TYPE_GROUP, FIELD(socket_group), NULL, 0, 0,
+     "The group of the Unix sockets, whose members may then connect"},
+    {"socket-mode", TYPE_MODE, FIELD(socket_mode), NULL, 0, 0,
+     "The mode of the Unix sockets. Without it: 0600, or 0660 with --socket-group"},
     {"version", TYPE_FLAG, FIELD(version), NULL, 0, 0, "Print the version"},
     {"help", TYPE_FLAG, FIELD(help), NULL, 0, 0, "Print this text"},
 };
@@ -131,6 +145,16 @@ static enum cairn_status parse_nodes(struct options *options, const char *text, 
     return FAIL(error, CAIRN_INVALID, "\"%s\" is not auto, off or a list such as 0,2-3", text);
 }
 
+static enum cairn_status parse_mode(const char *text, unsigned *mode, struct error *error)
+{
+    char *end;
+    unsigned long value = strtoul(text, &end, 8);
+    if (*end != '\0' || value == 0 || value > 0777)
+        return FAIL(error, CAIRN_INVALID, "\"%s\" is not a mode such as 0660", text);
+    *mode = (unsigned)value;
+    return CAIRN_OK;
+}
+
 static enum cairn_status parse_size(const struct option *option, const char *text, uint64_t *bytes,
                                     struct error *error)
 {
@@ -154,9 +178,15 @@ static enum cairn_status set_value(struct options *options, const struct option 
         return text ? FAIL(error, CAIRN_INVALID, "it takes no value") : CAIRN_OK;
     case TYPE_ADDRESS:
         return add_address(options, text, error);
+    case TYPE_MODE:
+        return parse_mode(text, field, error);
+    case TYPE_GROUP:
+    case TYPE_FILE:
     case TYPE_PATH:
         *(const char **)field = text;
-        return *text ? CAIRN_OK : FAIL(error, CAIRN_INVALID, "the path is empty");
+        return *text ? CAIRN_OK
+                     : FAIL(error, CAIRN_INVALID, "the %s is empty",
+                            option->type == TYPE_GROUP ? "name" : "path");
     case TYPE_DRIVE:
         return add_drive(options, text, error);
     case TYPE_CHOICE:
@@ -202,6 +232,13 @@ static enum cairn_status check_together(const struct options *options, struct er
         return FAIL(error, CAIRN_INVALID, "--disk needs --dir, the directory to fill");
     if (!options->directory && options->extent_directory_count > 0)
         return FAIL(error, CAIRN_INVALID, "--extent-dir needs --dir, which has the records");
+    bool has_tls = false;
+    for (size_t i = 0; i < options->listen_count; i++)
+        has_tls |= options->listen[i].scheme == SCHEME_TLS;
+    if (has_tls && (!options->tls_certificate_path || !options->tls_key_path))
+        return FAIL(error, CAIRN_INVALID, "a tls:// address needs --tls-cert and --tls-key");
+    if (!has_tls && (options->tls_certificate_path || options->tls_key_path))
+        return FAIL(error, CAIRN_INVALID, "--tls-cert and --tls-key need --listen tls://HOST:PORT");
     return CAIRN_OK;
 }
 

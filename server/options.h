@@ -31,6 +31,11 @@ struct options {
     uint64_t connections_max;
     uint64_t io_threads; /* 0: by the number of cores */
     uint32_t stall_ms;
+    const char *auth_path; /* NULL: all who can connect may do everything */
+    const char *tls_certificate_path;
+    const char *tls_key_path;
+    const char *socket_group; /* may be NULL */
+    unsigned socket_mode;     /* 0: 0600, or 0660 with a group */
     bool insecure;
     bool help;
     bool version;

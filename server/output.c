@@ -51,6 +51,8 @@ static ssize_t send_some(int fd, struct request *request)
     } control = {.bytes = {0}};
     struct msghdr message = {0};
     message.msg_iov = spans_window(&request->output, &message.msg_iovlen);
+    if (request->connection->tls)
+        return tls_write(request->connection->tls, message.msg_iov, message.msg_iovlen);
     if (request->passed_fd >= 0) {
         control.header.cmsg_len = CMSG_LEN(sizeof(int));
         control.header.cmsg_level = SOL_SOCKET;
@@ -145,12 +147,15 @@ void output_send(struct request *request)
     }
 }
 
-void output_last_words(int fd, enum cairn_status status, const char *text)
+void output_last_words(int fd, struct tls *tls, enum cairn_status status, const char *text)
 {
     struct writer frame = {0};
     frame_begin(&frame);
     write_string(&frame, text);
-    if (frame_end(&frame, (struct frame_header){.op = OP_GOODBYE, .status = status}))
+    bool is_whole = frame_end(&frame, (struct frame_header){.op = OP_GOODBYE, .status = status});
+    if (is_whole && tls)
+        tls_write(tls, &(struct iovec){frame.data, frame.bytes}, 1);
+    else if (is_whole)
         send(fd, frame.data, frame.bytes, MSG_NOSIGNAL);
     writer_free(&frame);
 }

@@ -70,17 +70,37 @@ static json_t *with_machine(json_t *status, const struct server *server)
     return with_count(status, "numa_nodes", (uint64_t)__builtin_popcountll(pool->nodes));
 }
 
-char *report_status(const struct server *server)
+static json_t *describe_tenant(const struct tenant *tenant)
+{
+    const struct tenant_facts *facts = tenant_facts(tenant);
+    char name[TENANT_NAME_BYTES_MAX + 1];
+    snprintf(name, sizeof name, "%s", *facts->name ? facts->name : DEFAULT_TENANT);
+    text_make_printable(name);
+    json_t *described = json_pack("{ss}", "name", name);
+    described = with_count(described, "layouts", facts->layouts);
+    described = with_count(described, "objects", facts->objects);
+    described = with_count(described, "bytes", facts->bytes);
+    return facts->quota_bytes == NO_QUOTA
+               ? with_field(described, "quota_bytes", json_null())
+               : with_count(described, "quota_bytes", facts->quota_bytes);
+}
+
+char *report_status(const struct server *server, const struct access *access)
 {
     struct store_stats stats = store_stats(server->store);
     char boot_id[17];
     snprintf(boot_id, sizeof boot_id, "%016" PRIx64, server->boot_id);
     const char *disk = !server->disk ? "none" : stats.disk_failing ? "failing" : "ok";
-    json_t *status = json_pack("{ss ss so ss sb}", "version", CAIRN_VERSION, "boot_id", boot_id,
-                               "listen", describe_listeners(&server->listeners), "disk", disk,
-                               "direct_io", server->disk && !server->disk_traits.buffered_path);
-    status = with_machine(status, server);
+    json_t *status =
+        json_pack("{ss ss ss ss so}", "version", CAIRN_VERSION, "boot_id", boot_id, "disk", disk,
+                  "role", role_name(access->role), "tenant", describe_tenant(access->tenant));
     status = with_count(status, "uptime_s", (monotonic_ns() - server->started_ns) / NS_PER_S);
+    if (access->role < ROLE_ADMIN)
+        return to_text(status);
+    status = with_field(status, "listen", describe_listeners(&server->listeners));
+    status = with_field(status, "direct_io",
+                        json_boolean(server->disk && !server->disk_traits.buffered_path));
+    status = with_machine(status, server);
     status = with_count(status, "connections", server->connection_count);
     status = with_count(status, "quarantined_bytes", server->quarantine_bytes);
     json_t *counters = json_object();
@@ -90,6 +110,7 @@ char *report_status(const struct server *server)
 #define X(name) counters = with_count(counters, #name, stats.name);
     STORE_COUNTERS(X)
 #undef X
+    counters = with_count(counters, "refused_proofs", server->refused_proofs);
     return to_text(with_field(status, "counters", counters));
 }
 
@@ -122,14 +143,16 @@ static json_t *describe_space(const struct space_facts *facts)
     return with_field(space, "layout", json_loads(layout->json, 0, NULL));
 }
 
-char *report_layouts(const struct store *store, uint64_t *cursor)
+char *report_layouts(const struct store *store, const struct tenant *tenant, uint64_t *cursor)
 {
     const struct space *space = store_next_space(store, NULL);
     while (space && space_facts(space)->id < *cursor)
         space = store_next_space(store, space);
     json_t *page = json_array();
-    for (size_t i = 0; space && i < PAGE_LAYOUTS; i++, space = store_next_space(store, space))
-        page = with_item(page, describe_space(space_facts(space)));
+    for (; space && json_array_size(page) < PAGE_LAYOUTS; space = store_next_space(store, space)) {
+        if (space_facts(space)->tenant == tenant)
+            page = with_item(page, describe_space(space_facts(space)));
+    }
     *cursor = space ? space_facts(space)->id : 0;
     return to_text(page);
 }

@@ -58,8 +58,13 @@ static void on_signal(evutil_socket_t fd, short what, void *argument)
 {
     (void)what;
     struct signalfd_siginfo signal;
-    if (read(fd, &signal, sizeof signal) == sizeof signal)
-        ((struct server *)argument)->stopping = true;
+    if (read(fd, &signal, sizeof signal) != sizeof signal)
+        return;
+    struct server *server = argument;
+    if (signal.ssi_signo != SIGHUP)
+        server->stopping = true;
+    else if (!server->stopping)
+        access_reload(server);
 }
 
 static struct event *watch(struct server *server, int fd, event_callback_fn callback,
@@ -77,12 +82,13 @@ static struct event *watch(struct server *server, int fd, event_callback_fn call
 /* Before any thread starts, so that all of them inherit the mask. */
 static enum cairn_status start_loops(struct server *server, struct error *error)
 {
-    sigset_t stops;
-    sigemptyset(&stops);
-    sigaddset(&stops, SIGTERM);
-    sigaddset(&stops, SIGINT);
-    pthread_sigmask(SIG_BLOCK, &stops, NULL);
-    int signals = signalfd(-1, &stops, SFD_CLOEXEC | SFD_NONBLOCK);
+    sigset_t handled;
+    sigemptyset(&handled);
+    sigaddset(&handled, SIGTERM);
+    sigaddset(&handled, SIGINT);
+    sigaddset(&handled, SIGHUP);
+    pthread_sigmask(SIG_BLOCK, &handled, NULL);
+    int signals = signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK);
     size_t count = server->options->io_threads ? server->options->io_threads
                                                : MIN(machine_cores(), DEFAULT_IO_THREADS_MAX);
     server->io_loops = calloc(count, sizeof *server->io_loops);
@@ -218,6 +224,8 @@ static enum cairn_status start(struct server *server, struct error *error)
     const struct options *options = server->options;
     raise_limits(server);
     enum cairn_status status = start_loops(server, error);
+    if (status == CAIRN_OK)
+        status = access_load(server, error);
     /* A taken port is reported before the recovery, which may be long. */
     if (status == CAIRN_OK)
         status = listeners_bind(&server->listeners, options, error);
@@ -229,6 +237,8 @@ static enum cairn_status start(struct server *server, struct error *error)
         status = register_pool(server, error);
     if (status == CAIRN_OK)
         status = open_store(server, error);
+    if (status == CAIRN_OK)
+        access_apply_quotas(server);
     if (status == CAIRN_OK)
         status = listeners_start(&server->listeners, server, error);
     return status;
@@ -305,6 +315,8 @@ static void release(struct server *server)
     listeners_close(&server->listeners);
     quarantine_clear(server);
     store_destroy(server->store);
+    auth_file_free(&server->auth);
+    tls_context_free(server->tls);
     struct event *events[] = {server->timer, server->workers_event, server->signal_event};
     for (size_t i = 0; i < COUNT_OF(events); i++) {
         if (events[i])

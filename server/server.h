@@ -5,7 +5,9 @@
 #ifndef CAIRN_SERVER_SERVER_H
 #define CAIRN_SERVER_SERVER_H
 
+#include "base/tls.h"
 #include "rdma/transport.h"
+#include "server/auth_file.h"
 #include "server/listeners.h"
 #include "server/loop.h"
 #include "storage/disk_rocksdb.h"
@@ -33,6 +35,9 @@ struct server {
     atomic_uint_fast64_t await_bytes;
 
     /* The index thread's: */
+    struct auth_file auth;
+    struct tls_context *tls;
+    uint64_t refused_proofs;
     struct store *store;
     struct disk *disk;
     struct workers *workers;

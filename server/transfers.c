@@ -43,6 +43,12 @@ static bool is_worth_lending(const struct spans *spans)
     return spans->bytes >= LENT_BYTES_MIN && spans->bytes / spans->count >= LENT_RANGE_BYTES_MIN;
 }
 
+/* A reader that stalls until its ticket is dropped reads whatever lies in the pages by then. */
+static bool may_lend(const struct connection *connection)
+{
+    return connection->access.may_map && !connection->tls;
+}
+
 static void on_claim_ready(void *context)
 {
     struct request *request = context;
@@ -53,8 +59,8 @@ static void on_claim_ready(void *context)
     claim_spans(transfer->claim, &transfer->spans);
     transfer->bytes = transfer->spans.bytes;
     request->sends_payload = is_granted && path == PATH_STREAM && !transfer->is_put;
-    request->lends_pages =
-        request->sends_payload && request->may_bring_ticket && is_worth_lending(&transfer->spans);
+    request->lends_pages = request->sends_payload && request->may_bring_ticket &&
+                           may_lend(request->connection) && is_worth_lending(&transfer->spans);
     if (is_granted && (!request->sends_payload || request->lends_pages))
         transfer->ticket = ++server->last_ticket;
     write_statuses(request, transfer);

@@ -9,6 +9,7 @@
 #include "storage/promote.h"
 #include "storage/room.h"
 #include "storage/spill.h"
+#include "storage/tenants.h"
 #include "storage/tombstones.h"
 #include "storage/watches.h"
 
@@ -19,6 +20,7 @@
 
 enum claim_state {
     CLAIM_AWAIT_ROOM,     /* in waiting_claims */
+    CLAIM_AWAIT_QUOTA,    /* in quota_claims */
     CLAIM_AWAIT_LOADS,    /* granted objects are on their way from the disk */
     CLAIM_AWAIT_CALLBACK, /* in ready_claims */
     CLAIM_GRANTED,
@@ -40,6 +42,9 @@ struct item {
 struct claim {
     struct store *store;
     struct claim_options options;
+    struct tenant *tenant;
+    uint64_t reserved_bytes; /* of its quota */
+    bool lacks_quota;        /* at the last try */
     uint8_t *statuses;
     enum claim_state state;
     TAILQ_ENTRY(claim) link;
@@ -75,19 +80,31 @@ static void note_uses(struct claim *claim, enum use_kind kind)
     }
 }
 
-static void enter_state(struct claim *claim, enum claim_state state)
+/* NULL for a state without one. */
+static struct claim_list *list_of(const struct claim *claim)
 {
     struct store *store = claim->store;
-    if (claim->state == CLAIM_AWAIT_ROOM)
-        TAILQ_REMOVE(&store->waiting_claims, claim, link);
-    else if (claim->state == CLAIM_AWAIT_CALLBACK)
-        TAILQ_REMOVE(&store->ready_claims, claim, link);
+    struct claim_list *lists[CLAIM_GRANTED + 1] = {[CLAIM_AWAIT_ROOM] = &store->waiting_claims,
+                                                   [CLAIM_AWAIT_QUOTA] = &store->quota_claims,
+                                                   [CLAIM_AWAIT_CALLBACK] = &store->ready_claims};
+    return lists[claim->state];
+}
+
+static void enter_state(struct claim *claim, enum claim_state state)
+{
+    if (list_of(claim))
+        TAILQ_REMOVE(list_of(claim), claim, link);
     claim->state = state;
-    claim->has_waited |= state == CLAIM_AWAIT_ROOM;
-    if (state == CLAIM_AWAIT_ROOM)
-        TAILQ_INSERT_TAIL(&store->waiting_claims, claim, link);
-    else if (state == CLAIM_AWAIT_CALLBACK)
-        TAILQ_INSERT_TAIL(&store->ready_claims, claim, link);
+    claim->has_waited |= state == CLAIM_AWAIT_ROOM || state == CLAIM_AWAIT_QUOTA;
+    if (list_of(claim))
+        TAILQ_INSERT_TAIL(list_of(claim), claim, link);
+}
+
+static void keep_waiting(struct claim *claim)
+{
+    enum claim_state state = claim->lacks_quota ? CLAIM_AWAIT_QUOTA : CLAIM_AWAIT_ROOM;
+    if (claim->state != state)
+        enter_state(claim, state);
 }
 
 static void on_loaded(struct load_waiter *waiter, enum cairn_status status)
@@ -144,6 +161,35 @@ static uint64_t examine(struct claim *claim, struct item *item)
     return object->has_ram ? 0 : object_page_bytes(object);
 }
 
+/* For the first item that needs any, and a small part of the quota more. */
+static void make_quota(struct claim *claim)
+{
+    uint64_t share = MIN(claim->tenant->facts.quota_bytes / UNSEEN_SHARE, CLAIM_BYTES_MAX);
+    uint64_t wanted = 0;
+    for (struct item *item = claim->items; item < claim->items + claim->count; item++) {
+        uint64_t charge = quota_charge_bytes(item->bytes);
+        bool is_new = *status_of(item) == CAIRN_AGAIN && !node_find_object(item->node, item->slot);
+        if (is_new && (wanted == 0 || wanted + charge <= share))
+            wanted += charge;
+    }
+    room_make_quota(claim->store, claim->tenant, wanted);
+}
+
+static bool fits_quota(struct claim *claim, const struct item *item)
+{
+    bool fits = !claim->options.write ||
+                quota_charge_bytes(item->bytes) <= tenant_room_bytes(claim->tenant);
+    claim->lacks_quota |= !fits;
+    return fits;
+}
+
+static void reserve_quota(struct claim *claim, const struct item *item)
+{
+    uint64_t charge = claim->options.write ? quota_charge_bytes(item->bytes) : 0;
+    claim->reserved_bytes += charge;
+    claim->tenant->reserved_bytes += charge;
+}
+
 /* Marks the items that fit as granted, and pins those to be read. Returns the RAM they need. */
 static uint64_t choose_items(struct claim *claim, bool may_take_room)
 {
@@ -155,9 +201,11 @@ static uint64_t choose_items(struct claim *claim, bool may_take_room)
             budget, MAX(allocator_free_bytes(store->ram), store->config.pool_bytes / UNSEEN_SHARE));
     uint64_t granted = 0;
     uint64_t needed = 0;
+    claim->lacks_quota = false;
     for (struct item *item = claim->items; item < claim->items + claim->count; item++) {
         uint64_t need = *status_of(item) == CAIRN_AGAIN ? examine(claim, item) : 0;
-        if (*status_of(item) != CAIRN_AGAIN || (granted > 0 && granted + item->bytes > budget))
+        if (*status_of(item) != CAIRN_AGAIN || (granted > 0 && granted + item->bytes > budget) ||
+            !fits_quota(claim, item))
             continue;
         struct object *object =
             claim->options.write ? NULL : node_find_object(item->node, item->slot);
@@ -169,6 +217,7 @@ static uint64_t choose_items(struct claim *claim, bool may_take_room)
         if (object)
             object_pin(store, item->object = object);
         *status_of(item) = CAIRN_PENDING;
+        reserve_quota(claim, item);
         granted += item->bytes;
         needed += need;
     }
@@ -215,6 +264,8 @@ static void read_ahead(struct claim *claim)
 static bool try_grant(struct claim *claim, bool may_take_room)
 {
     struct store *store = claim->store;
+    if (claim->options.write && claim->tenant->facts.quota_bytes != NO_QUOTA)
+        make_quota(claim);
     uint64_t needed = choose_items(claim, may_take_room);
     /* First, so that making room spares the prefix that this request builds on. */
     note_uses(claim, claim->options.write ? USE_PUT : USE_GET);
@@ -272,6 +323,9 @@ static enum cairn_status admit(const struct claim *claim, const struct item *ite
     if (claim->options.write && store_has_disk(store) && !spill_can_fit(store, item->bytes))
         return FAIL(reason, CAIRN_TOO_LARGE, "%" PRIu64 " bytes do not fit in the server's --disk",
                     item->bytes);
+    if (claim->options.write && quota_charge_bytes(item->bytes) > claim->tenant->facts.quota_bytes)
+        return FAIL(reason, CAIRN_TOO_LARGE, "%" PRIu64 " bytes are more than the tenant's quota",
+                    item->bytes);
     if (claim->options.write && !index_has_room)
         return FAIL(reason, CAIRN_FULL, "the index is at its limit of entries");
     return CAIRN_AGAIN;
@@ -308,8 +362,9 @@ struct claim *store_claim(struct store *store, struct space *space, const struct
         return NULL;
     *claim = (struct claim){store,
                             *options,
-                            verdicts->statuses,
-                            CLAIM_GRANTED,
+                            space->facts.tenant,
+                            .statuses = verdicts->statuses,
+                            .state = CLAIM_GRANTED,
                             .deadline_ns = store_now_ns(store) + options->wait_ms * NS_PER_MS,
                             .count = batch->count};
     if (options->begun == 0)
@@ -325,12 +380,30 @@ struct claim *store_claim(struct store *store, struct space *space, const struct
     if (options->no_wait)
         give_up(claim);
     else
-        enter_state(claim, CLAIM_AWAIT_ROOM);
+        keep_waiting(claim);
     return claim;
+}
+
+static void serve_quota_claims(struct store *store, uint64_t now_ns)
+{
+    bool has_eased = store->quota_has_eased;
+    for (struct claim *claim = TAILQ_FIRST(&store->quota_claims), *next; claim; claim = next) {
+        next = TAILQ_NEXT(claim, link);
+        bool is_due = claim->deadline_ns <= now_ns;
+        if (!(has_eased || is_due) ||
+            try_grant(claim, is_due || TAILQ_EMPTY(&store->waiting_claims)))
+            continue;
+        if (is_due)
+            give_up(claim);
+        else
+            keep_waiting(claim);
+    }
+    store->quota_has_eased = false;
 }
 
 uint64_t claims_serve(struct store *store, uint64_t now_ns)
 {
+    serve_quota_claims(store, now_ns);
     uint64_t next_ns = NEVER_NS;
     bool is_first = true;
     for (struct claim *claim = TAILQ_FIRST(&store->waiting_claims), *next; claim; claim = next) {
@@ -343,9 +416,13 @@ uint64_t claims_serve(struct store *store, uint64_t now_ns)
             give_up(claim);
             continue;
         }
-        is_first = false;
+        keep_waiting(claim);
+        is_first &= claim->lacks_quota;
         next_ns = MIN(next_ns, claim->deadline_ns);
     }
+    const struct claim *claim;
+    TAILQ_FOREACH (claim, &store->quota_claims, link)
+        next_ns = MIN(next_ns, claim->deadline_ns);
     return next_ns;
 }
 
@@ -420,6 +497,7 @@ void claim_drop(struct claim *claim)
             object_unpin(store, item->object);
         node_unref(store, item->node);
     }
+    claim->tenant->reserved_bytes -= claim->reserved_bytes;
     store->stats.claims--;
     free(claim);
 }

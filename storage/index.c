@@ -3,6 +3,7 @@
 
 #include "storage/durability.h"
 #include "storage/journal.h"
+#include "storage/tenants.h"
 
 #include <assert.h>
 
@@ -85,6 +86,16 @@ struct object *object_create(struct store *store, uint32_t group, uint32_t slot,
     return object;
 }
 
+static void count_in_space(struct store *store, const struct object *object, bool present)
+{
+    struct space_facts *space = &object_space(object)->facts;
+    uint64_t one = present ? 1 : UINT64_MAX;
+    space->objects += one;
+    space->tenant->facts.objects += one;
+    space->tenant->facts.bytes += one * quota_charge_bytes(object->bytes);
+    store->stats.objects += one;
+}
+
 bool object_insert(struct store *store, struct node *node, struct object *object)
 {
     assert(object->pins > 0 && object->disk_state == DISK_NONE);
@@ -92,8 +103,7 @@ bool object_insert(struct store *store, struct node *node, struct object *object
         return false;
     object->node = handle_of(node);
     node->refs++;
-    node_space(node)->facts.objects++;
-    store->stats.objects++;
+    count_in_space(store, object, true);
     if (object->has_ram)
         count_in_tier(store, object, TIER_RAM, true);
     return true;
@@ -110,9 +120,8 @@ void object_remove(struct store *store, struct object *object)
     if (object->has_ram)
         count_in_tier(store, object, TIER_RAM, false);
     node_remove_object(&node_space(node)->tree, node, object);
+    count_in_space(store, object, false);
     object->node = 0;
-    node_space(node)->facts.objects--;
-    store->stats.objects--;
     node_unref(store, node);
     object_unpin(store, object);
 }
@@ -127,6 +136,7 @@ void object_unpin(struct store *store, struct object *object)
 {
     assert(object->pins > 0);
     object->pins--;
+    store->quota_has_eased = true;
     classify(store, object);
     if (object->pins == 0 && !object->node) {
         assert(extent_list_count(&object->disk) == 0);

@@ -83,7 +83,7 @@ static bool is_declared(const struct space *space, const struct group *group, ui
 void layout_record_write(struct writer *out, const struct space *space)
 {
     const struct layout *layout = space->layout;
-    write_string(out, ""); /* the default tenant */
+    write_string(out, tenant_facts(space->facts.tenant)->name);
     write_string(out, layout->json);
     size_t count_at = out->bytes;
     uint32_t count = 0;

@@ -44,17 +44,21 @@ static enum cairn_status restore_layout(struct recovery *recovery, const struct 
     struct store *store = recovery->store;
     struct layout *layout;
     size_t count = record->sizes.bytes / sizeof(struct cairn_shard_size);
-    if (record->tenant.bytes > 0 || count > LAYOUT_SLOTS_MAX)
+    if (record->tenant.bytes > TENANT_NAME_BYTES_MAX || count > LAYOUT_SLOTS_MAX ||
+        (record->tenant.bytes > 0 && memchr(record->tenant.data, 0, record->tenant.bytes)))
         return CAIRN_CORRUPT;
+    struct tenant *tenant = store_tenant(store, record->tenant);
+    if (!tenant)
+        return CAIRN_NO_MEMORY;
     enum cairn_status status = layout_parse((const char *)record->layout_json.data,
                                             record->layout_json.bytes, &layout, error);
     if (status != CAIRN_OK)
         return status;
-    if (store_find(store, &layout->fingerprint)) {
+    if (store_find(store, tenant, &layout->fingerprint)) {
         layout_free(layout);
         return CAIRN_CORRUPT;
     }
-    struct space *space = space_create(store, record->space_id, layout);
+    struct space *space = space_create(store, tenant, record->space_id, layout);
     if (!space)
         return CAIRN_NO_MEMORY;
     struct cairn_shard_size sizes[LAYOUT_SLOTS_MAX];

@@ -5,6 +5,7 @@
 #include "storage/holds.h"
 #include "storage/index.h"
 #include "storage/journal.h"
+#include "storage/tenants.h"
 
 struct sweep {
     struct evictor evictor;
@@ -160,4 +161,29 @@ void room_trim_entries(struct store *store)
         }
         holds_break_oldest(store, count);
     }
+}
+
+static bool may_leave_quota(const struct evictor *evictor, const struct object *object)
+{
+    return object_space(object)->facts.tenant == evictor->tenant &&
+           may_leave_index(evictor, object);
+}
+
+static void evict_from_quota(const struct evictor *evictor, struct object *object)
+{
+    sweep_of(evictor)->store->stats.quota_evictions++;
+    lose(sweep_of(evictor), object);
+}
+
+static bool quota_is_free(const struct evictor *evictor)
+{
+    return tenant_room_bytes(evictor->tenant) >= sweep_of(evictor)->bytes ||
+           evictor->tenant->facts.objects == 0;
+}
+
+void room_make_quota(struct store *store, const struct tenant *tenant, uint64_t bytes)
+{
+    struct sweep sweep = {{may_leave_quota, evict_from_quota, quota_is_free, tenant}, store, bytes};
+    if (!store_has_disk(store) || !sweep_tier(sweep, TIER_DISK, PRESSURE_BREAK_HOLDS))
+        sweep_tier(sweep, TIER_RAM, PRESSURE_BREAK_HOLDS);
 }

@@ -18,6 +18,9 @@ bool room_make_ram(struct store *store, uint64_t bytes, enum pressure pressure);
 /* Evicts until `bytes` of the disk are free or about to be. */
 void room_make_disk(struct store *store, uint64_t bytes, enum pressure pressure);
 
+/* Evicts the tenant's own objects until it may store `bytes` more, as far as that is possible. */
+void room_make_quota(struct store *store, const struct tenant *tenant, uint64_t bytes);
+
 /* Whether the index is below its limit. One request may take it above, until the next trim. */
 bool room_has_entries(const struct store *store);
 void room_trim_entries(struct store *store);

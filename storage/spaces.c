@@ -5,6 +5,7 @@
 #include "storage/index.h"
 #include "storage/journal.h"
 #include "storage/records.h"
+#include "storage/tenants.h"
 #include "storage/watches.h"
 
 #define LAYOUT_DISK_SHARE 4 /* their records take at most one part in this many */
@@ -24,20 +25,21 @@ static void count_shards(struct space *space)
     shape_update(space);
 }
 
-struct space *space_create(struct store *store, uint64_t id, struct layout *layout)
+struct space *space_create(struct store *store, struct tenant *tenant, uint64_t id,
+                           struct layout *layout)
 {
     struct space *space = malloc(sizeof *space);
     uint64_t *sizes = sizes_create(layout);
     if (space && sizes) {
-        *space = (struct space){.facts = {id, layout, sizes},
+        *space = (struct space){.facts = {id, tenant, layout, sizes},
                                 .layout = layout,
                                 .sizes = sizes,
                                 /* It may have been purged and dropped since a put began. */
                                 .purge_sequence = store->tombstones.last_sequence,
-                                .fingerprint = layout->fingerprint};
-        HASH_ADD(by_fingerprint, store->spaces, fingerprint, sizeof space->fingerprint, space);
+                                .key = {tenant->number, layout->fingerprint}};
+        HASH_ADD(by_key, store->spaces, key, sizeof space->key, space);
     }
-    if (!space || !sizes || !HASH_WAS_ADDED(space->by_fingerprint)) {
+    if (!space || !sizes || !HASH_WAS_ADDED(space->by_key)) {
         free(space);
         free(sizes);
         layout_free(layout);
@@ -46,6 +48,8 @@ struct space *space_create(struct store *store, uint64_t id, struct layout *layo
     tree_init(&space->tree, store->arena, space, layout->group_count, store->config.seed);
     count_shards(space);
     store->last_space_id = MAX(store->last_space_id, id);
+    LIST_INSERT_HEAD(&tenant->spaces, space, in_tenant);
+    tenant->facts.layouts++;
     store->stats.layouts++;
     store->disk.layout_bytes += layout_charge_bytes(layout);
     return space;
@@ -68,7 +72,9 @@ void space_destroy(struct store *store, struct space *space)
         for (; node; node = node_next_in_bucket(node))
             free_extent_lists(node);
     }
-    HASH_DELETE(by_fingerprint, store->spaces, space);
+    HASH_DELETE(by_key, store->spaces, space);
+    LIST_REMOVE(space, in_tenant);
+    space->facts.tenant->facts.layouts--;
     store->stats.layouts--;
     store->disk.layout_bytes -= layout_charge_bytes(space->layout);
     tree_clear(&space->tree);
@@ -112,16 +118,18 @@ void space_each_node(struct store *store, struct space *space,
     }
 }
 
-struct space *store_find(const struct store *store, const struct fingerprint *fingerprint)
+struct space *store_find(const struct store *store, const struct tenant *tenant,
+                         const struct fingerprint *fingerprint)
 {
+    struct space_key key = {tenant ? tenant->number : 0, *fingerprint};
     struct space *space;
-    HASH_FIND(by_fingerprint, store->spaces, fingerprint, sizeof *fingerprint, space);
+    HASH_FIND(by_key, store->spaces, &key, sizeof key, space);
     return space;
 }
 
 struct space *store_next_space(const struct store *store, const struct space *space)
 {
-    return space ? space->by_fingerprint.next : store->spaces;
+    return space ? space->by_key.next : store->spaces;
 }
 
 const struct space_facts *space_facts(const struct space *space)
@@ -139,11 +147,12 @@ static bool is_awaited(const struct store *store, const struct space *space)
     return space->watch_count > 0;
 }
 
-/* Its clients open it again by themselves. */
-static bool drop_oldest_empty_space(struct store *store)
+/* Its clients open it again by themselves. NULL takes any tenant's. */
+static bool drop_oldest_empty_space(struct store *store, const struct tenant *tenant)
 {
     for (struct space *space = store->spaces; space; space = store_next_space(store, space)) {
-        if (space->tree.node_count == 0 && !is_awaited(store, space)) {
+        if ((!tenant || space->facts.tenant == tenant) && space->tree.node_count == 0 &&
+            !is_awaited(store, space)) {
             journal_forget_layout(store, space);
             space_destroy(store, space);
             return true;
@@ -152,16 +161,21 @@ static bool drop_oldest_empty_space(struct store *store)
     return false;
 }
 
-static enum cairn_status make_room_for(struct store *store, const struct layout *layout,
-                                       struct error *error)
+static enum cairn_status make_room_for(struct store *store, const struct tenant *tenant,
+                                       const struct layout *layout, struct error *error)
 {
-    if (store->stats.layouts >= SPACES_MAX && !drop_oldest_empty_space(store))
+    if (tenant->number != 0 && tenant->facts.layouts >= TENANT_SPACES_MAX &&
+        !drop_oldest_empty_space(store, tenant))
+        return FAIL(error, CAIRN_LIMIT,
+                    "the tenant has its limit of %d layouts, and all have objects; purge one",
+                    TENANT_SPACES_MAX);
+    if (store->stats.layouts >= SPACES_MAX && !drop_oldest_empty_space(store, NULL))
         return FAIL(error, CAIRN_LIMIT,
                     "the server has its limit of %d layouts, and all have objects; purge one",
                     SPACES_MAX);
     while (store_has_disk(store) && store->disk.layout_bytes + layout_charge_bytes(layout) >
                                         store->disk.capacity_bytes / LAYOUT_DISK_SHARE) {
-        if (!drop_oldest_empty_space(store))
+        if (!drop_oldest_empty_space(store, NULL))
             return FAIL(error, CAIRN_LIMIT,
                         "the layouts fill their share of the server's --disk, and all have "
                         "objects; purge one");
@@ -169,7 +183,7 @@ static enum cairn_status make_room_for(struct store *store, const struct layout 
     return CAIRN_OK;
 }
 
-enum cairn_status store_open(struct store *store, struct slice layout_json,
+enum cairn_status store_open(struct store *store, struct tenant *tenant, struct slice layout_json,
                              const struct cairn_shard_size *sizes, size_t size_count,
                              struct space **opened, struct error *error)
 {
@@ -178,15 +192,16 @@ enum cairn_status store_open(struct store *store, struct slice layout_json,
         layout_parse((const char *)layout_json.data, layout_json.bytes, &layout, error);
     if (status != CAIRN_OK)
         return status;
-    struct space *space = store_find(store, &layout->fingerprint);
+    tenant = tenant ? tenant : store->tenants;
+    struct space *space = store_find(store, tenant, &layout->fingerprint);
     bool is_new = !space;
-    status = is_new ? make_room_for(store, layout, error) : CAIRN_OK;
+    status = is_new ? make_room_for(store, tenant, layout, error) : CAIRN_OK;
     if (status != CAIRN_OK) {
         layout_free(layout);
         return status;
     }
     if (is_new)
-        space = space_create(store, store->last_space_id + 1, layout);
+        space = space_create(store, tenant, store->last_space_id + 1, layout);
     else
         layout_free(layout);
     if (!space)

@@ -5,7 +5,8 @@
 #include "storage/state.h"
 
 /* Takes the layout over, also when it fails for want of memory. */
-struct space *space_create(struct store *store, uint64_t id, struct layout *layout);
+struct space *space_create(struct store *store, struct tenant *tenant, uint64_t id,
+                           struct layout *layout);
 /* Frees the space and all that is in it, and keeps no books: for the store's end. */
 void space_destroy(struct store *store, struct space *space);
 enum cairn_status space_declare(struct space *space, const struct cairn_shard_size *sizes,

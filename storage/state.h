@@ -8,6 +8,11 @@
 #include "storage/store.h"
 #include "storage/tree.h"
 
+struct space_key {
+    uint32_t tenant_number;
+    struct fingerprint fingerprint;
+};
+
 struct space {
     struct space_facts facts;
     struct layout *layout;
@@ -22,8 +27,9 @@ struct space {
     uint64_t record_charge; /* 0: it has no record */
     bool record_stale;
     bool lost_puts; /* a plain put was dropped unwritten; the next flush says so */
-    struct fingerprint fingerprint;
-    UT_hash_handle by_fingerprint;
+    struct space_key key;
+    LIST_ENTRY(space) in_tenant;
+    UT_hash_handle by_key;
 };
 
 TAILQ_HEAD(claim_list, claim);
@@ -95,6 +101,8 @@ struct store {
     struct arena *arena;
     struct slab objects;
     struct policy *policy;
+    struct tenant *tenants; /* the first is "" */
+    bool quota_has_eased;   /* so that the claims which wait for theirs are worth another try */
     struct space *spaces;
     uint64_t last_space_id;
     uint64_t sequence;
@@ -105,6 +113,7 @@ struct store {
     struct watches watches;
     struct tombstones tombstones;
     struct claim_list waiting_claims; /* for room */
+    struct claim_list quota_claims;   /* for room within their quota, apart from all others */
     struct claim_list ready_claims;   /* for their callback */
     struct store_stats stats;
 };

@@ -7,6 +7,7 @@
 #include "storage/recovery.h"
 #include "storage/spaces.h"
 #include "storage/spill.h"
+#include "storage/tenants.h"
 #include "storage/tombstones.h"
 #include "storage/watches.h"
 
@@ -55,6 +56,7 @@ enum cairn_status store_create(const struct store_config *config, struct store *
         store->disk.queues[i] = (struct handle_list){arena, offsetof(struct object, in_queue)};
     slab_init(&store->objects, arena, sizeof(struct object), NULL);
     TAILQ_INIT(&store->waiting_claims);
+    TAILQ_INIT(&store->quota_claims);
     TAILQ_INIT(&store->ready_claims);
     TAILQ_INIT(&store->watches.due);
     TAILQ_INIT(&store->watches.idle);
@@ -64,7 +66,7 @@ enum cairn_status store_create(const struct store_config *config, struct store *
     if (store->ram)
         allocator_give(store->ram, 0, config->pool_bytes / PAGE_BYTES);
     enum cairn_status status = CAIRN_OK;
-    if (!store->policy || !store->ram ||
+    if (!store->policy || !store_tenant(store, (struct slice){0}) || !store->ram ||
         (store_has_disk(store) && !placement_open(&store->disk.placement, config->disk->drives)) ||
         allocator_free_bytes(store->ram) == 0)
         status = FAIL_NO_MEMORY(error);
@@ -93,6 +95,7 @@ void store_destroy(struct store *store)
     tombstones_clear(store);
     while (store->spaces)
         space_destroy(store, store->spaces);
+    tenants_clear(store);
     if (store->policy)
         store->policy->destroy(store->policy);
     allocator_destroy(store->ram);

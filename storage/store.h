@@ -10,9 +10,13 @@
 #include "storage/environment.h"
 
 #define SPACES_MAX 4096
+#define TENANT_SPACES_MAX 1024 /* for a tenant with a name */
+#define TENANT_NAME_BYTES_MAX 255
+#define NO_QUOTA UINT64_MAX
 #define HOLD_MS_MAX (60 * 60 * 1000)
 
 struct store;
+struct tenant;
 struct space; /* one layout's namespace */
 
 enum eviction { EVICTION_TREE, EVICTION_LRU, EVICTIONS };
@@ -48,15 +52,36 @@ uint64_t store_sequence(const struct store *store);
 /* The most that one claim is granted, unless its first object is larger. */
 uint64_t store_claim_bytes_max(uint64_t pool_bytes);
 
-/* ---- Layouts. A space stays valid until the next store_open(). ---- */
+/* ---- Tenants. Each has its own layouts, and lasts as long as the store. ---- */
 
-enum cairn_status store_open(struct store *store, struct slice layout_json,
+/* Finds or creates it. The empty name is that of a store without tenants, and never fails. */
+struct tenant *store_tenant(struct store *store, struct slice name);
+/* NULL gives the first, and follows the last. */
+struct tenant *store_next_tenant(const struct store *store, const struct tenant *tenant);
+/* A put beyond the quota evicts the tenant's own objects. */
+void store_set_quota(struct store *store, struct tenant *tenant, uint64_t bytes);
+
+struct tenant_facts {
+    const char *name;
+    uint64_t quota_bytes;
+    uint64_t bytes; /* of its objects in either tier, in whole pages */
+    uint64_t objects;
+    uint64_t layouts;
+};
+
+const struct tenant_facts *tenant_facts(const struct tenant *tenant);
+
+/* ---- Layouts. A space stays valid until the next store_open(). A NULL tenant is "". ---- */
+
+enum cairn_status store_open(struct store *store, struct tenant *tenant, struct slice layout_json,
                              const struct cairn_shard_size *sizes, size_t size_count,
                              struct space **space, struct error *error);
-struct space *store_find(const struct store *store, const struct fingerprint *fingerprint);
+struct space *store_find(const struct store *store, const struct tenant *tenant,
+                         const struct fingerprint *fingerprint);
 
 struct space_facts {
     uint64_t id; /* rises with each new space */
+    struct tenant *tenant;
     const struct layout *layout;
     const uint64_t *sizes; /* for each slot */
     uint64_t objects;
@@ -188,7 +213,7 @@ void claim_drop(struct claim *claim);
 #define STORE_COUNTERS(X)                                                                          \
     X(lookups)                                                                                     \
     X(lookup_tokens) X(hit_tokens) X(gets) X(get_bytes) X(get_misses) X(puts) X(put_bytes)         \
-        X(puts_present) X(puts_full) X(puts_voided) X(deletes) X(ram_evictions) X(disk_evictions)  \
+        X(puts_present) X(puts_full) X(puts_voided) X(deletes) X(ram_evictions) X(disk_evictions) X(quota_evictions)  \
             X(dropped_unwritten) X(holds_broken) X(holds_expired) X(disk_read_bytes)               \
                 X(disk_written_bytes) X(disk_errors) X(damaged_objects) X(recovered_objects)
 // clang-format on

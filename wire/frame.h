@@ -35,6 +35,7 @@ enum op {
     OP_AWAIT_HIT = 22,
     OP_AWAIT_OBJECTS = 23,
     OP_CANCEL = 24,
+    OP_PROVE = 25,
 };
 
 /* Lies in memory as it does on the wire. The body follows it, and then the payload. */

@@ -19,6 +19,8 @@ void write_hello_reply(struct writer *out, const struct hello_reply *reply)
     write_u64(out, reply->boot_id);
     write_u64(out, reply->pool_bytes);
     write_u64(out, reply->batch_bytes);
+    write_u32(out, reply->has_challenge ? sizeof reply->challenge : 0);
+    write_raw(out, &reply->challenge, reply->has_challenge ? sizeof reply->challenge : 0);
 }
 
 void read_hello_reply(struct reader *in, struct hello_reply *reply)
@@ -28,6 +30,12 @@ void read_hello_reply(struct reader *in, struct hello_reply *reply)
     reply->boot_id = read_u64(in);
     reply->pool_bytes = read_u64(in);
     reply->batch_bytes = read_u64(in);
+    struct slice challenge = read_string(in);
+    reply->has_challenge = challenge.bytes > 0;
+    if (challenge.bytes == sizeof reply->challenge)
+        memcpy(&reply->challenge, challenge.data, challenge.bytes);
+    else if (reply->has_challenge)
+        reader_fail(in);
 }
 
 void write_attach_reply(struct writer *out, const struct attach_reply *reply)

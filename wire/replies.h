@@ -9,6 +9,7 @@
 #include "base/spans.h"
 #include "keys/hit.h"
 #include "wire/objects.h"
+#include "wire/proof.h"
 
 /* The body of a reply whose status is not CAIRN_OK. */
 void read_reason(struct reader *in, struct error *reason);
@@ -19,6 +20,8 @@ struct hello_reply {
     uint64_t boot_id;
     uint64_t pool_bytes;
     uint64_t batch_bytes; /* the most that one get or put is granted, unless one object is larger */
+    bool has_challenge;
+    struct nonce challenge;
 };
 
 void write_hello_reply(struct writer *out, const struct hello_reply *reply);

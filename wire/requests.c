@@ -23,6 +23,8 @@ enum field {
     CURSOR,
     TOKENS,
     ID,
+    NONCE,
+    PROOF,
     /* With an encoding of their own. */
     GREETING,
     LAYOUT_JSON,
@@ -59,6 +61,7 @@ static const enum field BODIES[][6] = {
     [OP_AWAIT_HIT] = {FINGERPRINT, TOKENS, LIMIT_TOKENS, CHAIN},
     [OP_AWAIT_OBJECTS] = {FINGERPRINT, BATCH},
     [OP_CANCEL] = {ID},
+    [OP_PROVE] = {ID, NONCE, PROOF},
 };
 
 #define PLAIN(member) offsetof(struct request_body, member), sizeof((struct request_body){0}.member)
@@ -82,6 +85,8 @@ static const struct {
     [CURSOR] = {PLAIN(cursor)},
     [TOKENS] = {PLAIN(tokens)},
     [ID] = {PLAIN(id)},
+    [NONCE] = {PLAIN(nonce)},
+    [PROOF] = {PLAIN(proof)},
 };
 
 _Static_assert(sizeof(struct cairn_shard_size) == 16, "sizes are copied as they lie");

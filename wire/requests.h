@@ -5,6 +5,7 @@
 #include "base/spans.h"
 #include "wire/frame.h"
 #include "wire/objects.h"
+#include "wire/proof.h"
 
 #define REMOTE_SEGMENTS_MAX 1048576
 
@@ -24,7 +25,9 @@ struct request_body {
     uint32_t wait_ms;
     int64_t limit_tokens;
     uint32_t tokens;
-    uint64_t id; /* of another request */
+    uint64_t id; /* of another request, or of a secret */
+    struct nonce nonce;
+    struct proof proof;
     uint64_t hold;
     uint64_t begun;
     uint64_t ticket;

@@ -61,6 +61,7 @@ enum cairn_status {
     CAIRN_AGAIN = 24,    /* on the wire only: send this object in another request */
     CAIRN_REPEATED = 25, /* the call with this id is already running */
     CAIRN_LATE = 26,     /* the call with this id has already finished or been cancelled */
+    CAIRN_DENIED = 27,   /* a missing or wrong secret, a role too low, or an untrusted server */
 };
 
 /* The library's version, which may be later than the CAIRN_VERSION compiled against. */
@@ -82,14 +83,16 @@ struct cairn_client;
 #define CAIRN_CONNECT_NO_MAPPING 2u /* over unix:, stream payloads instead of mapping the pool */
 
 struct cairn_config {
-    uint32_t struct_bytes; /* sizeof(struct cairn_config) */
-    uint32_t flags;        /* CAIRN_CONNECT_* */
-    uint32_t timeout_ms;   /* each call's deadline; 0: 60 s */
-    uint32_t threads;      /* threads that move one call's bytes; 0: one a core, at most 8 */
+    uint32_t struct_bytes;   /* sizeof(struct cairn_config) */
+    uint32_t flags;          /* CAIRN_CONNECT_* */
+    uint32_t timeout_ms;     /* each call's deadline; 0: 60 s */
+    uint32_t threads;        /* threads that move one call's bytes; 0: one a core, at most 8 */
+    const char *secret_file; /* NULL: $CAIRN_SECRET_FILE, else $CAIRN_SECRET, else none */
+    const char *tls_ca_file; /* NULL: $CAIRN_TLS_CA_FILE, else the system's authorities */
 };
 
-/* `address` is unix:PATH, tcp://HOST:PORT or rdma://HOST:PORT. NULL takes $CAIRN_SERVER, else
- * finds a local server at its default addresses. `config` may be NULL. */
+/* `address` is unix:PATH, or tcp://, tls:// or rdma:// and HOST:PORT. NULL takes $CAIRN_SERVER,
+ * else finds a local server at its default addresses. `config` may be NULL. */
 CAIRN_API enum cairn_status cairn_connect(const char *address, const struct cairn_config *config,
                                           struct cairn_client **client);
 /* Makes the client's running and later calls fail with CAIRN_CANCELLED, so that a program can

@@ -81,10 +81,16 @@ void members_use_unplaced(struct ranking *ranking, struct node *node)
     }
 }
 
+uint32_t members_unplaced_age(const struct ranking *ranking, const struct node *node,
+                              enum tier tier)
+{
+    return stamp_now(&ranking->tiers[tier]) - node->policy.unplaced.stamps[tier];
+}
+
 bool members_is_overdue(const struct ranking *ranking, const struct node *node, enum tier tier)
 {
     const struct tier_ranking *ranks = &ranking->tiers[tier];
-    uint64_t since = stamp_now(ranks) - node->policy.unplaced.stamps[tier];
+    uint64_t since = members_unplaced_age(ranking, node, tier);
     return since << ranks->stamp_shift >= ranks->bytes;
 }
 

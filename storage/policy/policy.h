@@ -13,6 +13,7 @@ enum tier { TIER_RAM, TIER_DISK, TIER_COUNT };
 struct node;
 struct object;
 struct store;
+struct tenant;
 
 enum use_kind {
     USE_RESUME,    /* a lookup's hit ends at the node; there is no group or slot */
@@ -41,6 +42,7 @@ struct evictor {
      */
     void (*evict)(const struct evictor *evictor, struct object *object);
     bool (*is_done)(const struct evictor *evictor);
+    const struct tenant *tenant; /* if set, only its objects may go */
 };
 
 #define URGENCIES 4

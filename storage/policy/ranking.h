@@ -102,6 +102,9 @@ void members_place(struct ranking *ranking, struct node *node);
 /* After a change to a placed node's flags. */
 void members_refresh(struct ranking *ranking, struct node *node);
 void members_use_unplaced(struct ranking *ranking, struct node *node);
+/* In stamps. */
+uint32_t members_unplaced_age(const struct ranking *ranking, const struct node *node,
+                              enum tier tier);
 /* Whether plain LRU would have evicted the unplaced node from the tier by now. */
 bool members_is_overdue(const struct ranking *ranking, const struct node *node, enum tier tier);
 

@@ -9,9 +9,7 @@
 
 static uint64_t ghost_key(const struct node *node)
 {
-    uint64_t seed;
-    memcpy(&seed, &node_space(node)->fingerprint, sizeof seed);
-    return XXH3_64bits_withSeed(node_hash(node).data, node->hash_bytes, seed);
+    return XXH3_64bits_withSeed(node_hash(node).data, node->hash_bytes, node_space(node)->facts.id);
 }
 
 static uint32_t depth_of(const struct node *node)

@@ -5,12 +5,14 @@
 #include "storage/policy/ranking.h"
 
 #include "storage/index.h"
+#include "storage/tenants.h"
 
 #include <math.h>
 
 #define SAMPLE_SIZE 32
 /* So few candidates are all looked at. */
 #define SAMPLE_SIZE_MAX 64
+#define TENANT_BUCKETS_MAX 16384
 #define VAIN_SAMPLES_MAX 3
 #define USELESS (-1.0F)
 #define FRESH 1e30F
@@ -125,8 +127,18 @@ static bool evict_window(const struct round *round, struct node *first)
     return any;
 }
 
+static bool evict_all_of(const struct round *round, struct node *node)
+{
+    node->refs++;
+    bool any = evict_groups(round, node, UINT64_MAX);
+    node_unref(round->ranking->store, node);
+    return any;
+}
+
 static bool evict_unit(const struct round *round, struct node *node)
 {
+    if (node->end_token == 0)
+        return evict_all_of(round, node);
     const struct policy_entry *entry = &node->policy;
     bool is_leaf = entry->children[round->tier] == 0;
     bool is_doomed = entry->listing >= LISTED_DOOMED;
@@ -170,7 +182,7 @@ struct pick {
     uint32_t age; /* decides between equals */
 };
 
-static size_t take_sample(const struct round *round, struct pick *picks)
+static size_t draw_from_tier(const struct round *round, struct pick *picks)
 {
     struct ranking *ranking = round->ranking;
     size_t all = candidate_count(&ranking->tiers[round->tier]);
@@ -180,9 +192,41 @@ static size_t take_sample(const struct round *round, struct pick *picks)
         picks[i].node = candidate_at(ranking, round->tier, index);
         __builtin_prefetch(picks[i].node);
     }
-    for (size_t i = 0; i < count; i++) {
-        picks[i].rank = rank_of(round, picks[i].node);
-        picks[i].age = age_of(ranking, picks[i].node->policy.passed_time);
+    return count;
+}
+
+/* A small tenant is rare among the tier's candidates, so this looks in one of its own trees. The
+ * first node found decides whether the sample is of placed or of unplaced ones. */
+static size_t draw_from_tenant(const struct round *round, struct pick *picks)
+{
+    const struct space *space =
+        tenant_draw_space(round->evictor->tenant, next_random(round->ranking));
+    uint64_t position = next_random(round->ranking);
+    size_t buckets =
+        space ? MIN(TENANT_BUCKETS_MAX, 4 * space->tree.node_count + SAMPLE_SIZE_MAX) : 0;
+    size_t count = 0;
+    for (; buckets > 0 && count < SAMPLE_SIZE; buckets--, position %= TREE_END) {
+        for (struct node *node = tree_next_bucket(&space->tree, &position);
+             node && count < SAMPLE_SIZE; node = node_next_in_bucket(node)) {
+            bool is_placed = node->end_token != 0;
+            bool is_in_tier = is_placed ? node->policy.slots[round->tier] != 0
+                                        : node->tier_objects[round->tier] > 0;
+            if (is_in_tier && (count == 0 || is_placed == (picks[0].node->end_token != 0)))
+                picks[count++].node = node;
+        }
+    }
+    return count;
+}
+
+static size_t take_sample(const struct round *round, struct pick *picks)
+{
+    const struct ranking *ranking = round->ranking;
+    size_t count = (round->evictor->tenant ? draw_from_tenant : draw_from_tier)(round, picks);
+    for (struct pick *pick = picks; pick < picks + count; pick++) {
+        bool is_placed = pick->node->end_token != 0;
+        pick->rank = is_placed ? rank_of(round, pick->node) : 0;
+        pick->age = is_placed ? age_of(ranking, pick->node->policy.passed_time)
+                              : members_unplaced_age(ranking, pick->node, round->tier);
     }
     return count;
 }
@@ -204,10 +248,7 @@ static bool evict_unplaced(const struct round *round, bool only_overdue)
          node = handle_list_next(list, node)) {
         if (only_overdue && !members_is_overdue(round->ranking, node, round->tier))
             break;
-        node->refs++;
-        bool any = evict_groups(round, node, UINT64_MAX);
-        node_unref(round->ranking->store, node);
-        if (any)
+        if (evict_all_of(round, node))
             return true;
     }
     return false;
@@ -227,7 +268,7 @@ static bool evict_sampled(const struct round *round, float below)
         bool is_last_copy = round->tier == TIER_DISK || !store_has_disk(ranking->store);
         bool ends_branch = node_is_leaf(node) && least->rank > USELESS;
         if (evict_unit(round, node)) {
-            if (is_last_copy && ends_branch)
+            if (is_last_copy && ends_branch && !round->evictor->tenant)
                 demand_note_lifetime(demand, least->age);
             return true;
         }
@@ -286,11 +327,17 @@ static bool evict_ranked(const struct round *round, float below)
     return false;
 }
 
+static bool evict_next(const struct round *round)
+{
+    if (round->evictor->tenant)
+        return evict_ranked(round, INFINITY) || evict_unplaced(round, false) || evict_any(round);
+    return evict_doomed(round) || evict_unplaced(round, true) || evict_ranked(round, FRESH) ||
+           evict_unplaced(round, false) || evict_ranked(round, INFINITY) || evict_any(round);
+}
+
 void victims_evict(struct ranking *ranking, enum tier tier, const struct evictor *evictor)
 {
     struct round round = {ranking, tier, evictor};
-    while (!evictor->is_done(evictor) &&
-           (evict_doomed(&round) || evict_unplaced(&round, true) || evict_ranked(&round, FRESH) ||
-            evict_unplaced(&round, false) || evict_ranked(&round, INFINITY) || evict_any(&round)))
+    while (!evictor->is_done(evictor) && evict_next(&round))
         continue;
 }

@@ -4,7 +4,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
 add_executable(peer peer.c)
 target_link_libraries(peer PRIVATE cairn_static cairn_base)
-target_link_options(peer PRIVATE LINKER:--wrap=sendmsg,--wrap=recvmsg)
+target_link_options(peer PRIVATE LINKER:--wrap=sendmsg,--wrap=recvmsg,--wrap=SSL_write_ex,--wrap=SSL_read_ex)
 
 if(TARGET unit_runner)
     add_executable(queue-suite queue_suite.c)

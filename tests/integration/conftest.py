@@ -5,6 +5,7 @@ import os
 import sys
 
 import pytest
+from certificates import certificate, remove_certificates
 from guest import IS_GUEST, Network
 from peers import Peer
 from servers import BUILD, PATIENCE_S, PYTHON_PACKAGES, RDMA_HOST, Server
@@ -15,10 +16,13 @@ os.environ["CAIRNKV_LIBRARY"] = str(BUILD / "lib" / "libcairn.so")
 pytest.register_assert_rewrite("prompts", "protocol")
 
 # "unmapped" is unix: with payloads streamed over the socket.
-TRANSPORTS = ["unix", "unmapped", "tcp", pytest.param("rdma", marks=pytest.mark.rdma)]
+TRANSPORTS = ["unix", "unmapped", "tcp", "tls", pytest.param("rdma", marks=pytest.mark.rdma)]
 
 
 def pytest_configure(config):
+    config.add_cleanup(remove_certificates)
+    if not RDMA_HOST:
+        os.environ["CAIRN_TLS_CA_FILE"] = certificate()[0]
     config.addinivalue_line("markers", "rdma: needs an RDMA device, so it runs in the guest")
     config.addinivalue_line("markers", "stress: what `tests/run --stress` runs")
     config.addinivalue_line("markers", "install: builds a wheel, whatever CAIRN_BUILD is")

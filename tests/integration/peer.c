@@ -25,6 +25,7 @@
 #define OBJECTS_MAX 64
 #define HASH_BYTES 32
 #define PAUSE_MS 50
+#define RECORDS_PER_PAUSE 128
 
 /* The library's own threads are left alone. */
 static _Thread_local bool freezes;
@@ -35,18 +36,54 @@ ssize_t real_recvmsg(int fd, struct msghdr *message, int flags) __asm__("__real_
 ssize_t our_sendmsg(int fd, const struct msghdr *message, int flags) __asm__("__wrap_sendmsg");
 ssize_t our_recvmsg(int fd, struct msghdr *message, int flags) __asm__("__wrap_recvmsg");
 
+int real_write_tls(void *session, const void *data, size_t bytes,
+                   size_t *moved) __asm__("__real_SSL_write_ex");
+int real_read_tls(void *session, void *data, size_t bytes,
+                  size_t *moved) __asm__("__real_SSL_read_ex");
+int our_write_tls(void *session, const void *data, size_t bytes,
+                  size_t *moved) __asm__("__wrap_SSL_write_ex");
+int our_read_tls(void *session, void *data, size_t bytes,
+                 size_t *moved) __asm__("__wrap_SSL_read_ex");
+
+static void freeze_after_request(const void *sent, size_t bytes)
+{
+    struct frame_header header = {0};
+    if (freezes && bytes >= sizeof header)
+        memcpy(&header, sent, sizeof header);
+    if (header.op == OP_GET || header.op == OP_PUT) {
+        freezes = false;
+        raise(SIGSTOP);
+    }
+}
+
+/* TLS moves one small record at a time. */
+static void dawdle_between_records(void)
+{
+    static _Thread_local unsigned records;
+    if (dawdles && ++records % RECORDS_PER_PAUSE == 0)
+        sleep_ms(PAUSE_MS);
+}
+
+int our_write_tls(void *session, const void *data, size_t bytes, size_t *moved)
+{
+    dawdle_between_records();
+    int result = real_write_tls(session, data, bytes, moved);
+    freeze_after_request(data, bytes);
+    return result;
+}
+
+int our_read_tls(void *session, void *data, size_t bytes, size_t *moved)
+{
+    dawdle_between_records();
+    return real_read_tls(session, data, bytes, moved);
+}
+
 ssize_t our_sendmsg(int fd, const struct msghdr *message, int flags)
 {
     if (dawdles)
         sleep_ms(PAUSE_MS);
     ssize_t bytes = real_sendmsg(fd, message, flags);
-    struct frame_header header = {0};
-    if (freezes && message->msg_iov->iov_len >= sizeof header)
-        memcpy(&header, message->msg_iov->iov_base, sizeof header);
-    if (header.op == OP_GET || header.op == OP_PUT) {
-        freezes = false;
-        raise(SIGSTOP);
-    }
+    freeze_after_request(message->msg_iov->iov_base, message->msg_iov->iov_len);
     return bytes;
 }
 

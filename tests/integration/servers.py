@@ -11,6 +11,8 @@ import textwrap
 import time
 from pathlib import Path
 
+from certificates import certificate
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("CAIRN_BUILD", ROOT / "build")).resolve()
 LAYOUTS = ROOT / "layouts"
@@ -128,7 +130,7 @@ def freeze(process):
 class Server:
     """One server with its own directory. A restart keeps its addresses and its store."""
 
-    def __init__(self, *options, ram="64MiB", disk=None, variables=None):
+    def __init__(self, *options, ram="64MiB", disk=None, variables=None, tls_files=None):
         # A socket's path is limited to 107 bytes, which pytest's directories can exceed.
         self._scratch = tempfile.TemporaryDirectory(prefix="cairn-")
         self.scratch = Path(self._scratch.name)
@@ -138,6 +140,10 @@ class Server:
         self.addresses = {"unix": f"unix:{self.socket}", "tcp": "tcp://127.0.0.1:0"}
         if RDMA_HOST:
             self.addresses["rdma"] = f"rdma://{RDMA_HOST}:0"
+        else:
+            self.addresses["tls"] = "tls://127.0.0.1:0"
+            chain, key = tls_files or certificate()
+            self.options += [f"--tls-cert={chain}", f"--tls-key={key}"]
         self.environment = {**server_environment(), **(variables or {})}
         self.process = None
 
@@ -164,7 +170,7 @@ class Server:
             "the server is ready",
         )
         assert self.process.poll() is None, self.log()
-        for address, scheme in re.findall(r"listening on ((tcp|rdma)://\S+)", self.log()):
+        for address, scheme in re.findall(r"listening on ((tcp|tls|rdma)://\S+)", self.log()):
             self.addresses[scheme] = address
         return self
 

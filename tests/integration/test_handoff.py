@@ -36,7 +36,7 @@ def bench(server):
 
 def test_each_consumer_gets_each_hand_off_and_nothing_is_left(server, scheme):
     report = Tool("cairn-bench", server.address(scheme)).json(*SHORT)
-    assert report["data_path"] == {"unix": "mapped", "tcp": "stream", "rdma": "rdma"}[scheme]
+    assert report["data_path"] == {"unix": "mapped", "rdma": "rdma"}.get(scheme, "stream")
     assert (report["ranks"], report["object_bytes"]) == (RANKS, 4 * KIB)
     for cargo in ("prefix", "blob"):
         assert report[cargo]["samples"] == RANKS * ROUNDS

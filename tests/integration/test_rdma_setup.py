@@ -66,6 +66,7 @@ def test_a_client_says_which_path_it_takes_and_why(shared_server, connect, trans
         "unix": ("mapped", "copied once"),
         "unmapped": ("stream", "told not to map the pool"),
         "tcp": ("stream", "neither unix: nor rdma://"),
+        "tls": ("stream", "neither unix: nor rdma://"),
         "rdma": ("rdma", "it is not registered"),
     }[transport]
     path = connect(shared_server).explain_path(bytearray(1))

@@ -51,8 +51,7 @@ def fill(views, content):
 def test_a_prefix_comes_back_over_the_path_that_was_asked_for(open_cache, transport):
     cache = open_cache(hybrid(20_000, shards=2))
     assert Prompt(cache, 6).store().restore() == 6 * BLOCK
-    expected = {"unix": "mapped", "unmapped": "stream", "tcp": "stream", "rdma": "rdma"}
-    assert cache.client.data_path == expected[transport]
+    assert cache.client.data_path == {"unix": "mapped", "rdma": "rdma"}.get(transport, "stream")
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ void rig_open(void)
     rig.config.seed++;
     ASSERT_OK(store_create(&rig.config, &rig.store, &error));
     struct slice json = {(const uint8_t *)LAYOUT, strlen(LAYOUT)};
-    ASSERT_OK(store_open(rig.store, json, &SLOTS[SNAPSHOT_0], 2, &rig.space, &error));
+    ASSERT_OK(store_open(rig.store, NULL, json, &SLOTS[SNAPSHOT_0], 2, &rig.space, &error));
     rig_settle();
 }
 

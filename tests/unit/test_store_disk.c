@@ -154,7 +154,7 @@ static enum cairn_status open_other_layout(unsigned number, struct error *error)
         "{\"name\":\"other\",\"identity\":\"%01000u\",\"groups\":[{\"kind\":\"blob\"}]}", number);
     struct space *space;
     enum cairn_status status =
-        store_open(rig.store, (struct slice){(uint8_t *)json, bytes}, NULL, 0, &space, error);
+        store_open(rig.store, NULL, (struct slice){(uint8_t *)json, bytes}, NULL, 0, &space, error);
     if (status == CAIRN_OK)
         rig.space = space;
     return status;

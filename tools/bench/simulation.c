@@ -117,8 +117,8 @@ static enum cairn_status play(struct player *player, struct outcome *outcome)
     const struct simulation *simulation = player->simulation;
     const char *json = simulation->workload->layout->json;
     enum cairn_status status =
-        store_open(player->store, (struct slice){(const uint8_t *)json, strlen(json)}, NULL, 0,
-                   &player->space, player->error);
+        store_open(player->store, NULL, (struct slice){(const uint8_t *)json, strlen(json)}, NULL,
+                   0, &player->space, player->error);
     for (size_t i = 0; status == CAIRN_OK && i < simulation->trace->count; i++) {
         struct trace_request request = trace_request(simulation->trace, i);
         outcome->prompt_tokens += request.tokens;

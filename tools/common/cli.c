@@ -172,7 +172,7 @@ int cli_main(const struct program *program, int count, char **arguments)
     struct parser parser = {.program = program};
     const struct cli_option globals[] = {
         {"--server", "ADDRESS",
-         "unix:PATH, tcp://HOST:PORT or rdma://HOST:PORT (default: $CAIRN_SERVER, else local)",
+         "unix:PATH, or tcp://, tls:// or rdma://HOST:PORT (default: $CAIRN_SERVER, else local)",
          .text = &parser.run.server},
         {"--json", NULL, "Print JSON instead of text", .flag = &parser.run.json},
         {"--timeout", "SECONDS", "The deadline of each call to the server", .initial = "60",

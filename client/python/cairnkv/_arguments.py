@@ -35,6 +35,10 @@ def c_string(string: bytes, what: str) -> bytes:
     return string
 
 
+def c_path(path: str | os.PathLike[str] | None) -> CData:
+    return ffi.NULL if path is None else ffi.new("char[]", c_string(os.fsencode(path), "the path"))
+
+
 def _milliseconds(seconds: float, what: str) -> int:
     if not seconds >= 0:
         raise ArgumentError(f"{what} is {seconds}; expected 0 or more seconds")

@@ -25,12 +25,15 @@ def connect(
     lazy: bool = False,
     mapping: bool = True,
     threads: int | None = None,
+    secret_file: str | os.PathLike[str] | None = None,
+    tls_ca_file: str | os.PathLike[str] | None = None,
 ) -> Client:
-    """Connects to unix:PATH, tcp://HOST:PORT or rdma://HOST:PORT.
+    """Connects to unix:PATH, or to tcp://, tls:// or rdma:// and HOST:PORT.
 
     Without an address it takes $CAIRN_SERVER, else finds a local server. `timeout` is each call's
     deadline in seconds (60 by default). With `lazy` it succeeds while the server is down. Without
-    `mapping`, payloads stream over a Unix socket. `threads` move the bytes of one call.
+    `mapping`, payloads stream over a Unix socket. `threads` move the bytes of one call. The two
+    files take the place of $CAIRN_SECRET_FILE and $CAIRN_TLS_CA_FILE.
     """
     flags = lib.CAIRN_CONNECT_LAZY if lazy else 0
     config = arguments.versioned(
@@ -39,6 +42,8 @@ def connect(
         timeout_ms=arguments.timeout_ms(timeout),
         threads=arguments.unsigned(threads or 0, 32, "threads"),
     )
+    paths = [arguments.c_path(path) for path in (secret_file, tls_ca_file)]
+    config.secret_file, config.tls_ca_file = paths
     where = ffi.NULL if address is None else arguments.c_string(os.fsencode(address), "the address")
     client = ffi.new("struct cairn_client **")
     check(lib.cairn_connect(where, config, client))

@@ -36,6 +36,7 @@ class Status(str, Enum):
     AGAIN = "again"
     REPEATED = "repeated"
     LATE = "late"
+    DENIED = "denied"
     UNKNOWN = "unknown"  # from a later library or server
 
     @property

@@ -1,0 +1,43 @@
+/* The file of secrets and quotas (docs/security.md). */
+#ifndef CAIRN_SERVER_AUTH_FILE_H
+#define CAIRN_SERVER_AUTH_FILE_H
+
+#include "wire/proof.h"
+
+#define AUTH_NAME_BYTES_MAX 40
+#define DEFAULT_TENANT "default" /* how people name the tenant "" */
+
+/* Each may do all that those before it may. */
+enum role { ROLE_NONE, ROLE_READ, ROLE_WRITE, ROLE_ADMIN };
+
+struct secret {
+    char name[AUTH_NAME_BYTES_MAX + 1];
+    char tenant[AUTH_NAME_BYTES_MAX + 1]; /* "": the one that a server without secrets has */
+    struct credential credential;
+    enum role role;
+    bool may_map;
+};
+
+struct quota {
+    char tenant[AUTH_NAME_BYTES_MAX + 1];
+    uint64_t bytes;
+};
+
+/* All zeros is an empty one. */
+struct auth_file {
+    struct writer secrets; /* struct secret */
+    struct writer quotas;  /* struct quota */
+};
+
+/* Leaves the file empty after a failure. */
+enum cairn_status auth_file_read(struct auth_file *file, const char *path, struct error *error);
+void auth_file_free(struct auth_file *file);
+
+/* NULL if there is none. */
+const struct secret *auth_file_secret(const struct auth_file *file, uint64_t id);
+/* UINT64_MAX if there is none. */
+uint64_t auth_file_quota(const struct auth_file *file, const char *tenant);
+
+const char *role_name(enum role role);
+
+#endif

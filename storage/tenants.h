@@ -1,0 +1,35 @@
+/* Tenants, as the rest of storage/ sees them. Their interface is in store.h. */
+#ifndef CAIRN_STORAGE_TENANTS_H
+#define CAIRN_STORAGE_TENANTS_H
+
+#include "storage/state.h"
+
+/* It lasts as long as the store. */
+struct tenant {
+    struct tenant_facts facts;
+    uint32_t number;
+    uint64_t reserved_bytes; /* for puts that are under way */
+    LIST_HEAD(, space) spaces;
+    UT_hash_handle by_name;
+    char name[];
+};
+
+void tenants_clear(struct store *store);
+
+/* What an object counts for against a quota. */
+static inline uint64_t quota_charge_bytes(uint64_t object_bytes)
+{
+    return MAX(PAGE_BYTES, round_up(object_bytes, PAGE_BYTES));
+}
+
+/* What the tenant may still store. */
+static inline uint64_t tenant_room_bytes(const struct tenant *tenant)
+{
+    uint64_t quota = tenant->facts.quota_bytes;
+    return quota - MIN(quota, tenant->facts.bytes + tenant->reserved_bytes);
+}
+
+/* One of its spaces, chosen by the random number in proportion to their nodes. May be NULL. */
+struct space *tenant_draw_space(const struct tenant *tenant, uint32_t random);
+
+#endif
