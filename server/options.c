@@ -63,7 +63,7 @@ static const struct option {
      "An existing directory on a further drive, which shares the payloads; may be repeated"},
     {"disk", TYPE_SIZE, FIELD(disk_bytes), NULL, 16 * MIB, BYTES_MAX,
      "The most that the directories may hold together (required with --dir)"},
-    {"disk-inline-max", TYPE_SIZE, FIELD(inline_bytes_max), "16KiB", 0, UINT64_MAX,
+    {"disk-inline-max", TYPE_SIZE, FIELD(inline_bytes_max), "2KiB", 0, UINT64_MAX,
      "Objects up to this size go into RocksDB, larger ones beside it; or \"unlimited\""},
     {"disk-io",
      TYPE_CHOICE,
