@@ -23,7 +23,7 @@ struct contender {
     /* Returns the time that it took. Dies unless every object was there. */
     uint64_t (*perform)(struct contender *contender, enum action action);
     void (*close)(struct contender *contender);
-    bool is_warm; /* an earlier one has had its server's memory faulted in */
+    bool is_limit; /* it allocates nothing, and needs no warming up */
 };
 
 /* All that contend for one work, and their servers. */

@@ -109,7 +109,7 @@ static struct limit *add_limit(struct field *field, struct contender contender, 
 {
     struct limit *limit = allocate(1, sizeof *limit);
     limit->contender = contender;
-    limit->contender.is_warm = true;
+    limit->contender.is_limit = true;
     limit->buffers = &field->work->memory;
     limit->pool = other ? other->pool : memory_create(limit->buffers->bytes, true);
     limit->owns_pool = !other;

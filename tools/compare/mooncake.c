@@ -96,7 +96,8 @@ void enter_mooncake(struct field *field)
     }
     /* A client has one thread that copies and one for its sockets, so it takes several. */
     enter_mode(field, "Mooncake tcp", "tcp", settings.lanes);
-    enter_mode(field, "Mooncake tcp", "tcp", 1);
-    if (!field->is_for_keys)
+    if (field->is_for_keys)
+        enter_mode(field, "Mooncake tcp", "tcp", 1);
+    else
         enter_mode(field, "Mooncake in-process", "embedded", settings.lanes);
 }

@@ -79,7 +79,8 @@ void enter_valkey(struct field *field)
     if (!is_installed("Valkey", "valkey-server"))
         return;
     start_valkey(field, 1);
-    if (settings.lanes > 1)
+    /* Its I/O threads spin. On two cores, which the client needs too, they made it slower. */
+    if (settings.lanes >= 4)
         start_valkey(field, settings.lanes);
 }
 

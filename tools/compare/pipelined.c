@@ -166,7 +166,6 @@ void enter_pipelined(struct field *field, const char *who, const char *setting, 
     struct contender contender = {who, .perform = perform, .close = close_pipelined};
     unsigned fewest = field->is_for_keys ? MAX(1, settings.lanes / 2) : settings.lanes;
     for (unsigned lanes = fewest; lanes <= 2 * settings.lanes; lanes *= 2) {
-        contender.is_warm = lanes > fewest;
         contender.setting = text_of("%s, %u connections", setting, lanes);
         enter_one(field, contender, address, dialect, lanes, segments);
         contender.setting = text_of("%s, %u connections, a value a segment", setting, lanes);

@@ -35,6 +35,11 @@ static uint64_t median_of_repeats(struct contender *contender, enum action actio
 /* It leaves the store empty, and the buffers as they were. */
 static void take_turn(const struct field *field, struct contender *contender, uint64_t ns[ACTIONS])
 {
+    /* After values of another size, a server would pay for page faults. */
+    if (!contender->is_limit && !field->is_for_keys) {
+        contender->perform(contender, ACTION_STORE);
+        contender->perform(contender, ACTION_CLEAR);
+    }
     ns[0] = contender->perform(contender, ACTION_STORE);
     if (field->is_for_keys) {
         ns[0] = median_of_repeats(contender, ACTION_LOOKUP);
@@ -62,10 +67,6 @@ static void hold_trial(struct race *race)
     for (size_t i = 0; i < race->field.count; i++) {
         struct contender *contender = race->field.contenders[i];
         uint64_t *ns = race->trial_ns[i];
-        if (!contender->is_warm) {
-            contender->perform(contender, ACTION_STORE);
-            contender->perform(contender, ACTION_CLEAR);
-        }
         take_turn(&race->field, contender, ns);
         fprintf(stderr, "trial: %s, %s: %s %.4g ms, %s %.4g ms\n", contender->who,
                 contender->setting.text, race->names[0], ms_from_ns(ns[0]), race->names[1],
