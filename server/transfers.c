@@ -53,8 +53,8 @@ static void on_claim_ready(void *context)
     claim_spans(transfer->claim, &transfer->spans);
     transfer->bytes = transfer->spans.bytes;
     request->sends_payload = is_granted && path == PATH_STREAM && !transfer->is_put;
-    request->lends_pages =
-        request->sends_payload && request->may_bring_ticket && is_worth_lending(&transfer->spans);
+    request->lends_pages = request->sends_payload && request->may_bring_ticket &&
+                           pool_can_lend(&server->pool) && is_worth_lending(&transfer->spans);
     if (is_granted && (!request->sends_payload || request->lends_pages))
         transfer->ticket = ++server->last_ticket;
     write_statuses(request, transfer);
