@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import pytest
 from servers import EXIT_FAILURE, EXIT_USAGE, LAYOUTS, ROOT, run_program
 
 
@@ -22,16 +23,24 @@ def lines_of(output):
     return [json.loads(line) for line in output.splitlines()]
 
 
-def test_every_row_gives_figures_and_leaves_no_file(tmp_path_factory, tmp_path):
+ROWS = {
+    "prefix": "| Restore, `tcp://` |",
+    "small": "| not measured |",
+    "lookup": "| `exists` of the same keys |",
+    "beside": "| Lookup p99 beside",
+    "scale": "| length: lookup |",
+    "index": "| get, in batches |",
+    "disk": "| Cairn, inline |",
+    "space": "| Disk space at its worst |",
+    "start": "| Memory, one shard |",
+}
+
+
+@pytest.mark.parametrize("row", ROWS)
+def test_a_row_gives_figures_and_leaves_no_file(tmp_path_factory, tmp_path, row):
     directory = tmp_path_factory.mktemp("d")  # short, since sockets lie in it
-    output = compare(directory, "--no-peers").stdout
-    works = {line.get("work") for line in lines_of(output)}
-    assert {"restore", "small store", "lookup", "beside", "length: lookup", "index thread"} < works
-    assert {"disk restore", "disk space", "start, 1 shard", "memory, 8 ranks"} < works
+    assert ROWS[row] in report(tmp_path, compare(directory, "--no-peers", row).stdout)
     assert not list(directory.iterdir())
-    tables = report(tmp_path, output)
-    assert "| Restore, `tcp://` |" in tables
-    assert "not measured" in tables
 
 
 def test_one_row_runs_alone_and_names_the_peers_that_are_missing(tmp_path_factory):

@@ -59,11 +59,12 @@ static void start_valkey(struct field *field, unsigned threads)
     unsigned port = free_port();
     struct text path = scratch_path("valkey");
     struct process process = process_start(
-        WORDS("JE_MALLOC_CONF=" JEMALLOC_OPTIONS, "MALLOC_CONF=" JEMALLOC_OPTIONS, "valkey-server",
-              "--bind", "127.0.0.1", "--port", text_of("%u", port).text, "--unixsocket", path.text,
-              "--save", "", "--appendonly", "no", "--disable-thp", "no", "--lazyfree-lazy-user-del",
-              "no", "--commandlog-request-larger-than", "-1", "--commandlog-reply-larger-than",
-              "-1", "--latency-tracking", "no", "--io-threads", text_of("%u", threads).text),
+        WORDS(text_of("JE_MALLOC_CONF=%s", JEMALLOC_OPTIONS).text,
+              text_of("MALLOC_CONF=%s", JEMALLOC_OPTIONS).text, "valkey-server", "--bind",
+              "127.0.0.1", "--port", text_of("%u", port).text, "--unixsocket", path.text, "--save",
+              "", "--appendonly", "no", "--disable-thp", "no", "--lazyfree-lazy-user-del", "no",
+              "--commandlog-request-larger-than", "-1", "--commandlog-reply-larger-than", "-1",
+              "--latency-tracking", "no", "--io-threads", text_of("%u", threads).text),
         -1);
     field_adopt(field, process);
     struct text setting = text_of("io-threads %u", threads);
