@@ -46,7 +46,8 @@ static bool is_worth_lending(const struct spans *spans)
 /* A reader that stalls until its ticket is dropped reads whatever lies in the pages by then. */
 static bool may_lend(const struct connection *connection)
 {
-    return connection->access.may_map && !connection->tls;
+    return connection->access.may_map && !connection->tls &&
+           pool_can_lend(&connection->server->pool);
 }
 
 static void on_claim_ready(void *context)
