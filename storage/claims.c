@@ -60,18 +60,32 @@ static uint8_t *status_of(struct item *item)
     return &item->claim->statuses[item - item->claim->items];
 }
 
-/* Tells the policy of the items that are granted, and of puts of what is there already. */
+/* Whether it is granted, or a put of what is there already. */
+static bool is_new_use(struct item *item)
+{
+    return !item->is_noted && (*status_of(item) == CAIRN_PENDING || *status_of(item) == CAIRN_OK);
+}
+
+static void note_item(struct item *item, enum use_kind kind, bool is_first)
+{
+    note_use(item->claim->store, (struct use){kind, item->node, item->group, item->slot, is_first});
+    item->is_noted = true;
+}
+
+/* The deepest goes first, so that the policy walks the path once whatever the items' order. */
 static void note_uses(struct claim *claim, enum use_kind kind)
 {
-    bool is_first = true;
+    struct item *deepest = NULL;
+    for (struct item *item = claim->items; item < claim->items + claim->count; item++) {
+        if (is_new_use(item) && (!deepest || item->node->end_token >= deepest->node->end_token))
+            deepest = item;
+    }
+    if (!deepest)
+        return;
+    note_item(deepest, kind, true);
     for (struct item *item = claim->items + claim->count; item-- > claim->items;) {
-        bool is_used =
-            *status_of(item) == CAIRN_PENDING || (*status_of(item) == CAIRN_OK && !item->is_noted);
-        if (!is_used)
-            continue;
-        note_use(claim->store, (struct use){kind, item->node, item->group, item->slot, is_first});
-        item->is_noted = true;
-        is_first = false;
+        if (is_new_use(item))
+            note_item(item, kind, false);
     }
 }
 

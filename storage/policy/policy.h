@@ -29,8 +29,8 @@ struct use {
     struct node *node;
     uint32_t group;
     uint32_t slot; /* or ALL_SLOTS of the group */
-    /* The uses of one request come together, deepest first where it lists them in order. Those of
-     * a recovery come newest first. */
+    /* The uses of one request come together, the deepest first. Those of a recovery come newest
+     * first. */
     bool is_first;
 };
 
