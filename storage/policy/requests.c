@@ -164,14 +164,26 @@ static void resume(struct ranking *ranking, struct node *node, bool is_lookup)
     grace_begin(ranking, node);
 }
 
+/* A hit reads one snapshot, but a whole window, of which only the last block counts. */
+static bool marks_resume(const struct ranking *ranking, const struct use *use)
+{
+    const struct node *node = use->node;
+    const struct shape *shape = &node_space(node)->shape;
+    if (shape->snapshot_groups)
+        return shape->snapshot_groups & group_bit(use->group);
+    return (shape->window_groups & group_bit(use->group)) &&
+           node->end_token == ranking->deepest_token &&
+           (class_is_fork(node->policy.own_class) ||
+            !is_recent(ranking, node, node->policy.passed_time));
+}
+
 static void note_get(struct ranking *ranking, const struct use *use)
 {
     struct node *node = use->node;
     const struct shape *shape = &node_space(node)->shape;
-    uint64_t state_groups = shape->snapshot_groups ? shape->snapshot_groups : shape->window_groups;
-    if ((state_groups & group_bit(use->group)) || class_is_end(node->policy.own_class)) {
+    if (marks_resume(ranking, use) || class_is_end(node->policy.own_class)) {
         resume(ranking, node, false);
-    } else if (state_groups == 0 && use->is_first) {
+    } else if ((shape->snapshot_groups | shape->window_groups) == 0 && use->is_first) {
         /* The hit may end here, or only this piece of its get. */
         if (class_is_fork(node->policy.own_class)) {
             resume(ranking, node, false);

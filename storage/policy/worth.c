@@ -8,13 +8,18 @@
 
 #define MEAN_OBJECTS 4096
 
+/* Of the window blocks that a point needs beyond those of a point so many steps back. */
+static float window_bytes(const struct space *space, float steps)
+{
+    float window_steps = (float)space->shape.window_tokens / (float)space->layout->step_tokens;
+    return MIN(steps, MAX(1, window_steps)) * space->shape.window_step_bytes;
+}
+
 static float branch_bytes(const struct node *node, float steps)
 {
     const struct space *space = node_space(node);
-    const struct shape *shape = &space->shape;
-    float window_steps = (float)shape->window_tokens / (float)space->layout->step_tokens;
-    return 1 + steps * shape->step_bytes + shape->snapshot_bytes +
-           MIN(steps, window_steps) * shape->window_step_bytes;
+    return 1 + steps * space->shape.step_bytes + space->shape.snapshot_bytes +
+           window_bytes(space, steps);
 }
 
 static float relative(const struct node *node, float steps, float bytes)
@@ -58,7 +63,7 @@ float worth_of_state(const struct ranking *ranking, const struct node *node, boo
     /* A lookahead makes this the point that its branch resumes from. */
     if (entry->down > 0 && (uint64_t)entry->down * step_tokens <= space->shape.lookahead_tokens)
         return INFINITY;
-    float bytes = is_snapshot ? space->shape.snapshot_bytes : space->shape.window_step_bytes;
+    float bytes = is_snapshot ? space->shape.snapshot_bytes : window_bytes(space, steps);
     return own_rate(ranking, node) * relative(node, steps, 1 + bytes);
 }
 
