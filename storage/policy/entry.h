@@ -34,14 +34,19 @@ struct policy_entry {
         } unplaced;
     };
     uint32_t children[TIER_COUNT]; /* that are present there */
-    uint16_t up;                   /* to the fork above, or the root */
-    uint16_t down;                 /* to the last request's end, or SHARED_HEAD above its branch */
-    unsigned own_class : 7;        /* classes.h */
-    unsigned end_class : 6;        /* of the last request's end; 0: none has come through yet */
-    unsigned growth : 3;           /* the steps by which an end was new, or has since been passed */
-    unsigned listing : 2;          /* enum listing */
-    unsigned round : 2;            /* in which it was listed as fresh */
-    unsigned patience : 3;         /* further rounds for objects that are still on their way */
+    union {
+        struct {
+            uint16_t up;   /* to the fork above, or the root */
+            uint16_t down; /* to the last request's end, or SHARED_HEAD above its branch */
+        };
+        uint32_t unplaced_time; /* of its last use */
+    };
+    unsigned own_class : 7; /* classes.h */
+    unsigned end_class : 6; /* of the last request's end; 0: none has come through yet */
+    unsigned growth : 3;    /* the steps by which an end was new, or has since been passed */
+    unsigned listing : 2;   /* enum listing */
+    unsigned round : 2;     /* in which it was listed as fresh */
+    unsigned patience : 3;  /* further rounds for objects that are still on their way */
     /* A bit for each tier. The last two may stay set after the objects have gone. */
     unsigned present : 2; /* it or a descendant has objects there */
     unsigned has_snapshot : 2;

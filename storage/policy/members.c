@@ -62,6 +62,7 @@ static void list_unplaced(struct ranking *ranking, struct node *node, enum tier 
     handle_list_insert(&ranking->tiers[tier].unplaced, NULL, node);
     node->policy.present |= tier_bit(tier);
     node->policy.unplaced.stamps[tier] = stamp_now(&ranking->tiers[tier]);
+    node->policy.unplaced_time = (uint32_t)ranking->now;
 }
 
 static void unlist_unplaced(struct ranking *ranking, struct node *node, enum tier tier)
@@ -134,6 +135,7 @@ void members_place(struct ranking *ranking, struct node *node)
 {
     for (enum tier tier = 0; tier < TIER_COUNT; tier++)
         unlist_unplaced(ranking, node, tier);
+    node->policy.unplaced_time = 0;
     node->policy.own_time = node->policy.passed_time = (uint32_t)ranking->now;
     for (uint32_t i = 0; i < node->object_count; i++) {
         const struct object *object = node_object(node, i);

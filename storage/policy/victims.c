@@ -14,11 +14,14 @@
 #define VAIN_SAMPLES_MAX 3
 #define USELESS (-1.0F)
 #define FRESH 1e30F
+#define ONLY_OVERDUE UINT64_MAX
 
 struct round {
     struct ranking *ranking;
     enum tier tier;
     const struct evictor *evictor;
+    /* The unplaced nodes up to this one may not go, so each is looked at once a round. */
+    struct node *last_spared;
 };
 
 static bool is_chosen(const struct round *round, const struct object *object, uint64_t groups)
@@ -197,28 +200,43 @@ static struct pick *least_of(struct pick *picks, size_t count)
     return least;
 }
 
-static bool evict_unplaced(const struct round *round, bool only_overdue)
+/* The least recently used, if it is overdue or has at least that age. */
+static bool evict_unplaced(struct round *round, uint64_t least_age)
 {
-    struct handle_list *list = &round->ranking->tiers[round->tier].unplaced;
-    for (struct node *node = handle_list_next(list, NULL); node;
-         node = handle_list_next(list, node)) {
-        if (only_overdue && !members_is_overdue(round->ranking, node, round->tier))
+    struct ranking *ranking = round->ranking;
+    struct handle_list *list = &ranking->tiers[round->tier].unplaced;
+    for (struct node *node; (node = handle_list_next(list, round->last_spared));) {
+        if (age_of(ranking, node->policy.unplaced_time) < least_age &&
+            !members_is_overdue(ranking, node, round->tier))
             break;
         node->refs++;
         bool any = evict_groups(round, node, UINT64_MAX);
-        node_unref(round->ranking->store, node);
+        node_unref(ranking->store, node);
         if (any)
             return true;
+        round->last_spared = node;
     }
     return false;
 }
 
+static uint32_t greatest_age(const struct pick *picks, size_t count)
+{
+    uint32_t age = 0;
+    for (size_t i = 0; i < count; i++)
+        age = MAX(age, picks[i].age);
+    return age;
+}
+
 /* A pick that evicts nothing frees no node either, so the rest of the sample stays valid. */
-static bool evict_sampled(const struct round *round, float below)
+static bool evict_sampled(struct round *round, float below)
 {
     struct ranking *ranking = round->ranking;
     struct pick picks[SAMPLE_SIZE_MAX];
-    for (size_t count = take_sample(round, picks); count > 0; count--) {
+    size_t count = take_sample(round, picks);
+    /* Hits add no inflow, so without this a stream of bare keys would wear busy prefixes away. */
+    if (evict_unplaced(round, (uint64_t)greatest_age(picks, count) + 1))
+        return true;
+    for (; count > 0; count--) {
         struct pick *least = least_of(picks, count);
         struct node *node = least->node;
         if (least->rank >= below)
@@ -276,7 +294,7 @@ static bool evict_any(const struct round *round)
     return false;
 }
 
-static bool evict_ranked(const struct round *round, float below)
+static bool evict_ranked(struct round *round, float below)
 {
     bool sees_all = candidate_count(&round->ranking->tiers[round->tier]) <= SAMPLE_SIZE_MAX;
     for (unsigned i = 0; i < (sees_all ? 1 : VAIN_SAMPLES_MAX); i++) {
@@ -290,7 +308,8 @@ void victims_evict(struct ranking *ranking, enum tier tier, const struct evictor
 {
     struct round round = {ranking, tier, evictor};
     while (!evictor->is_done(evictor) &&
-           (evict_doomed(&round) || evict_unplaced(&round, true) || evict_ranked(&round, FRESH) ||
-            evict_unplaced(&round, false) || evict_ranked(&round, INFINITY) || evict_any(&round)))
+           (evict_doomed(&round) || evict_unplaced(&round, ONLY_OVERDUE) ||
+            evict_ranked(&round, FRESH) || evict_unplaced(&round, 0) ||
+            evict_ranked(&round, INFINITY) || evict_any(&round)))
         continue;
 }
