@@ -108,7 +108,8 @@ static void fit_family(const struct demand *demand, enum family family, float ch
 {
     float guess = family == FAMILY_INNER ? 0.002F : 0.05F;
     for (unsigned age = 0; age < AGES; age++) {
-        float wanted = FAMILY_GUESS_HITS;
+        /* The second age of a doubling is the shorter for its start, and must not look likelier. */
+        float wanted = FAMILY_GUESS_HITS * (age % 2 ? 0.83F : 1.17F);
         float at_risk = FAMILY_GUESS_HITS / guess;
         for (unsigned class_id = CLASS_END; class_id < CLASS_COUNT; class_id++) {
             if (family_of(class_id) == family) {

@@ -56,6 +56,8 @@ static void end_grace(struct ranking *ranking, struct node *node)
 {
     unsigned patience = node->policy.patience;
     grace_unlist(ranking, node);
+    /* A get that comes after this long is another request's, which did not look up. */
+    node->policy.is_announced = false;
     if (!node_is_leaf(node))
         return;
     bool is_useless = is_useless_leaf(node);

@@ -91,7 +91,8 @@ static uint64_t memory_bytes(const struct policy *policy)
 {
     const struct ranking *ranking = CONTAINER_OF(policy, struct ranking, policy);
     return BANKS * demand_bytes() + ranking->ghosts.capacity * sizeof(struct ghost) +
-           ranking->tiers[TIER_RAM].candidates.bytes + ranking->tiers[TIER_DISK].candidates.bytes;
+           ranking->tiers[TIER_RAM].candidates.capacity +
+           ranking->tiers[TIER_DISK].candidates.capacity + ranking->path.capacity;
 }
 
 static void destroy(struct policy *policy)
