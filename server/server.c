@@ -128,9 +128,12 @@ static unsigned count_disk_threads(const struct disk_traits *traits)
 static enum cairn_status open_disk(struct server *server, struct error *error)
 {
     const struct options *options = server->options;
-    struct disk_options disk = {options->directory, options->disk_bytes,
-                                options->extent_directories, options->extent_directory_count,
-                                options->disk_io == DISK_IO_THREADS};
+    struct disk_options disk = {options->directory,
+                                options->disk_bytes,
+                                options->extent_directories,
+                                options->extent_directory_count,
+                                options->disk_io == DISK_IO_THREADS,
+                                warn};
     struct disk_traits *traits = &server->disk_traits;
     enum cairn_status status = disk_rocksdb_open(&disk, &server->disk, traits, error);
     if (status != CAIRN_OK)

@@ -15,7 +15,6 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#define FORMAT_FILE "FORMAT"
 #define FORMAT_PREFIX "cairn store "
 
 enum cairn_status directory_lock(int fd, struct error *error)

@@ -5,6 +5,7 @@
 #include "base/error.h"
 
 #define STORE_FORMAT_VERSION 1
+#define FORMAT_FILE "FORMAT"
 #define INDEX_DIRECTORY "index"
 #define EXTENT_FILE "extents-0"
 

@@ -3,10 +3,15 @@
 
 #include "storage/directory.h"
 #include "storage/drives.h"
+#include "storage/records.h"
+#include "storage/salvage.h"
 #include "storage/scan_ahead.h"
+#include "storage/witness.h"
 
+#include <fcntl.h>
+#include <inttypes.h>
 #include <pthread.h>
-#include <rocksdb/c.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -19,8 +24,6 @@
 #define RECORD_BLOCK_BYTES (32 * KIB) /* records are only ever scanned */
 #define BLOB_BYTES_MIN (64 * KIB)
 #define LOG_LEVEL_HEADER 5
-
-static const char *const FAMILY_NAMES[TABLE_COUNT] = {"default", "payloads"};
 
 struct real_disk {
     struct disk disk;
@@ -36,9 +39,13 @@ struct real_disk {
     bool staged_payloads;
     bool stage_failed;
     bool needs_reopen;
-    pthread_rwlock_t reopening; /* readers of `db` on other threads take it */
-    rocksdb_t *db;              /* NULL if it could not be opened again */
-    rocksdb_column_family_handle_t *families[TABLE_COUNT];
+    bool is_read_only;
+    atomic_bool needs_salvage; /* at the next repair */
+    warn_fn *warn;
+    int witness;
+    uint64_t commits;           /* the records have this count under the empty key */
+    pthread_rwlock_t reopening; /* readers of `rocks` on other threads take it */
+    struct rocks rocks;         /* closed if it could not be opened again */
 };
 
 static struct real_disk *real(struct disk *disk)
@@ -46,15 +53,15 @@ static struct real_disk *real(struct disk *disk)
     return CONTAINER_OF(disk, struct real_disk, disk);
 }
 
-/* Turns RocksDB's message, if any, into a status, and frees it. */
-static enum cairn_status outcome(char *message, const char *action, struct error *error)
+static enum cairn_status outcome(struct real_disk *disk, char *message, const char *action,
+                                 struct error *error)
 {
-    if (!message)
-        return CAIRN_OK;
-    bool corrupt = strncmp(message, "Corruption", strlen("Corruption")) == 0;
-    error_set(error, "%s: %s", action, message);
-    rocksdb_free(message);
-    return corrupt ? CAIRN_CORRUPT : CAIRN_DISK_ERROR;
+    enum cairn_status status = rocks_outcome(message, action, error);
+    if (status == CAIRN_CORRUPT) {
+        disk->disk.has_damage = true;
+        disk->needs_salvage = true;
+    }
+    return status;
 }
 
 /*
@@ -92,6 +99,9 @@ static rocksdb_options_t *create_options(enum table table, uint64_t limit_bytes,
     rocksdb_options_t *options = rocksdb_options_create();
     rocksdb_options_set_create_if_missing(options, 1);
     rocksdb_options_set_create_missing_column_families(options, 1);
+    /* By default a flipped bit in the log silently costs all that follows it. */
+    rocksdb_options_set_wal_recovery_mode(options,
+                                          rocksdb_tolerate_corrupted_tail_records_recovery);
     rocksdb_options_set_compression(options, rocksdb_no_compression);
     rocksdb_options_set_write_buffer_size(options, memtable_bytes);
     rocksdb_options_set_max_total_wal_size(options, file_bytes);
@@ -125,48 +135,153 @@ static rocksdb_options_t *create_options(enum table table, uint64_t limit_bytes,
     return options;
 }
 
-static enum cairn_status open_db(struct real_disk *disk, struct error *error)
+static void report_damage(struct real_disk *disk, const struct error *damage)
 {
-    enum cairn_status status = check_space(disk, 0, false, error);
-    if (status != CAIRN_OK)
-        return status;
-    char *message = NULL;
-    disk->db = rocksdb_open_column_families(
-        disk->options[TABLE_RECORDS], disk->index_path, TABLE_COUNT, FAMILY_NAMES,
-        (const rocksdb_options_t *const *)disk->options, disk->families, &message);
-    return outcome(message, "open RocksDB", error);
+    disk->disk.has_damage = true;
+    if (disk->warn)
+        disk->warn(damage->text);
 }
 
-static void close_db(struct real_disk *disk)
+static enum cairn_status salvage(struct real_disk *disk, bool distrusts_manifest,
+                                 struct error *error)
 {
-    if (!disk->db)
-        return;
-    for (size_t i = 0; i < TABLE_COUNT; i++)
-        rocksdb_column_family_handle_destroy(disk->families[i]);
-    rocksdb_close(disk->db);
-    disk->db = NULL;
+    struct salvage salvage = {disk->directory, disk->index_path, disk->options, disk->file_bytes,
+                              distrusts_manifest};
+    enum cairn_status status = salvage_run(&salvage, error);
+    if (status != CAIRN_OK) {
+        error_prefix(error, "rebuild the damaged index");
+        return status;
+    }
+    struct error summary;
+    error_set(&summary,
+              "rebuilt the damaged index: kept %" PRIu64 " objects, lost %" PRIu64
+              " inline payloads and %" PRIu64 " runs of records; deletes may be undone",
+              salvage.kept_objects, salvage.lost_payloads, salvage.gaps);
+    report_damage(disk, &summary);
+    disk->needs_salvage = false;
+    return rocks_open(&disk->rocks, disk->index_path, ROCKS_WRITE, disk->options, error);
+}
+
+/* RocksDB would open such an index, and delete the tables that the manifest no longer names. */
+static enum cairn_status check_manifest(const struct real_disk *disk, struct testimony testimony,
+                                        struct error *error)
+{
+    if (faccessat(disk->directory, INDEX_DIRECTORY, F_OK, 0) != 0)
+        return disk->is_read_only ? FAIL(error, CAIRN_CORRUPT, "the index is missing") : CAIRN_OK;
+    if (testimony.commits > 0 &&
+        faccessat(disk->directory, INDEX_DIRECTORY "/CURRENT", F_OK, 0) != 0)
+        return FAIL(error, CAIRN_CORRUPT, INDEX_DIRECTORY "/CURRENT is missing");
+    if (testimony.manifest_bytes > manifest_bytes(disk->index_path))
+        return FAIL(error, CAIRN_CORRUPT, "RocksDB's manifest is missing or cut short");
+    return CAIRN_OK;
+}
+
+/* RocksDB's repair drops the log's writes to a column family that has no table yet. */
+static enum cairn_status write_first_table(struct real_disk *disk, struct error *error)
+{
+    rocksdb_column_family_handle_t *payloads = disk->rocks.families[TABLE_PAYLOADS];
+    rocksdb_flushoptions_t *options = rocksdb_flushoptions_create();
+    char *message = NULL;
+    rocksdb_put_cf(disk->rocks.db, disk->write_options, payloads, "", 0, "", 0, &message);
+    if (!message)
+        rocksdb_flush_cf(disk->rocks.db, options, payloads, &message);
+    rocksdb_flushoptions_destroy(options);
+    return outcome(disk, message, "write the first table", error);
+}
+
+static enum cairn_status count_commits(struct real_disk *disk, uint64_t witnessed,
+                                       struct error *error)
+{
+    char *message = NULL;
+    size_t bytes = 0;
+    char *value = rocksdb_get(disk->rocks.db, disk->read_options, "", 0, &bytes, &message);
+    disk->commits = 0;
+    if (bytes == sizeof disk->commits)
+        memcpy(&disk->commits, value, bytes);
+    rocksdb_free(value);
+    enum cairn_status status = outcome(disk, message, "read the records", error);
+    if (status == CAIRN_OK && disk->commits < witnessed) {
+        struct error loss;
+        error_set(&loss,
+                  "the damaged index lacks the last %" PRIu64 " of its %" PRIu64
+                  " commits: their puts are lost, and their deletes may be undone",
+                  witnessed - disk->commits, witnessed);
+        report_damage(disk, &loss);
+    }
+    return status;
+}
+
+static enum cairn_status open_as_it_is(struct real_disk *disk, uint64_t witnessed,
+                                       struct error *error)
+{
+    enum cairn_status status =
+        rocks_open(&disk->rocks, disk->index_path, disk->is_read_only ? ROCKS_READ : ROCKS_WRITE,
+                   disk->options, error);
+    if (status == CAIRN_OK)
+        status = count_commits(disk, witnessed, error);
+    if (status != CAIRN_OK)
+        rocks_close(&disk->rocks);
+    return status;
+}
+
+static enum cairn_status open_to_write(struct real_disk *disk, struct testimony testimony,
+                                       struct error *error)
+{
+    enum cairn_status status = check_manifest(disk, testimony, error);
+    bool distrusts_manifest = status != CAIRN_OK;
+    if (status == CAIRN_OK && testimony.manifest_bytes > 0) {
+        /* The next manifest may rightly be shorter. */
+        witness_write(disk->witness, (struct testimony){testimony.commits});
+        fdatasync(disk->witness);
+    }
+    if (status == CAIRN_OK && !disk->needs_salvage)
+        status = open_as_it_is(disk, testimony.commits, error);
+    if (status == CAIRN_CORRUPT)
+        report_damage(disk, error);
+    if (status == CAIRN_CORRUPT || disk->needs_salvage) {
+        disk->commits = 0;
+        status = salvage(disk, distrusts_manifest, error);
+    }
+    if (status != CAIRN_OK)
+        return status;
+    witness_write(disk->witness, (struct testimony){disk->commits});
+    if (disk->disk.has_damage)
+        fdatasync(disk->witness);
+    return disk->commits == 0 ? write_first_table(disk, error) : CAIRN_OK;
+}
+
+static enum cairn_status open_db(struct real_disk *disk, struct error *error)
+{
+    struct testimony testimony = witness_read(disk->witness);
+    enum cairn_status status;
+    if (disk->is_read_only) {
+        status = check_manifest(disk, testimony, error);
+        return status == CAIRN_OK ? open_as_it_is(disk, testimony.commits, error) : status;
+    }
+    status = salvage_settle(disk->directory, disk->index_path, error);
+    if (status == CAIRN_OK)
+        status = check_space(disk, 0, false, error);
+    return status == CAIRN_OK ? open_to_write(disk, testimony, error) : status;
 }
 
 static enum cairn_status iterate(struct disk *base, record_fn *visit, void *context,
                                  struct error *error)
 {
     struct real_disk *disk = real(base);
-    rocksdb_iterator_t *at =
-        rocksdb_create_iterator_cf(disk->db, disk->read_options, disk->families[TABLE_RECORDS]);
+    rocksdb_iterator_t *at = rocksdb_create_iterator_cf(disk->rocks.db, disk->read_options,
+                                                        disk->rocks.families[TABLE_RECORDS]);
     enum cairn_status status = CAIRN_OK;
     for (rocksdb_iter_seek_to_first(at); status == CAIRN_OK && rocksdb_iter_valid(at);
          rocksdb_iter_next(at)) {
-        struct slice key;
-        struct slice value;
-        key.data = (const uint8_t *)rocksdb_iter_key(at, &key.bytes);
-        value.data = (const uint8_t *)rocksdb_iter_value(at, &value.bytes);
-        status = visit(context, key, value, error);
+        struct slice key = rocks_key(at);
+        if (key.bytes > 0)
+            status = visit(context, key, rocks_value(at), error);
     }
     char *message = NULL;
     if (status == CAIRN_OK)
         rocksdb_iter_get_error(at, &message);
     rocksdb_iter_destroy(at);
-    return status == CAIRN_OK ? outcome(message, "read the records", error) : status;
+    return status == CAIRN_OK ? outcome(disk, message, "read the records", error) : status;
 }
 
 static enum cairn_status scan(struct disk *base, record_fn *visit, void *context,
@@ -189,16 +304,22 @@ static void stage(struct disk *base, enum table table, struct slice key, const s
 {
     struct real_disk *disk = real(base);
     const char *name = (const char *)key.data;
+    /* All of a layout's objects depend on its record, so the other table keeps a spare. */
+    if (table == TABLE_RECORDS && key.bytes > 0 && key.data[0] == RECORD_LAYOUT) {
+        bool staged_payloads = disk->staged_payloads;
+        stage(base, TABLE_PAYLOADS, key, value);
+        disk->staged_payloads = staged_payloads;
+    }
     disk->staged_bytes += key.bytes + (value ? value->bytes : 0);
     disk->staged_payloads |= value && table == TABLE_PAYLOADS;
     if (!value) {
-        rocksdb_writebatch_delete_cf(disk->batch, disk->families[table], name, key.bytes);
+        rocksdb_writebatch_delete_cf(disk->batch, disk->rocks.families[table], name, key.bytes);
         return;
     }
     char *gathered = value->count == 1 ? NULL : gather(value);
     const char *bytes = value->count == 1 ? value->all[0].iov_base : gathered;
     if (bytes)
-        rocksdb_writebatch_put_cf(disk->batch, disk->families[table], name, key.bytes, bytes,
+        rocksdb_writebatch_put_cf(disk->batch, disk->rocks.families[table], name, key.bytes, bytes,
                                   value->bytes);
     disk->stage_failed |= !bytes;
     free(gathered);
@@ -221,9 +342,14 @@ static enum cairn_status commit(struct disk *base, struct error *error)
                            : check_space(disk, disk->staged_bytes, disk->staged_payloads, error);
     if (status == CAIRN_OK && disk->staged_bytes > 0) {
         char *message = NULL;
-        rocksdb_write(disk->db, disk->write_options, disk->batch, &message);
-        status = outcome(message, "write the records", error);
+        disk->commits++;
+        rocksdb_writebatch_put(disk->batch, "", 0, (const char *)&disk->commits,
+                               sizeof disk->commits);
+        rocksdb_write(disk->rocks.db, disk->write_options, disk->batch, &message);
+        status = outcome(disk, message, "write the records", error);
         disk->needs_reopen = status != CAIRN_OK;
+        if (status == CAIRN_OK)
+            witness_write(disk->witness, (struct testimony){disk->commits});
     }
     drop_staged(disk);
     return status;
@@ -235,10 +361,10 @@ static enum cairn_status repair(struct disk *base, struct error *error)
     struct real_disk *disk = real(base);
     drop_staged(disk);
     enum cairn_status status = check_space(disk, 0, false, error);
-    if (status != CAIRN_OK || !disk->needs_reopen)
+    if (status != CAIRN_OK || !(disk->needs_reopen || disk->needs_salvage))
         return status;
     pthread_rwlock_wrlock(&disk->reopening);
-    close_db(disk);
+    rocks_close(&disk->rocks);
     status = open_db(disk, error);
     pthread_rwlock_unlock(&disk->reopening);
     disk->needs_reopen = status != CAIRN_OK;
@@ -248,14 +374,14 @@ static enum cairn_status repair(struct disk *base, struct error *error)
 static enum cairn_status get_payload(struct real_disk *disk, struct slice key,
                                      const struct spans *into, struct error *error)
 {
-    if (!disk->db)
+    if (!disk->rocks.db)
         return FAIL(error, CAIRN_UNAVAILABLE, "RocksDB is closed after a failure");
     char *message = NULL;
-    rocksdb_pinnableslice_t *value =
-        rocksdb_get_pinned_cf(disk->db, disk->read_options, disk->families[TABLE_PAYLOADS],
-                              (const char *)key.data, key.bytes, &message);
+    rocksdb_pinnableslice_t *value = rocksdb_get_pinned_cf(
+        disk->rocks.db, disk->read_options, disk->rocks.families[TABLE_PAYLOADS],
+        (const char *)key.data, key.bytes, &message);
     if (!value)
-        return message ? outcome(message, "read its payload", error)
+        return message ? outcome(disk, message, "read its payload", error)
                        : FAIL(error, CAIRN_CORRUPT, "its payload is missing");
     size_t bytes;
     const char *data = rocksdb_pinnableslice_value(value, &bytes);
@@ -291,13 +417,20 @@ static enum cairn_status sync_extents(struct disk *base, struct error *error)
 
 static void discard_extent(struct disk *base, uint64_t offset, uint64_t bytes)
 {
-    drives_discard(real(base)->drives, offset, bytes);
+    if (!real(base)->is_read_only)
+        drives_discard(real(base)->drives, offset, bytes);
 }
 
 static void close_disk(struct disk *base)
 {
     struct real_disk *disk = real(base);
-    close_db(disk);
+    bool was_open = disk->rocks.db != NULL;
+    rocks_close(&disk->rocks);
+    if (was_open && !disk->is_read_only && !disk->needs_reopen)
+        witness_write(disk->witness,
+                      (struct testimony){disk->commits, manifest_bytes(disk->index_path)});
+    if (disk->witness >= 0)
+        close(disk->witness);
     for (size_t i = 0; i < TABLE_COUNT; i++)
         rocksdb_options_destroy(disk->options[i]);
     rocksdb_readoptions_destroy(disk->read_options);
@@ -322,6 +455,9 @@ enum cairn_status disk_rocksdb_open(const struct disk_options *options, struct d
         .disk = {scan, stage, commit, repair, read_payload, move_extents, sync_extents,
                  discard_extent, close_disk},
         .directory = -1,
+        .is_read_only = options->is_read_only,
+        .warn = options->warn,
+        .witness = -1,
         .file_bytes = MIN(FILE_BYTES_MAX, disk_reserve_bytes(limit_bytes) / 4),
         .read_options = rocksdb_readoptions_create(),
         .write_options = rocksdb_writeoptions_create(),
@@ -337,8 +473,13 @@ enum cairn_status disk_rocksdb_open(const struct disk_options *options, struct d
         disk->index_path = NULL;
     enum cairn_status status =
         disk->index_path ? directory_open(path, &disk->directory, error) : FAIL_NO_MEMORY(error);
-    if (status == CAIRN_OK)
-        status = open_db(disk, error);
+    if (status == CAIRN_OK) {
+        int mode = options->is_read_only ? O_RDONLY : O_RDWR | O_CREAT;
+        disk->witness = openat(disk->directory, WITNESS_FILE, mode | O_CLOEXEC, 0600);
+        status = disk->witness >= 0 || options->is_read_only
+                     ? open_db(disk, error)
+                     : FAIL(error, CAIRN_DISK_ERROR, "open " WITNESS_FILE ": %m");
+    }
     if (status == CAIRN_OK)
         status = drives_open(options, disk->directory, 4 * disk->file_bytes, &disk->drives, traits,
                              error);
@@ -348,6 +489,7 @@ enum cairn_status disk_rocksdb_open(const struct disk_options *options, struct d
         return status;
     }
     disk->disk.drives = drives_present(disk->drives);
+    drives_measure(disk->drives, disk->disk.drive_pages);
     *opened = &disk->disk;
     return CAIRN_OK;
 }

@@ -11,6 +11,8 @@ struct disk_options {
     const char *const *extent_paths; /* further drives */
     size_t extent_path_count;        /* below DRIVES_MAX */
     bool avoid_io_uring;
+    warn_fn *warn;     /* hears of damage, on any thread; may be NULL */
+    bool is_read_only; /* then damage is not mended, and it must not be committed to */
 };
 
 struct disk_traits {

@@ -99,6 +99,12 @@ uint32_t drives_present(const struct drives *drives)
     return drives->present;
 }
 
+void drives_measure(const struct drives *drives, uint64_t pages[DRIVES_MAX])
+{
+    for (size_t i = 0; i < DRIVES_MAX; i++)
+        pages[i] = drives->files[i].bytes / PAGE_BYTES;
+}
+
 /* Makes the offset one within the file. */
 static struct extent_file *locate(struct drives *drives, struct extent_io *io)
 {

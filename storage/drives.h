@@ -13,6 +13,8 @@ enum cairn_status drives_open(const struct disk_options *options, int directory,
 /* After the other threads that used them have ended. */
 void drives_close(struct drives *drives);
 
+/* The length of each file, in whole pages. */
+void drives_measure(const struct drives *drives, uint64_t pages[DRIVES_MAX]);
 /* These do what struct disk says. */
 uint32_t drives_present(const struct drives *drives);
 enum cairn_status drives_move(struct drives *drives, struct extent_run *run, struct error *error);

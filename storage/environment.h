@@ -66,7 +66,7 @@ struct disk {
     void (*stage)(struct disk *disk, enum table table, struct slice key, const struct spans *value);
     /* Applies what is staged, atomically and durably. After a failure it may have done either. */
     enum cairn_status (*commit)(struct disk *disk, struct error *error);
-    /* Makes commits possible again after a failure. */
+    /* Makes commits possible again after a failure, and a scan after CAIRN_CORRUPT. */
     enum cairn_status (*repair)(struct disk *disk, struct error *error);
     /* CAIRN_CORRUPT if the payload is missing or has another size than `into`. */
     enum cairn_status (*read_payload)(struct disk *disk, struct slice key, const struct spans *into,
@@ -80,7 +80,9 @@ struct disk {
     void (*discard_extent)(struct disk *disk, uint64_t offset, uint64_t bytes);
 
     void (*close)(struct disk *disk);
-    uint32_t drives; /* a bit for each that is there; the first always is */
+    uint32_t drives;                  /* a bit for each that is there; the first always is */
+    uint64_t drive_pages[DRIVES_MAX]; /* the length of each file when it was opened */
+    _Atomic bool has_damage;          /* it has met some in the tables' own files */
 };
 
 /* The part of the disk limit that is left to the tables' own logs and bookkeeping. */

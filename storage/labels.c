@@ -13,7 +13,6 @@
 #include <unistd.h>
 
 #define LIST_FILE "DRIVES" /* the id of each number */
-#define LABEL_FILE "DRIVE" /* the store's id, then the drive's */
 #define LINE_BYTES 17      /* an id in hex */
 
 /* A missing file gives zeros. */

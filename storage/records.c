@@ -34,9 +34,11 @@ uint64_t node_charge_bytes(const struct node *node)
     return in_rocksdb(NODE_RECORD_BYTES + 2 * node->hash_bytes);
 }
 
+/* The record is kept twice. */
 uint64_t layout_charge_bytes(const struct layout *layout)
 {
-    return in_rocksdb(strlen(layout->json) + layout->slot_count * sizeof(struct cairn_shard_size));
+    return 2 *
+           in_rocksdb(strlen(layout->json) + layout->slot_count * sizeof(struct cairn_shard_size));
 }
 
 static void key_append(struct record_key *key, const void *data, size_t bytes)
@@ -165,6 +167,7 @@ static bool parse_object(struct record *record, struct reader *key, struct reade
         if (bytes > 0 && extent_drive(extent) != record->drive)
             return false;
         record->drive = extent_drive(extent);
+        record->end_page = MAX(record->end_page, extent.first_page % DRIVE_PAGES + extent.pages);
         bytes += extent_bytes(extent);
     }
     return !extents.failed && (bytes == 0 || bytes == round_up(record->bytes, PAGE_BYTES));

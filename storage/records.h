@@ -65,10 +65,16 @@ struct record {
     uint64_t bytes;
     uint64_t sequence;
     uint64_t stored_at_s;
-    uint32_t drive; /* of all its extents */
+    uint32_t drive;    /* of all its extents */
+    uint64_t end_page; /* of the furthest, within the drive */
     struct slice extents;
     struct slice checksums;
 };
+
+static inline bool record_is_cut_off(const struct record *record, const struct disk *disk)
+{
+    return record->end_page > disk->drive_pages[record->drive];
+}
 
 /* False if it is malformed. */
 bool record_parse(struct record *record, struct slice key, struct slice value);

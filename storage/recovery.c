@@ -25,7 +25,7 @@ struct recovery {
     unsigned sequence_shift; /* makes every sequence fit */
     struct words extents;
     uint64_t dropped;
-    uint64_t stranded; /* objects on drives that are not there */
+    uint64_t stranded; /* objects on drives that are not there, or beyond a file's end */
 };
 
 static void *item_at(const struct recovery *recovery, const struct words *list, size_t index)
@@ -265,7 +265,7 @@ static enum cairn_status restore(void *context, struct slice key, struct slice v
                            recovery->space->facts.id == record.space_id;
     if (parsed && !continues_nodes && !link_nodes(recovery))
         return FAIL_NO_MEMORY(error);
-    if (parsed && !recovery->store->disk.placement.drives[record.drive]) {
+    if (parsed && record_is_cut_off(&record, recovery->store->config.disk)) {
         journal_forget_key(recovery->store, key);
         recovery->stranded++;
         return CAIRN_OK;
@@ -348,7 +348,8 @@ enum cairn_status recover(struct store *store, struct error *error)
     if (recovery.dropped > 0)
         store_warn(store, "dropped %" PRIu64 " damaged records", recovery.dropped);
     if (recovery.stranded > 0)
-        store_warn(store, "dropped %" PRIu64 " objects whose drive is missing", recovery.stranded);
+        store_warn(store, "dropped %" PRIu64 " objects whose drive is missing or cut short",
+                   recovery.stranded);
     store->stats.damaged_objects = recovery.dropped + recovery.stranded;
     store->stats.recovered_objects = store->stats.objects;
     return status;

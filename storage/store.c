@@ -28,8 +28,8 @@ void store_warn(const struct store *store, const char *format, ...)
     store->config.warn(text);
 }
 
-enum cairn_status store_create(const struct store_config *config, struct store **created,
-                               struct error *error)
+static enum cairn_status create(const struct store_config *config, struct store **created,
+                                struct error *error)
 {
     struct store *store = malloc(sizeof *store);
     if (!store)
@@ -78,6 +78,17 @@ enum cairn_status store_create(const struct store_config *config, struct store *
     }
     *created = store;
     return CAIRN_OK;
+}
+
+enum cairn_status store_create(const struct store_config *config, struct store **created,
+                               struct error *error)
+{
+    enum cairn_status status = create(config, created, error);
+    if (status != CAIRN_CORRUPT)
+        return status;
+    config->warn(error->text);
+    status = config->disk->repair(config->disk, error);
+    return status == CAIRN_OK ? create(config, created, error) : status;
 }
 
 bool store_has_jobs(const struct store *store)

@@ -114,6 +114,19 @@ def await_gauges(client, **expected):
     wait_until(lambda: expected.items() <= client.status().items(), f"the server has {expected}")
 
 
+def flushes(cache):
+    """False while the disk tier fails."""
+    import cairnkv
+
+    try:
+        cache.flush()
+    except cairnkv.Error as error:
+        if error.status != "disk_error":
+            raise
+        return False
+    return True
+
+
 def process_state(pid):
     return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
 

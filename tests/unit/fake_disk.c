@@ -1,6 +1,7 @@
 /* A test double for the disk. */
 #include "tests/unit/fake_disk.h"
 
+#include "storage/placement.h"
 #include "tests/unit/unit.h"
 
 static struct fake_disk *fake_of(struct disk *disk)
@@ -179,8 +180,9 @@ static void discard_extent(struct disk *disk, uint64_t offset, uint64_t bytes)
 
 void fake_disk_init(struct fake_disk *fake)
 {
-    fake->disk = (struct disk){scan,         stage,        commit,         repair,     read_payload,
-                               move_extents, sync_extents, discard_extent, .drives = 1};
+    fake->disk = (struct disk){
+        scan,         stage,        commit,         repair,      read_payload,
+        move_extents, sync_extents, discard_extent, .drives = 1, .drive_pages = {DRIVE_PAGES}};
 }
 
 void fake_disk_cut_power(struct fake_disk *fake)

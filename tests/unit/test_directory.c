@@ -141,14 +141,14 @@ TEST(churn_of_inline_objects_waits_for_compaction)
     ck_assert_uint_le(peak_bytes, rig.config.disk_bytes * 3 / 2);
 }
 
-TEST(a_cut_extent_file_is_reported)
+TEST(an_extent_file_that_is_cut_while_it_is_open_is_reported)
 {
     enter_new_directory();
     start(0);
     ASSERT_OK(put(RANGE(1, 1, 2)));
     stop();
-    REQUIRE(truncate(STORE "/" EXTENT_FILE, 3 * PAGE_BYTES) == 0);
     start(0);
+    REQUIRE(truncate(STORE "/" EXTENT_FILE, 3 * PAGE_BYTES) == 0);
     ASSERT_OK(get(RANGE(1, 1)));
     ASSERT_STATUS(get(RANGE(1, 2)), CAIRN_CORRUPT);
     ASSERT_CONTAINS(rig.warning.text, "cut short");
@@ -207,8 +207,8 @@ TEST(objects_that_are_read_together_fail_apart)
     start(0);
     ASSERT_OK(put(RANGE(1, 1, 3)));
     stop();
-    REQUIRE(truncate(STORE "/" EXTENT_FILE, 4 * PAGE_BYTES) == 0);
     start(0);
+    REQUIRE(truncate(STORE "/" EXTENT_FILE, 4 * PAGE_BYTES) == 0);
     struct request request;
     request_claim(&request, RANGE(1, 1, 3), false);
     ck_assert_uint_eq(rig.job_count, 1);

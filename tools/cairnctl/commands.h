@@ -14,7 +14,8 @@
     X(GET_COMMAND) \
     X(PUT_COMMAND) \
     X(DELETE_COMMAND) \
-    X(FLUSH_COMMAND)
+    X(FLUSH_COMMAND) \
+    X(VERIFY_COMMAND)
 /* clang-format on */
 
 #define X(name) extern const struct command name;

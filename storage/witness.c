@@ -1,0 +1,45 @@
+/* What RocksDB should have, noted outside it. */
+#include "storage/witness.h"
+
+#include "base/xxh3.h"
+
+#include <dirent.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+struct note {
+    struct testimony testimony;
+    uint64_t checksum;
+};
+
+struct testimony witness_read(int fd)
+{
+    struct note note;
+    if (pread(fd, &note, sizeof note, 0) != sizeof note ||
+        note.checksum != XXH3_64bits(&note.testimony, sizeof note.testimony))
+        return (struct testimony){0};
+    return note.testimony;
+}
+
+void witness_write(int fd, struct testimony testimony)
+{
+    struct note note = {testimony, XXH3_64bits(&testimony, sizeof testimony)};
+    ssize_t ignored = pwrite(fd, &note, sizeof note, 0);
+    (void)ignored;
+}
+
+uint64_t manifest_bytes(const char *index_path)
+{
+    DIR *index = opendir(index_path);
+    uint64_t bytes = 0;
+    for (struct dirent *entry; index && (entry = readdir(index));) {
+        struct stat file;
+        if (strncmp(entry->d_name, "MANIFEST-", strlen("MANIFEST-")) == 0 &&
+            fstatat(dirfd(index), entry->d_name, &file, 0) == 0)
+            bytes += (uint64_t)file.st_size;
+    }
+    if (index)
+        closedir(index);
+    return bytes;
+}
