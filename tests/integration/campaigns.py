@@ -2,6 +2,15 @@
 
 import os
 
+import pytest
+
+full_only = pytest.mark.full
+
+
+def in_full(*values):
+    """A case of a parameter that only tests/campaigns runs."""
+    return pytest.param(*values, marks=full_only)
+
 
 def amount(name, quick):
     return int(os.environ.get(f"CAIRN_TEST_{name.upper()}", quick))

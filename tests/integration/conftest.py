@@ -24,8 +24,14 @@ def pytest_configure(config):
     if not RDMA_HOST:
         os.environ["CAIRN_TLS_CA_FILE"] = certificate()[0]
     config.addinivalue_line("markers", "rdma: needs an RDMA device, so it runs in the guest")
+    config.addinivalue_line("markers", "full: only tests/campaigns runs it")
     config.addinivalue_line("markers", "stress: what `tests/run --stress` runs")
     config.addinivalue_line("markers", "install: builds a wheel, whatever CAIRN_BUILD is")
+
+
+def pytest_collection_modifyitems(items):
+    if not os.environ.get("CAIRN_TEST_FULL"):
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
 
 
 def pytest_runtest_setup(item):

@@ -8,7 +8,7 @@ import shutil
 
 import cairnkv
 import pytest
-from campaigns import share
+from campaigns import in_full, share
 from prompts import KIB, get_keys, keys, plain, put_keys
 from servers import EXIT_FAILURE, EXIT_USAGE, PATIENCE_S, Server, flushes, run_program, wait_until
 
@@ -104,22 +104,22 @@ def contents(directory):
 BLOCK_RECORDS = 32 * KIB // 80  # of a table or the log, at most
 # The file, what happens to it and where, and the most objects that this may cost.
 DAMAGES = [
-    ("extents", "flip", 0.5, 1),
+    in_full("extents", "flip", 0.5, 1),
     ("extents", "cut", 0.5, COUNT + 1),
-    ("extents", "remove", 0, 2 * COUNT),
-    ("records", "flip", 0.5, 2 * BLOCK_RECORDS),  # and the log's objects between its keys
+    in_full("extents", "remove", 0, 2 * COUNT),
+    in_full("records", "flip", 0.5, 2 * BLOCK_RECORDS),  # and the log's objects between its keys
     ("records", "flip", 0.001, 2 * BLOCK_RECORDS),  # among the layouts
-    ("records", "cut", 0.5, 2 * COUNT),
+    in_full("records", "cut", 0.5, 2 * COUNT),
     ("records", "remove", 0, 2 * COUNT),
-    ("payloads", "flip", 0.5, 4 * KIB // INLINE + 1),
-    ("payloads", "remove", 0, COUNT),
+    in_full("payloads", "flip", 0.5, 4 * KIB // INLINE + 1),
+    in_full("payloads", "remove", 0, COUNT),
     ("log", "flip", 0.3, BLOCK_RECORDS + 200),  # with the commits that cross the block's ends
     ("log", "cut", 0.5, COUNT + 200),
-    ("log", "remove", 0, 2 * COUNT),
-    ("manifest", "flip", 0.5, 0),
+    in_full("log", "remove", 0, 2 * COUNT),
+    in_full("manifest", "flip", 0.5, 0),
     ("manifest", "cut", 0.5, 0),
-    ("manifest", "remove", 0, 0),
-    ("current", "remove", 0, 0),
+    in_full("manifest", "remove", 0, 0),
+    in_full("current", "remove", 0, 0),
 ]
 
 
@@ -138,7 +138,7 @@ def test_damage_is_found_and_costs_only_what_it_touched(server, kind, how, where
     assert found["result"] == "whole" or kind == "payloads"
 
 
-@pytest.mark.parametrize("kind", ["extents", "records", "payloads", "log"])
+@pytest.mark.parametrize("kind", ["extents", "payloads", in_full("records"), in_full("log")])
 def test_verify_changes_nothing_until_it_is_told_to_repair(server, kind):
     damage(find(server.directory, kind), "flip")
     before = contents(server.directory)
@@ -184,7 +184,7 @@ def test_a_rebuild_that_was_interrupted_loses_nothing(server, is_complete):
     assert list(server.directory.glob("index*")) == [index]
 
 
-@pytest.mark.parametrize(("kind", "how"), [("blobs", "remove"), ("manifest", "remove")])
+@pytest.mark.parametrize(("kind", "how"), [("blobs", "remove"), in_full("manifest", "remove")])
 def test_a_store_with_blob_files_starts_after_damage(start_server, connect, kind, how):
     server = start_server("--disk-inline-max=unlimited", **SIZES)
     client = connect(server)
@@ -199,7 +199,7 @@ def test_a_store_with_blob_files_starts_after_damage(start_server, connect, kind
     assert "warning: " in server.log()
 
 
-@pytest.mark.parametrize("seed", share("damage", 3))
+@pytest.mark.parametrize("seed", share("damage", 1))
 def test_random_damage_gives_no_wrong_byte_and_no_silent_loss(server, seed):
     chance = random.Random(seed)
     files = sorted(path for path in server.directory.glob("*/*") if path.stat().st_size > 0)

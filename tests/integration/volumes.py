@@ -1,0 +1,83 @@
+"""Small file systems in a mount namespace of their own, which ends with them."""
+
+import fcntl
+import os
+import struct
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from servers import PATIENCE_S, server_environment
+
+EXT4_IOC_SHUTDOWN, EXT4_GOING_FLAGS_NOLOGFLUSH = 0x8004587D, 2
+LOOP_MAJOR = 7
+
+
+class Volume:
+    """A shell holds the namespace, and other processes reach `path` through its root."""
+
+    def __init__(self, *unshare_options):
+        self._scratch = tempfile.TemporaryDirectory(prefix="cairn-")
+        self._shell = subprocess.Popen(
+            ["unshare", "--mount", *unshare_options, "sh"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            cwd=self._scratch.name,
+            env={**server_environment(), "PATH": os.environ["PATH"] + ":/usr/sbin:/sbin"},
+        )
+        self.path = Path(f"/proc/{self._shell.pid}/root{self._scratch.name}/mounted")
+
+    def _run(self, command):
+        try:
+            self._shell.stdin.write(f"({command}) >&2; echo $?\n".encode())
+        except BrokenPipeError:
+            return False
+        return self._shell.stdout.readline() == b"0\n"
+
+    def _set_up(self, command, need):
+        if not self._run(f"mkdir mounted && {command}"):
+            self.close()
+            pytest.skip(f"cannot mount a file system: it needs {need}")
+
+    def close(self):
+        self._shell.communicate(timeout=PATIENCE_S)
+        self._scratch.cleanup()
+
+
+class Tmpfs(Volume):
+    def __init__(self, size):
+        super().__init__("--map-root-user")
+        self._set_up(f"mount -t tmpfs -o size={size} none mounted", "user namespaces")
+
+
+class Ext4(Volume):
+    MOUNT = "mount -o loop image mounted"
+
+    def __init__(self, size):
+        super().__init__()
+        make = f"truncate -s {size} image && mkfs.ext4 -q -b 4096 -m 0 image"
+        self._set_up(f"{make} && {self.MOUNT}", "root, a loop device and mkfs.ext4")
+
+    def cut_power(self):
+        """Loses all that was not synced, as xfstests does. Nobody may have a file open."""
+        fd = os.open(self.path, os.O_RDONLY)
+        try:
+            device = os.fstat(fd).st_dev
+            assert os.major(device) == LOOP_MAJOR
+            assert device != os.stat(self._scratch.name).st_dev
+            fcntl.ioctl(fd, EXT4_IOC_SHUTDOWN, struct.pack("I", EXT4_GOING_FLAGS_NOLOGFLUSH))
+        finally:
+            os.close(fd)
+        assert self._run(f"umount mounted && {self.MOUNT}")
+
+
+def used_bytes(directory):
+    def blocks(path):
+        try:
+            return path.stat().st_blocks
+        except FileNotFoundError:  # a compaction has removed it
+            return 0
+
+    return 512 * sum(blocks(path) for path in directory.rglob("*"))
