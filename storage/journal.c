@@ -69,7 +69,8 @@ void journal_record_layout(struct store *store, struct space *space)
     store->disk.journal.has_stale_layouts |= space->record_stale;
 }
 
-static void append_stale_layouts(struct store *store)
+/* False without memory. Then nothing may be committed: it could need the layout. */
+static bool append_stale_layouts(struct store *store)
 {
     for (struct space *space = store->spaces; space; space = store_next_space(store, space)) {
         if (!space->record_stale)
@@ -77,12 +78,17 @@ static void append_stale_layouts(struct store *store)
         struct record_key key = layout_record_key(space);
         struct writer value = {0};
         layout_record_write(&value, space);
-        append(store, CHANGE_PUT, record_key_slice(&key), &value);
+        /* As no change yet, since this one can be made again if it is lost. */
+        struct journal_entry *entry = append(store, CHANGE_NONE, record_key_slice(&key), &value);
+        if (!entry)
+            return false;
+        entry->change = CHANGE_PUT;
         store->disk.used_bytes += layout_charge_bytes(space->layout) - space->record_charge;
         space->record_charge = layout_charge_bytes(space->layout);
         space->record_stale = false;
     }
     store->disk.journal.has_stale_layouts = false;
+    return true;
 }
 
 void journal_forget_layout(struct store *store, struct space *space)
@@ -386,7 +392,8 @@ static void commit_if_due(struct store *store, uint64_t now_ns)
     bool is_retry = store->disk.failing && now_ns >= store->disk.retry_ns;
     if (journal->running || !(is_retry || (has_changes(journal) && !journal->broken)))
         return;
-    struct commit *commit = malloc(sizeof *commit);
+    bool has_layouts = !journal->has_stale_layouts || append_stale_layouts(store);
+    struct commit *commit = has_layouts ? malloc(sizeof *commit) : NULL;
     if (!commit) {
         journal->broken = true;
         roll_back(store);
@@ -395,8 +402,6 @@ static void commit_if_due(struct store *store, uint64_t now_ns)
     }
     *commit = (struct commit){
         {JOB_COMMIT, commit_work, commit_done}, store, is_retry, store->disk.failure_count};
-    if (journal->has_stale_layouts)
-        append_stale_layouts(store);
     STAILQ_CONCAT(&journal->committed, &journal->open);
     journal->is_urgent = false;
     journal->use_count = 0;

@@ -4,6 +4,8 @@
 #include "storage/placement.h"
 #include "tests/unit/unit.h"
 
+#define SECTOR_BYTES 512
+
 static struct fake_disk *fake_of(struct disk *disk)
 {
     return CONTAINER_OF(disk, struct fake_disk, disk);
@@ -183,6 +185,16 @@ void fake_disk_init(struct fake_disk *fake)
     fake->disk = (struct disk){
         scan,         stage,        commit,         repair,      read_payload,
         move_extents, sync_extents, discard_extent, .drives = 1, .drive_pages = {DRIVE_PAGES}};
+}
+
+void fake_disk_tear(struct fake_disk *fake)
+{
+    for (uint64_t page = 0; page < fake->end_page; page++) {
+        for (size_t at = 0; fake->unsynced[page] && at < PAGE_BYTES; at += SECTOR_BYTES) {
+            if (one_in(2))
+                memcpy(fake->durable_pages[page] + at, fake->pages[page] + at, SECTOR_BYTES);
+        }
+    }
 }
 
 void fake_disk_cut_power(struct fake_disk *fake)

@@ -46,6 +46,8 @@ struct fake_disk {
 
 /* For an all-zero disk. */
 void fake_disk_init(struct fake_disk *fake);
+/* Lets a random share of the unsynced sectors reach the drive. */
+void fake_disk_tear(struct fake_disk *fake);
 /* Loses what is staged or unsynced, and ends all faults. */
 void fake_disk_cut_power(struct fake_disk *fake);
 

@@ -59,13 +59,19 @@ void rig_configure(uint64_t ram_pages, uint64_t disk_pages)
                                        .inline_bytes_max = PAGE_BYTES};
 }
 
+enum cairn_status rig_open_layout(struct tenant *tenant, struct space **space)
+{
+    struct error error;
+    struct slice json = {(const uint8_t *)LAYOUT, strlen(LAYOUT)};
+    return store_open(rig.store, tenant, json, &SLOTS[SNAPSHOT_0], 2, space, &error);
+}
+
 void rig_open(void)
 {
     struct error error;
     rig.config.seed++;
     ASSERT_OK(store_create(&rig.config, &rig.store, &error));
-    struct slice json = {(const uint8_t *)LAYOUT, strlen(LAYOUT)};
-    ASSERT_OK(store_open(rig.store, NULL, json, &SLOTS[SNAPSHOT_0], 2, &rig.space, &error));
+    ASSERT_OK(rig_open_layout(NULL, &rig.space));
     rig_settle();
 }
 

@@ -37,6 +37,8 @@ extern struct fake_disk fake_disk;
 
 /* Fills in rig.config. No disk pages mean no disk tier. */
 void rig_configure(uint64_t ram_pages, uint64_t disk_pages);
+/* A NULL tenant is the default one. */
+enum cairn_status rig_open_layout(struct tenant *tenant, struct space **space);
 void rig_open(void);
 void rig_start(uint64_t ram_pages, uint64_t disk_pages);
 /* Stops the store so that nothing more reaches the fake disk. */

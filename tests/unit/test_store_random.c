@@ -1,6 +1,6 @@
 /*
  * Random operations against a model, with jobs in any order, disk faults and power cuts. Each round
- * is one seed; CAIRN_TEST_SEEDS=N runs more of them.
+ * is one seed: CAIRN_TEST_SEEDS=N runs more of them, from CAIRN_TEST_FIRST_SEED.
  */
 #include "tests/unit/rig.h"
 
@@ -34,7 +34,19 @@ static struct pending {
 } pendings[WAITS];
 
 static bool has_won[STAMPS_MAX];
-static bool is_roomy;
+static bool is_roomy; /* nothing that is flushed may go */
+/* Another tenant has the same layout and keys, on a disk that needs to evict nothing. */
+static bool has_neighbour;
+static uint32_t neighbours_stamp;
+static uint64_t quota_bytes = NO_QUOTA;
+static uint64_t recovered_bytes; /* may be over the quota, since evictions can be undone */
+
+static struct watcher {
+    struct request request;
+    struct watch *watch;
+    bool has_fired;
+    bool has_seen[BLOCKS];
+} watcher;
 
 static size_t key_index(struct range range, uint32_t offset)
 {
@@ -64,6 +76,13 @@ static struct range random_range(void)
     return range;
 }
 
+/* An object may be gone again by the end of the step that commits it. */
+static void note_seen(size_t index)
+{
+    for (uint32_t i = 0; watcher.watch && i < watcher.request.batch.count; i++)
+        watcher.has_seen[i] |= key_index(watcher.request.range, i) == index;
+}
+
 static void finish_put(struct request *request)
 {
     bool was_present[BLOCKS] = {0};
@@ -77,6 +96,7 @@ static void finish_put(struct request *request)
         REQUIRE(!key->must_be_there);
         key->stamp = request->stamps[i];
         has_won[key->stamp] = true;
+        note_seen((size_t)(key - keys));
     }
 }
 
@@ -177,8 +197,83 @@ static uint32_t read_stamp(size_t index)
     return request.stamps[0];
 }
 
+static void on_fired(void *context)
+{
+    (void)context;
+    REQUIRE(!watcher.has_fired);
+    watcher.has_fired = true;
+}
+
+static void end_watch(void)
+{
+    if (watcher.watch && !watcher.has_fired)
+        watch_cancel(watcher.watch);
+    watcher = (struct watcher){0};
+}
+
+static void begin_watch(void)
+{
+    end_watch();
+    struct range range = random_range();
+    range.bare = true;
+    request_init(&watcher.request, range);
+    for (uint32_t i = 0; i < range.count; i++)
+        watcher.has_seen[i] = count_present(key_range(key_index(range, i)));
+    watcher.watch = store_watch(rig.store, rig.space,
+                                &(struct watch_options){&watcher.request.batch, .done = on_fired});
+    REQUIRE(watcher.watch);
+}
+
+static void check_watch(void)
+{
+    if (!watcher.watch)
+        return;
+    uint32_t count = watcher.request.batch.count;
+    if (watcher.has_fired)
+        REQUIRE(!memchr(watcher.has_seen, false, count));
+    else
+        REQUIRE(count_present(watcher.request.range) < count);
+}
+
+static const struct tenant_facts *own_facts(void)
+{
+    return tenant_facts(space_facts(rig.space)->tenant);
+}
+
+static void as_neighbour(void (*act)(void))
+{
+    struct space *own = rig.space;
+    struct tenant *tenant = store_tenant(rig.store, (struct slice){(const uint8_t *)"other", 5});
+    REQUIRE(rig_open_layout(tenant, &rig.space) == CAIRN_OK);
+    act();
+    rig.space = own;
+}
+
+static void store_first_key(void)
+{
+    REQUIRE(put(key_range(0)) == CAIRN_OK && flush() == CAIRN_OK);
+    neighbours_stamp = rig.last_stamp;
+}
+
+static void check_first_key(void)
+{
+    REQUIRE(read_stamp(0) == neighbours_stamp && space_facts(rig.space)->objects == 1);
+}
+
+static void purge_space(void)
+{
+    store_purge(rig.store, rig.space);
+}
+
+static void apply_quota(void)
+{
+    store_set_quota(rig.store, space_facts(rig.space)->tenant, quota_bytes);
+    recovered_bytes = own_facts()->bytes;
+}
+
 static void cut_power(void)
 {
+    end_watch();
     for (size_t i = 0; i < REQUESTS; i++)
         drop(&transfers[i].request);
     for (struct pending *pending = pendings; pending < pendings + WAITS; pending++) {
@@ -186,7 +281,11 @@ static void cut_power(void)
             store_cancel_wait(rig.store, &pending->wait.waiter);
         pending->is_active = false;
     }
+    fake_disk_tear(&fake_disk);
     rig_restart();
+    apply_quota();
+    if (has_neighbour)
+        as_neighbour(check_first_key);
     REQUIRE(STATS.damaged_objects == 0);
     for (size_t i = 0; i < KEYS; i++) {
         if (key_index(key_range(i), 0) != i)
@@ -231,11 +330,13 @@ static void take_step(uint32_t job_share)
     else if (one_in(5) && !pending->is_active)
         begin_pending(pending);
     else if (one_in(6)) /* a read error drops its object by design */
-        fake_disk.faults = one_in(3) ? 1U << random_below(is_roomy ? 5 : 6) : 0;
+        fake_disk.faults = one_in(3) ? 1U << random_below(has_neighbour ? 5 : 6) : 0;
     else if (one_in(40))
         cut_power();
     else if (one_in(80))
         purge();
+    else if (one_in(8))
+        begin_watch();
     else if (one_in(3))
         hold_some();
     else
@@ -243,12 +344,15 @@ static void take_step(uint32_t job_share)
     rig_run();
     for (size_t i = 0; i < WAITS; i++)
         collect_pending(&pendings[i]);
+    check_watch();
+    REQUIRE(own_facts()->bytes <= MAX(quota_bytes, recovered_bytes));
     REQUIRE(STATS.ram_bytes <= rig.config.pool_bytes && STATS.disk_bytes <= rig.config.disk_bytes);
     REQUIRE(fake_disk.used_pages * PAGE_BYTES <= STATS.disk_bytes);
 }
 
 static void finish_everything(void)
 {
+    end_watch();
     fake_disk.faults = 0;
     for (size_t i = 0; i < REQUESTS; i++) {
         if (transfers[i].request.claim)
@@ -261,21 +365,28 @@ static void finish_everything(void)
     }
 }
 
-static int seed_count(void)
+static int setting(const char *name, int usual)
 {
-    const char *text = getenv("CAIRN_TEST_SEEDS");
-    return text ? (int)strtol(text, NULL, 10) : 12;
+    const char *text = getenv(name);
+    return text ? (int)strtol(text, NULL, 10) : usual;
 }
 
-TEST_ROUNDS(random_operations_keep_the_promises, seed_count())
+TEST_ROUNDS(random_operations_keep_the_promises, setting("CAIRN_TEST_SEEDS", 12))
 {
-    random_seed((uint64_t)round);
-    is_roomy = round % 2 == 0;
-    rig_configure(8 + random_below(60), is_roomy ? 1024 : 24 + random_below(60));
-    if (!is_roomy && one_in(3))
+    int seed = setting("CAIRN_TEST_FIRST_SEED", 0) + round;
+    random_seed((uint64_t)seed);
+    is_roomy = seed % 2 == 0;
+    has_neighbour = is_roomy || seed % 6 == 1;
+    rig_configure(8 + random_below(60), has_neighbour ? 1024 : 24 + random_below(60));
+    if (!has_neighbour && one_in(3))
         rig.config.entries_max = 10 + random_below(30);
+    if (seed % 6 == 1 || seed % 12 == 3)
+        quota_bytes = (8 + random_below(40)) * PAGE_BYTES;
     rig_open();
-    uint64_t empty_disk_bytes = STATS.disk_bytes;
+    apply_quota();
+    uint64_t empty_disk_bytes = STATS.disk_bytes * (has_neighbour ? 2 : 1);
+    if (has_neighbour)
+        as_neighbour(store_first_key);
     uint32_t job_share = 10 + random_below(70);
     for (int step = 0; step < STEPS; step++)
         take_step(job_share);
@@ -283,6 +394,8 @@ TEST_ROUNDS(random_operations_keep_the_promises, seed_count())
 
     finish_everything();
     purge();
+    if (has_neighbour)
+        as_neighbour(purge_space);
     rig_pass_ms(HOLD_MS_MAX);
     rig_settle();
     rig_pass_ms(HOLD_MS_MAX);
@@ -295,6 +408,6 @@ TEST_ROUNDS(random_operations_keep_the_promises, seed_count())
     ck_assert_uint_eq(facts->objects + facts->ram_bytes + facts->disk_bytes, 0);
     ck_assert_uint_eq(stats.disk_bytes, empty_disk_bytes);
     ck_assert_uint_eq(fake_disk.used_pages + fake_disk.tables[TABLE_PAYLOADS].count, 0);
-    ck_assert_uint_eq(fake_disk.tables[TABLE_RECORDS].count, 1);
+    ck_assert_uint_eq(fake_disk.tables[TABLE_RECORDS].count, 1 + has_neighbour);
     store_destroy(rig.store);
 }

@@ -1,0 +1,26 @@
+# Bugs that the simulation must find. Each is a copy of one file with one change, linked ahead of
+# the real one.
+function(planted_bug name file right wrong)
+    set(source ${PROJECT_SOURCE_DIR}/storage/${file})
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
+    file(READ ${source} text)
+    # If the text has gone, nothing is planted, and the test fails.
+    string(REPLACE "${right}" "${wrong}" text "${text}")
+    set(copy ${CMAKE_CURRENT_BINARY_DIR}/planted_${name}.c)
+    file(WRITE ${copy}.new "${text}")
+    file(COPY_FILE ${copy}.new ${copy} ONLY_IF_DIFFERENT)
+    add_executable(planted_${name} ${copy} $<TARGET_OBJECTS:simulation>)
+    target_compile_options(planted_${name} PRIVATE -w)
+    target_link_libraries(planted_${name} PRIVATE unit_rig)
+    add_dependencies(unit_tests planted_${name})
+    add_test(NAME planted_${name} COMMAND planted_${name})
+    set_tests_properties(planted_${name} PROPERTIES
+        PASS_REGULAR_EXPRESSION ":F:random_operations_keep_the_promises")
+endfunction()
+
+planted_bug(no_sync journal.c "has_new_extents ? disk->sync_extents" "false ? disk->sync_extents")
+planted_bug(early_flush durability.c "waiter->objects_left > 0 || journal" "journal")
+planted_bug(early_delete durability.c " || journal->finished_number < waiter->commit_number" "")
+planted_bug(leaked_payload journal.c "if (entry)\n        entry->has_payload = object_is"
+            "if (false)\n        entry->has_payload = object_is")
+planted_bug(shared_tenant spaces.c "{tenant ? tenant->number : 0, *fingerprint}" "{0, *fingerprint}")
