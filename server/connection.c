@@ -35,6 +35,13 @@ static bool awaits_peer(const struct connection *connection)
            connection->input_state != INPUT_HEADER || connection->received_bytes > 0;
 }
 
+/* Each MiB that has come earns another stall timeout, so that a trickle cannot keep its room. */
+static bool body_is_late(struct connection *connection)
+{
+    return connection->input_state == INPUT_BODY &&
+           ++connection->body_ticks > STALL_TICKS * (1 + connection->received_bytes / MIB);
+}
+
 static void on_tick(evutil_socket_t fd, short what, void *argument)
 {
     (void)fd, (void)what;
@@ -43,7 +50,7 @@ static void on_tick(evutil_socket_t fd, short what, void *argument)
     /* A stranger gets no more time for sending its greeting byte by byte. */
     connection->stranger_ticks += connection->access.role == ROLE_NONE;
     if (MAX(connection->idle_ticks, connection->stranger_ticks) > STALL_TICKS ||
-        !tickets_tick(connection))
+        body_is_late(connection) || !tickets_tick(connection))
         connection_fail(connection, CAIRN_TIMEOUT, "the client stalled for over %g s",
                         connection->server->options->stall_ms / 1000.0);
 }
@@ -73,12 +80,19 @@ void connection_unwatch(struct connection *connection)
     }
 }
 
+static unsigned descriptors_of(bool offers_rdma)
+{
+    return offers_rdma ? RDMA_DESCRIPTORS : 1;
+}
+
 void connection_open(const struct listener *listener, int fd)
 {
     struct server *server = listener->server;
     bool has_tls = listener->address.scheme == SCHEME_TLS;
-    struct connection *connection =
-        server->connection_count < server->connections_max ? malloc(sizeof *connection) : NULL;
+    uint64_t descriptors = server->descriptor_count + descriptors_of(listener->offers_rdma);
+    bool has_room = server->connection_count < server->options->connections_max &&
+                    descriptors <= server->descriptors_max;
+    struct connection *connection = has_room ? malloc(sizeof *connection) : NULL;
     if (!connection) {
         struct error error;
         error_set(&error,
@@ -97,6 +111,7 @@ void connection_open(const struct listener *listener, int fd)
     TAILQ_INIT(&connection->waiting);
     LIST_INSERT_HEAD(&server->connections, connection, link);
     server->connection_count++;
+    server->descriptor_count = descriptors;
     name_peer(connection);
     socket_tune(fd, connection->is_local);
     if ((has_tls && !(connection->tls = tls_open(server->tls, fd, NULL))) ||
@@ -116,6 +131,7 @@ static void on_closed(struct task *task)
     handlers_cancel(connection);
     LIST_REMOVE(connection, link);
     connection->server->connection_count--;
+    connection->server->descriptor_count -= descriptors_of(connection->offers_rdma);
     loop_post(connection->loop, task, on_forgotten);
 }
 

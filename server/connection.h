@@ -11,6 +11,7 @@
 /* A connection with this many unanswered requests, or bytes in them, is not read from. */
 #define ACTIVE_REQUESTS_MAX 128
 #define ACTIVE_BYTES_MAX (64 * MIB)
+#define RDMA_DESCRIPTORS 4 /* the socket, and those of the queue pair's set-up and events */
 #define TICKETS_MAX 64
 /* The stall timeout is counted in ticks of the server's own running time. */
 #define STALL_TICKS 10
@@ -46,6 +47,7 @@ struct connection {
     struct event *tick;
     unsigned idle_ticks;
     unsigned stranger_ticks;
+    unsigned body_ticks; /* since the incoming body's header */
 
     enum input_state input_state;
     struct frame_header header;

@@ -112,6 +112,7 @@ static void on_header(struct connection *connection)
 {
     const struct frame_header *header = &connection->header;
     connection->received_bytes = 0;
+    connection->body_ticks = 0;
     if (!connection->is_greeted &&
         (header->op != OP_HELLO || header->body_bytes > GREETING_BODY_BYTES_MAX))
         connection_fail(connection, CAIRN_PROTOCOL_ERROR,
@@ -160,6 +161,16 @@ static size_t receive(struct connection *connection, struct iovec *into, size_t 
     return (size_t)bytes;
 }
 
+/* A body is read in parts, as its room grows. */
+static void on_body_part(struct connection *connection)
+{
+    struct request *request = connection->incoming;
+    if (request->body_capacity == request->header.body_bytes)
+        on_body(connection);
+    else if (!request_grow(request))
+        connection_fail(connection, CAIRN_NO_MEMORY, "the server has no memory for the request");
+}
+
 static bool read_part(struct connection *connection, void *part, size_t part_bytes,
                       void (*on_whole)(struct connection *connection))
 {
@@ -194,7 +205,7 @@ static bool read_next(struct connection *connection)
     if (connection->input_state == INPUT_PAYLOAD)
         return read_payload(connection);
     if (connection->input_state == INPUT_BODY)
-        return read_part(connection, request->body_bytes, request->header.body_bytes, on_body);
+        return read_part(connection, request->body_bytes, request->body_capacity, on_body_part);
     return read_part(connection, &connection->header, sizeof connection->header, on_header);
 }
 

@@ -11,9 +11,9 @@
 #define SMALL_BODY_BYTES_MAX (64 * KIB)
 #define LARGE_BODIES_BYTES_MAX GIB
 
-static uint64_t large_bytes(const struct frame_header *header)
+static uint64_t large_bytes(size_t capacity)
 {
-    return header->body_bytes > SMALL_BODY_BYTES_MAX ? header->body_bytes : 0;
+    return capacity > SMALL_BODY_BYTES_MAX ? capacity : 0;
 }
 
 struct request *request_create(struct connection *connection, const struct frame_header *header)
@@ -22,10 +22,8 @@ struct request *request_create(struct connection *connection, const struct frame
     if (!request)
         return NULL;
     *request = (struct request){.connection = connection, .header = *header, .passed_fd = -1};
-    uint64_t large = large_bytes(header);
-    uint64_t others = large ? atomic_fetch_add(&connection->server->large_body_bytes, large) : 0;
-    if (others + large <= LARGE_BODIES_BYTES_MAX)
-        request->body_bytes = malloc(header->body_bytes + 1);
+    request->body_capacity = MIN(header->body_bytes, SMALL_BODY_BYTES_MAX);
+    request->body_bytes = malloc(request->body_capacity + 1);
     frame_begin(&request->reply);
     if (!request->body_bytes || request->reply.failed) {
         request_free(request);
@@ -34,15 +32,32 @@ struct request *request_create(struct connection *connection, const struct frame
     return request;
 }
 
+/* In steps, so that a header alone takes nothing from the budget. */
+bool request_grow(struct request *request)
+{
+    size_t capacity = MIN(request->header.body_bytes, 4 * request->body_capacity);
+    uint64_t more = capacity - large_bytes(request->body_capacity);
+    uint64_t others = atomic_fetch_add(&request->connection->server->large_body_bytes, more);
+    uint8_t *grown =
+        others + more <= LARGE_BODIES_BYTES_MAX ? realloc(request->body_bytes, capacity + 1) : NULL;
+    if (!grown) {
+        atomic_fetch_sub(&request->connection->server->large_body_bytes, more);
+        return false;
+    }
+    request->body_bytes = grown;
+    request->body_capacity = capacity;
+    return true;
+}
+
 void request_free(struct request *request)
 {
     if (request->transfer)
         transfer_end(request->transfer, END_DROP);
     if (request->passed_fd >= 0)
         close(request->passed_fd);
-    if (large_bytes(&request->header) > 0)
+    if (large_bytes(request->body_capacity) > 0)
         atomic_fetch_sub(&request->connection->server->large_body_bytes,
-                         large_bytes(&request->header));
+                         large_bytes(request->body_capacity));
     if (request->await_bytes > 0)
         atomic_fetch_sub(&request->connection->server->await_bytes, request->await_bytes);
     request_body_free(&request->body);

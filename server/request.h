@@ -14,6 +14,7 @@ struct request {
     struct connection *connection;
     struct frame_header header;
     uint8_t *body_bytes;
+    size_t body_capacity; /* grows as the body arrives */
     struct request_body body;
 
     struct writer reply;      /* the frame; handlers append the body */
@@ -35,8 +36,10 @@ struct request {
     TAILQ_ENTRY(request) link;
 };
 
-/* With room for the body. NULL if there is no memory for it. */
+/* With room for the start of the body. NULL without memory. */
 struct request *request_create(struct connection *connection, const struct frame_header *header);
+/* Makes room for more of the body. False if memory or the budget of all bodies is used up. */
+bool request_grow(struct request *request);
 /* Gives up its transfer, if it still has one. */
 void request_free(struct request *request);
 

@@ -109,11 +109,9 @@ static void raise_limits(struct server *server)
         setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){limit.rlim_max, limit.rlim_max});
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
-    server->connections_max = server->options->connections_max;
+    server->descriptors_max = UINT64_MAX;
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
-        server->connections_max =
-            MIN(server->connections_max,
-                limit.rlim_cur - MIN(limit.rlim_cur / 2, RESERVED_DESCRIPTORS));
+        server->descriptors_max = limit.rlim_cur - MIN(limit.rlim_cur / 2, RESERVED_DESCRIPTORS);
 }
 
 /* With a ring a thread keeps a drive busy, and the cores set the pace. Without one each thread has

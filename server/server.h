@@ -20,7 +20,7 @@ struct server {
     const struct options *options;
     uint64_t boot_id;
     uint64_t started_ns;
-    uint64_t connections_max;
+    uint64_t descriptors_max; /* for connections */
     struct pool pool;
     struct region *pool_regions[CARDS_MAX];
     uint32_t rail_count;
@@ -44,6 +44,7 @@ struct server {
     struct listeners listeners;
     LIST_HEAD(, connection) connections;
     uint64_t connection_count;
+    uint64_t descriptor_count; /* that they have, or may come to have */
     uint64_t attached_count;
     uint64_t last_ticket;
     LIST_HEAD(, transfer) quarantine;
