@@ -275,7 +275,7 @@ static bool evict_sampled(struct round *round, float below)
     struct pick picks[SAMPLE_SIZE_MAX];
     size_t count = take_sample(round, picks);
     /* Hits add no inflow, so without this a stream of bare keys would wear busy prefixes away. */
-    if (evict_unplaced(round, (uint64_t)greatest_age(picks, count) + 1))
+    if (!round->evictor->tenant && evict_unplaced(round, (uint64_t)greatest_age(picks, count) + 1))
         return true;
     for (; count > 0; count--) {
         struct pick *least = least_of(picks, count);

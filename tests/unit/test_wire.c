@@ -12,6 +12,8 @@
 
 static const struct request_body BODY = {
     .version = 1,
+    .nonce = {{0xa1}},
+    .proof = {{0xb2}},
     .features = 2,
     .path = PATH_MAPPED,
     .mapping = 4,
@@ -36,6 +38,8 @@ static const struct request_body BODY = {
 };
 
 /* In the order of the operations' numbers, from 1. */
+#define ZEROS_31_HEX "00000000000000000000000000000000000000000000000000000000000000"
+
 static const char *const REQUESTS[] = {
     "434149524e4b560a 01000000 0200000000000000",
     "",
@@ -61,6 +65,7 @@ static const char *const REQUESTS[] = {
     (LAYOUT_HEX "0d000000 feffffffffffffff" CHAIN_HEX),
     (LAYOUT_HEX BATCH_HEX),
     "0e00000000000000",
+    ("0e00000000000000 a1" ZEROS_31_HEX "b2" ZEROS_31_HEX),
 };
 
 /* Parses a copy of just that size, so that a sanitizer sees any read past it. What parses must be
@@ -195,7 +200,8 @@ static uint8_t pool[64];
 
 static void pass_hello(struct reader *in, struct writer *out)
 {
-    struct hello_reply reply = {in ? 0 : 1, in ? 0 : 2, in ? 0 : 3, in ? 0 : 4, in ? 0 : 5};
+    struct hello_reply reply = {in ? 0 : 1, in ? 0 : 2, in ? 0 : 3,    in ? 0 : 4,
+                                in ? 0 : 5, !in,        {{in ? 0 : 6}}};
     if (in)
         read_hello_reply(in, &reply);
     write_hello_reply(out, &reply);
@@ -264,7 +270,8 @@ static const struct {
     void (*pass)(struct reader *in, struct writer *out);
     const char *hex;
 } REPLIES[] = {
-    {pass_hello, "01000000 0200000000000000 0300000000000000 0400000000000000 0500000000000000"},
+    {pass_hello, "01000000 0200000000000000 0300000000000000 0400000000000000 0500000000000000 "
+                 "20000000 06" ZEROS_31_HEX},
     {pass_attach, "0100000000000000 0200 01000000 00000000000000000000ffff c0000201"},
     {pass_lookup,
      "01000000 02000000 0300000000000000 01000000 04000000 05000000 06000000 01000000 01"},
