@@ -20,6 +20,8 @@
 #include <unistd.h>
 
 #define DEFAULT_IO_THREADS_MAX 32
+/* With fewer, faulting the pool in would take a core from the recovery, which uses two. */
+#define OVERLAP_CORES_MIN 4
 #define DISK_THREADS_MIN 4
 /* Clients must not take the descriptors that RocksDB needs. */
 #define RESERVED_DESCRIPTORS 700
@@ -159,9 +161,12 @@ static enum cairn_status open_pool(struct server *server, struct error *error)
                     __builtin_ctzll(options->numa_nodes & ~allowed));
     bool spreads = options->numa_auto && __builtin_popcountll(allowed) > 1 && !numa_has_policy();
     /* Half of the cores are left to the recovery and the first clients. */
-    struct pool_options pool = {options->ram_bytes / PAGE_BYTES * PAGE_BYTES, options->huge_pages,
-                                spreads ? allowed : options->numa_nodes, options->numa_nodes != 0,
-                                machine_cores() / 2};
+    struct pool_options pool = {options->ram_bytes / PAGE_BYTES * PAGE_BYTES,
+                                options->huge_pages,
+                                spreads ? allowed : options->numa_nodes,
+                                options->numa_nodes != 0,
+                                machine_cores() / 2,
+                                machine_cores() < OVERLAP_CORES_MIN};
     return pool_open(&server->pool, &pool, error);
 }
 
@@ -237,11 +242,11 @@ static enum cairn_status start(struct server *server, struct error *error)
         status = register_pool(server, error);
     if (status == CAIRN_OK)
         status = open_store(server, error);
-    if (status == CAIRN_OK)
-        access_apply_quotas(server);
-    if (status == CAIRN_OK)
-        status = listeners_start(&server->listeners, server, error);
-    return status;
+    if (status != CAIRN_OK)
+        return status;
+    pool_start_faults(&server->pool);
+    access_apply_quotas(server);
+    return listeners_start(&server->listeners, server, error);
 }
 
 /* Runs the index thread until the condition holds. */

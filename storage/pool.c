@@ -52,6 +52,13 @@ static void *fault_in(void *argument)
     return NULL;
 }
 
+void pool_start_faults(struct pool *pool)
+{
+    for (; pool->wanted_threads > 0; pool->wanted_threads--)
+        pool->thread_count +=
+            thread_start(&pool->threads[pool->thread_count], "cairn-fault", fault_in, pool);
+}
+
 static enum cairn_status create(struct pool *pool, const struct pool_options *options,
                                 enum page_kind pages, struct error *error)
 {
@@ -79,10 +86,10 @@ static enum cairn_status create(struct pool *pool, const struct pool_options *op
     }
     if (pages == PAGES_SMALL)
         madvise(base, bytes, MADV_NOHUGEPAGE);
-    uint64_t threads = MIN(MIN(options->threads, FAULT_THREADS_MAX), bytes / FAULT_THREAD_BYTES);
-    while (pool->thread_count < MAX(1, threads) &&
-           thread_start(&pool->threads[pool->thread_count], "cairn-fault", fault_in, pool))
-        pool->thread_count++;
+    pool->wanted_threads =
+        MAX(1, MIN(MIN(options->threads, FAULT_THREADS_MAX), bytes / FAULT_THREAD_BYTES));
+    if (!options->defers_faults)
+        pool_start_faults(pool);
     return CAIRN_OK;
 }
 
@@ -117,6 +124,7 @@ enum cairn_status pool_open(struct pool *pool, const struct pool_options *option
 
 void pool_await_faults(struct pool *pool)
 {
+    pool_start_faults(pool);
     while (pool->thread_count > 0)
         pthread_join(pool->threads[--pool->thread_count], NULL);
 }
@@ -126,6 +134,7 @@ void pool_close(struct pool *pool)
     if (!pool->base)
         return;
     pool->next_offset = pool->bytes;
+    pool->wanted_threads = 0;
     pool_await_faults(pool);
     munmap(pool->base, pool->bytes);
     close(pool->fd);

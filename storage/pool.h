@@ -16,9 +16,10 @@ enum page_kind { PAGES_HUGETLB, PAGES_TRANSPARENT, PAGES_SMALL };
 struct pool_options {
     uint64_t bytes;
     enum page_kind pages;
-    uint64_t nodes;   /* to interleave over; none: wherever the kernel puts the pages */
-    bool needs_nodes; /* fail if that is refused */
-    unsigned threads; /* that may fault the pages in */
+    uint64_t nodes;     /* to interleave over; none: wherever the kernel puts the pages */
+    bool needs_nodes;   /* fail if that is refused */
+    unsigned threads;   /* that may fault the pages in */
+    bool defers_faults; /* until pool_start_faults() */
 };
 
 struct pool {
@@ -31,6 +32,7 @@ struct pool {
     _Atomic uint64_t faulted_bytes;
     _Atomic uint64_t huge_bytes; /* of those */
     unsigned thread_count;
+    unsigned wanted_threads; /* and not started yet */
     pthread_t threads[FAULT_THREADS_MAX];
 };
 
@@ -47,6 +49,8 @@ static inline bool pool_can_lend(const struct pool *pool)
     return pool->pages != PAGES_HUGETLB;
 }
 
+/* Does nothing the second time. */
+void pool_start_faults(struct pool *pool);
 void pool_await_faults(struct pool *pool);
 /* Does nothing for a pool of all zeros. */
 void pool_close(struct pool *pool);
