@@ -192,7 +192,7 @@ void prefetch_object(struct prefetch *prefetch, struct object *object)
         return;
     uint64_t bytes = object_page_bytes(object);
     prefetch->stopped =
-        store->disk.loading_bytes + bytes > store->config.pool_bytes / 2 ||
+        store->disk.loading_bytes + bytes > store->config.pool_bytes / 4 * 3 ||
         store->disk.load_count >= PREFETCH_LOADS_MAX || !TAILQ_EMPTY(&store->waiting_claims) ||
         !room_make_ram(store, bytes, PRESSURE_UNHELD) || !promote_start(store, object);
 }

@@ -33,9 +33,11 @@ uint64_t server_launch(struct server *server)
                                       : text_of("tcp://127.0.0.1:%u", free_port());
     struct text program = server_program();
     struct text ram = text_of("--ram=%" PRIu64, server->ram_bytes);
-    const char *words[12] = {program.text,       ram.text,   "--listen",
+    const char *words[13] = {program.text,       ram.text,   "--listen",
                              server->local.text, "--listen", server->remote.text};
     size_t count = 6;
+    if (server->has_rdma)
+        words[count++] = "--insecure";
     if (server->has_disk) {
         words[count++] = "--dir";
         words[count++] = server->directory.text;
