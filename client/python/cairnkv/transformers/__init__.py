@@ -1,0 +1,7 @@
+"""A prefix cache for the `generate` of Hugging Face's transformers. Start with `PrefixCache`."""
+
+from ._model import UnsupportedModelError
+from ._prefix_cache import PrefixCache
+from ._store import Counts
+
+__all__ = ["Counts", "PrefixCache", "UnsupportedModelError"]

@@ -1,0 +1,162 @@
+"""Maps the layers of a DynamicCache to the groups of a layout, and back.
+
+A block has the keys and then the values of each of its group's layers, as [token, head, channel].
+Any run of tokens is then one piece of memory, so a get writes straight into the cache's tensors.
+A snapshot has every convolution state and recurrent state.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import torch
+
+from ._model import DynamicCache, Tensor
+
+# By layer, the keys and values of each update, as [token, head, channel].
+Updates: TypeAlias = dict[int, list[tuple[Tensor, Tensor]]]
+
+STATE_KINDS = ("conv_states", "recurrent_states")
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
+@contextlib.contextmanager
+def recording(cache: DynamicCache) -> Iterator[Updates]:
+    """Copies what the model adds to attention layers, since a sliding one drops most at once."""
+    updates: Updates = {}
+
+    def tap(index: int, layer: Any) -> None:
+        update = layer.update
+
+        def record(keys: Tensor, values: Tensor, *rest: Any, **named: Any) -> Any:
+            if keys is not None:
+                added = _copy(keys[0].transpose(0, 1)), _copy(values[0].transpose(0, 1))
+                updates.setdefault(index, []).append(added)
+            return update(keys, values, *rest, **named)
+
+        layer.update = record
+
+    tapped = {index: layer for index, layer in enumerate(cache.layers) if hasattr(layer, "update")}
+    for index, layer in tapped.items():
+        tap(index, layer)
+    try:
+        yield updates
+    finally:
+        for layer in tapped.values():
+            del layer.update
+
+
+class Form(NamedTuple):
+    """Of a state, or of one token's keys or values."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    device: Any
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> Form:
+        return cls(tuple(tensor.shape), tensor.dtype, tensor.device)
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * int(self.dtype.itemsize)
+
+    def empty(self, *tokens: int) -> Tensor:
+        return torch.empty((*tokens, *self.shape), dtype=self.dtype, device=self.device)
+
+
+@dataclass
+class Blocks:
+    """The attention layers that have one window, or none."""
+
+    window_tokens: int | None
+    layers: list[int]
+    forms: list[Form]  # two for each layer
+
+    def describe(self, block_tokens: int) -> dict[str, Any]:
+        size = block_tokens * sum(form.bytes for form in self.forms)
+        group = {"kind": "attention", "block_tokens": block_tokens, "bytes": size}
+        if self.window_tokens is not None:
+            group |= {"kind": "window", "window_tokens": self.window_tokens}
+        return group
+
+    def take(self, cache: DynamicCache, updates: Updates) -> list[Tensor]:
+        return [tensor for index in self.layers for tensor in updates[index][0]]
+
+    def empty(self, tokens: int) -> list[Tensor]:
+        return [form.empty(tokens) for form in self.forms]
+
+    def objects(self, tensors: Sequence[Tensor], block_tokens: int) -> list[Sequence[Tensor]]:
+        return list(zip(*(tensor.split(block_tokens) for tensor in tensors), strict=True))
+
+    def install(self, cache: DynamicCache, tensors: Sequence[Tensor], end_token: int) -> None:
+        views = [tensor.transpose(0, 1)[None] for tensor in tensors]
+        for index, keys, values in zip(self.layers, views[::2], views[1::2], strict=True):
+            layer = cache.layers[index]
+            if self.window_tokens is None:
+                # update() would copy them, and the model's next one does so anyway.
+                layer.lazy_initialization(keys, values)
+                layer.keys, layer.values = keys, values
+            else:
+                layer.update(keys, values)
+                layer.cumulative_length = end_token
+
+
+@dataclass
+class Snapshots:
+    """The states of all recurrent layers."""
+
+    places: list[tuple[int, str, int]]  # the layer, one of STATE_KINDS, and the state's number
+    forms: list[Form]
+
+    def describe(self, block_tokens: int) -> dict[str, Any]:
+        size = sum(form.bytes for form in self.forms)
+        return {"kind": "recurrent", "block_tokens": block_tokens, "bytes": size}
+
+    def take(self, cache: DynamicCache, updates: Updates) -> list[Tensor]:
+        """Copies, because the model overwrites its states while they are being saved."""
+        return [_copy(getattr(cache.layers[index], kind)[n]) for index, kind, n in self.places]
+
+    def empty(self, tokens: int) -> list[Tensor]:
+        return [form.empty() for form in self.forms]
+
+    def objects(self, tensors: Sequence[Tensor], block_tokens: int) -> list[Sequence[Tensor]]:
+        return [tensors]
+
+    def install(self, cache: DynamicCache, tensors: Sequence[Tensor], end_token: int) -> None:
+        for (index, kind, number), state in zip(self.places, tensors, strict=True):
+            layer = cache.layers[index]
+            if kind == "recurrent_states":
+                layer.update_recurrent_state(state, number)
+                continue
+            layer.update_conv_state(state, number)
+            if hasattr(layer, "cumulative_length_linear"):
+                layer.cumulative_length_linear.fill_(end_token)
+
+
+Group: TypeAlias = Blocks | Snapshots
+
+
+def groups_of(cache: DynamicCache, updates: Updates) -> list[Group]:
+    """Learns the groups from a cache that the model has just filled."""
+    by_window: dict[int | None, Blocks] = {}
+    for index, (added, *_) in sorted(updates.items()):
+        window = getattr(cache.layers[index], "sliding_window", None)
+        blocks = by_window.setdefault(window, Blocks(window, [], []))
+        blocks.layers.append(index)
+        blocks.forms += [Form.of(tensor[0]) for tensor in added]
+    snapshots = Snapshots([], [])
+    for index, layer in enumerate(cache.layers):
+        for kind in STATE_KINDS:
+            for number, state in getattr(layer, kind, {}).items():
+                if state is not None:
+                    snapshots.places.append((index, kind, number))
+                    snapshots.forms.append(Form.of(state))
+    return [*by_window.values(), *([snapshots] if snapshots.places else [])]

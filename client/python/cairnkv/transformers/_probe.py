@@ -1,0 +1,122 @@
+"""Learns what a model caches, and refuses it unless a few tokens show that it can resume.
+
+A model that loses its state raises nothing and writes fluent text, and which ones do changes with
+every release of transformers. So this tries the model, and keeps no list of names.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+from ._groups import STATE_KINDS, Group, Snapshots, groups_of, recording
+from ._model import DynamicCache, Model, Tensor, UnsupportedModelError
+
+_KNOWN_LAYERS = {
+    "DummyLayer",
+    "DynamicLayer",
+    "DynamicSlidingWindowLayer",
+    "LinearAttentionAndFullAttentionLayer",
+    "LinearAttentionAndSlidingWindowAttentionLayer",
+    "LinearAttentionLayer",
+}
+_STOP_TOKEN, _END_TOKEN = 8, 11
+# Rounding may move the logits by this share of their spread, when a prompt is computed in pieces.
+_ROUNDING_FLOAT32, _ROUNDING_NARROWER = 0.01, 0.3
+
+
+def probe(model: Model) -> list[Group]:
+    _check_settings(model)
+    try:
+        return _try_resuming(model)
+    except (UnsupportedModelError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        raise model.refusal(f"a trial with a DynamicCache raised {error!r}") from error
+
+
+def _rope_types(settings: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from _rope_types(value)
+        elif name == "rope_type":
+            yield str(value)
+
+
+def _check_settings(model: Model) -> None:
+    """For the faults that a short trial in one process cannot show."""
+    module = model.module
+    if module.config.is_encoder_decoder or not module.can_generate():
+        raise model.refusal("it is not a decoder-only model that generates")
+    if not model.cache_argument:
+        raise model.refusal("it takes no cache")
+    if getattr(module, "peft_config", None):
+        raise model.refusal("its adapters can be switched at any time; merge them into the weights")
+    if any(type(weight).__name__ == "DTensor" for weight in module.parameters()):
+        raise model.refusal("it is sharded over several processes")
+    for rope in _rope_types(module.config.get_text_config(decoder=True).to_dict()):
+        if "dynamic" in rope or rope == "longrope":
+            raise model.refusal(f"with {rope} RoPE, a prefix's keys depend on the prompt's length")
+
+
+def _try_resuming(model: Model) -> list[Group]:
+    cache = model.new_cache()
+    if unknown := {type(layer).__name__ for layer in cache.layers} - _KNOWN_LAYERS:
+        raise model.refusal(f"its cache has layers of an unknown kind, {', '.join(unknown)}")
+    vocabulary = model.module.config.get_text_config(decoder=True).vocab_size
+    # From the middle of the vocabulary, since special tokens lie at its ends.
+    tokens = (torch.arange(_END_TOKEN)[None] * 7 + vocabulary // 3) % vocabulary
+
+    with recording(cache) as updates:
+        model.run(cache, tokens, 0, _STOP_TOKEN)
+    if any([len(keys) for keys, _ in added] != [_STOP_TOKEN] for added in updates.values()):
+        raise model.refusal("its attention layers do not cache one key for each token")
+    groups = groups_of(cache, updates)
+    if not groups:
+        raise model.refusal("it keeps its state outside the cache")
+    if others := {form.device.type for group in groups for form in group.forms} - {"cpu", "cuda"}:
+        raise model.refusal(f"its cache is on {others.pop()}; only the CPU and CUDA are supported")
+
+    def restored() -> DynamicCache:
+        copy = model.new_cache()
+        for group in groups:
+            group.install(copy, group.take(cache, updates), _STOP_TOKEN)
+        return copy
+
+    if restored().get_seq_length() != _STOP_TOKEN:
+        raise model.refusal("its cache does not tell generate() how many tokens it has")
+    # This also overwrites any state that the model keeps to itself.
+    expected = model.run(model.new_cache(), tokens, 0, _END_TOKEN)
+    _check_logits(model, model.run(restored(), tokens, _STOP_TOKEN, _END_TOKEN), expected)
+    if isinstance(groups[-1], Snapshots):
+        for kind in STATE_KINDS:
+            _check_state_is_read(model, restored(), tokens, groups[-1], kind)
+    return groups
+
+
+def _check_logits(model: Model, resumed: Tensor, expected: Tensor) -> None:
+    module = model.module
+    is_float32 = not torch.is_autocast_enabled(module.device.type) and all(
+        weight.dtype.itemsize >= 4 and type(weight.data) is torch.Tensor
+        for weight in module.parameters()
+    )
+    usable = expected.isfinite()  # some models rule tokens out with minus infinity
+    resumed, expected = resumed[usable].double(), expected[usable].double()
+    moved = float((resumed - expected).norm() / (expected - expected.mean()).norm())
+    if not moved <= (_ROUNDING_FLOAT32 if is_float32 else _ROUNDING_NARROWER):
+        raise model.refusal(
+            f"resuming from its cache moves its logits by {moved:.0%} of their spread"
+        )
+
+
+def _check_state_is_read(
+    model: Model, cache: DynamicCache, tokens: Tensor, snapshots: Snapshots, kind: str
+) -> None:
+    """A lost state may move the logits less than rounding does, but NaN shows with any weights."""
+    states = [
+        getattr(cache.layers[index], kind)[n] for index, k, n in snapshots.places if k == kind
+    ]
+    for state in states:
+        state.fill_(torch.nan)
+    if states and not model.run(cache, tokens, _STOP_TOKEN, _END_TOKEN).isnan().any():
+        raise model.refusal(f"it drops its {kind} when it is given several tokens at once")
