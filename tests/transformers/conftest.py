@@ -1,0 +1,32 @@
+"""Fixtures for the tests with torch and transformers, which tests/transformers/run starts."""
+
+import contextlib
+import os
+
+os.environ["HF_HUB_OFFLINE"] = "1"
+
+import models
+import pytest
+import torch
+from cairnkv.transformers import PrefixCache
+from servers import PATIENCE_S, Server
+
+# Equal bits need equal thread counts, and small models are fastest with one.
+torch.set_num_threads(1)
+
+
+@pytest.fixture
+def server():
+    with contextlib.closing(Server(disk="256MiB")) as started:
+        yield started.start()
+
+
+@pytest.fixture
+def open_prefixes(server):
+    with contextlib.ExitStack() as opened:
+
+        def open_for(model, transport="unix", **options):
+            options = {**models.SIZES, "timeout": PATIENCE_S, **options}
+            return opened.enter_context(PrefixCache(model, server.address(transport), **options))
+
+        yield open_for

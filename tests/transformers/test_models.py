@@ -1,0 +1,135 @@
+"""Which models share a namespace, and which are refused."""
+
+import cairnkv
+import pytest
+import torch
+import transformers
+from cairnkv.transformers import UnsupportedModelError
+from models import build, logits, prompt
+
+HYBRID = "qwen3_5_text"
+JAMBA = {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1, "num_experts_per_tok": 1}
+DYNAMIC_ROPE = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}
+
+
+def nudged(model):
+    model.model.norm.weight.data[-1] += 1e-3
+    return model
+
+
+def test_whatever_changes_the_bytes_changes_the_fingerprint(open_prefixes):
+    rope = {**build(HYBRID).config.rope_parameters, "rope_theta": 5e5}
+    eager = build(HYBRID)
+    eager.set_attn_implementation("eager")
+    variants = [
+        open_prefixes(build(HYBRID)),
+        open_prefixes(build(HYBRID, seed=1)),
+        open_prefixes(nudged(build(HYBRID))),
+        open_prefixes(build(HYBRID), block_tokens=32),
+        open_prefixes(build(HYBRID), weights_id="other"),
+    ]
+    # An id stands only for the weights' values.
+    for model in (
+        build(HYBRID),
+        build(HYBRID, dtype=torch.bfloat16),
+        build(HYBRID).to(torch.bfloat16),  # which also rounds RoPE's frequencies
+        build(HYBRID, dtype=torch.float16),
+        build(HYBRID, rms_norm_eps=1e-3),
+        build(HYBRID, rope_parameters=rope),
+        eager,
+    ):
+        variants.append(open_prefixes(model, weights_id="one"))
+    with torch.autocast("cpu"):
+        variants.append(open_prefixes(build(HYBRID), weights_id="one"))
+    assert len({prefixes.cache.fingerprint for prefixes in variants}) == len(variants)
+
+
+def test_a_checkpoint_is_known_by_its_weights_and_not_by_its_path(open_prefixes, tmp_path):
+    def restored_from(path, seed):
+        build(HYBRID, seed).save_pretrained(path)
+        with open_prefixes(transformers.AutoModelForCausalLM.from_pretrained(path)) as prefixes:
+            logits(prefixes, prompt(40))
+            return prefixes.counts.restored_tokens
+
+    assert restored_from(tmp_path / "model", seed=0) == 0
+    assert restored_from(tmp_path / "model", seed=1) == 0
+    assert restored_from(tmp_path / "moved", seed=0) == 32
+
+
+def test_weights_that_cannot_be_read_need_an_id(open_prefixes):
+    model = build(HYBRID)
+    model.register_buffer("offloaded", torch.empty(4, device="meta"))
+    with pytest.raises(cairnkv.ArgumentError, match=r"offloaded .* pass weights_id"):
+        open_prefixes(model)
+    assert open_prefixes(model, weights_id="v1").cache.layout["identity"]["weights"] == "id:v1"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: model.load_state_dict(build(HYBRID, seed=1).state_dict()),
+        lambda model: model.to(torch.bfloat16),
+        lambda model: model.set_attn_implementation("eager"),
+        lambda model: setattr(model.config, "num_hidden_layers", 2),
+    ],
+)
+def test_a_model_that_has_changed_gets_no_old_prefixes(open_prefixes, change):
+    model = build(HYBRID)
+    prefixes = open_prefixes(model)
+    logits(prefixes, prompt(40))
+    change(model)
+    with pytest.raises(cairnkv.Error, match="make a new PrefixCache"):
+        logits(prefixes, prompt(40))
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "refusal"),
+    [
+        ("jamba", JAMBA, "JambaForCausalLM .* moves its logits"),
+        ("mamba", {}, "MambaForCausalLM .* moves its logits"),
+        ("falcon_mamba", {}, "FalconMambaForCausalLM .* moves its logits"),
+        ("bert", {}, "BertLMHeadModel .* moves its logits"),
+        ("recurrent_gemma", {"num_hidden_layers": 3, "lru_width": 64}, "RecurrentGemmaForCausalLM"),
+        ("rwkv", {}, "RwkvForCausalLM .* takes no cache"),
+        ("minimax", {}, "MiniMaxForCausalLM .* cache of its own"),
+        ("deepseek_v32", {"num_key_value_heads": 4}, "DeepseekV32ForCausalLM .* unknown kind"),
+        ("llama", {"rope_parameters": DYNAMIC_ROPE}, "LlamaForCausalLM .* dynamic RoPE"),
+    ],
+)
+def test_a_model_that_cannot_resume_is_refused_by_name(open_prefixes, kind, settings, refusal):
+    with pytest.raises(UnsupportedModelError, match=refusal) as caught:
+        open_prefixes(build(kind, **settings))
+    assert caught.value.status == "unsupported"
+
+
+def test_a_dropped_state_is_found_even_where_the_weights_hide_it(open_prefixes):
+    torch.manual_seed(0)
+    model = transformers.JambaForCausalLM(build("jamba", **JAMBA).config).eval()
+    with pytest.raises(UnsupportedModelError, match=r"Jamba.* drops its recurrent_states"):
+        open_prefixes(model)
+
+
+def test_encoders_and_switchable_adapters_are_refused(open_prefixes):
+    config = transformers.T5Config(vocab_size=16, d_model=8, d_ff=8, num_layers=1, num_heads=1)
+    with pytest.raises(UnsupportedModelError, match=r"T5For.* not a decoder-only"):
+        open_prefixes(transformers.T5ForConditionalGeneration(config).eval())
+    adapted = build(HYBRID)
+    adapted.peft_config = {"default": "lora"}
+    with pytest.raises(UnsupportedModelError, match="adapters"):
+        open_prefixes(adapted)
+
+
+def test_a_bad_argument_is_named(open_prefixes):
+    model = build(HYBRID)
+    for sizes in ({"block_tokens": 0}, {"snapshot_tokens": 0}, {"snapshot_tokens": 40}):
+        with pytest.raises(cairnkv.ArgumentError, match="snapshot_tokens"):
+            open_prefixes(model, **sizes)
+    with pytest.raises(TypeError, match="str is not a PreTrainedModel"):
+        open_prefixes("a/name")
+    prefixes = open_prefixes(model)
+    with pytest.raises(cairnkv.ArgumentError, match=r"expected \[1, tokens\]"):
+        prefixes.prefill(prompt(40)[0])
+    model.train()
+    for call in (lambda: open_prefixes(model), lambda: logits(prefixes, prompt(40))):
+        with pytest.raises(cairnkv.ArgumentError, match="training mode"):
+            call()
