@@ -209,6 +209,16 @@ def test_keys_lists_each_object_once_over_several_pages(open_cache):
     assert sorted(info.key for info in cache.keys()) == sorted(keys(2500))
 
 
+def test_a_batch_of_200000_keys_keeps_each_status_in_its_place(cache, numpy):
+    named = [(0, 0, number.to_bytes(8 + number % 57, "little")) for number in range(200_000)]
+    assert put_keys(cache, named[::997], 1).ok
+    expected = ["miss" if number % 997 else "ok" for number in range(len(named))]
+    named[0] = (numpy.int8(0), numpy.uint64(0), numpy.zeros(1, numpy.uint64))
+    named[1:4] = [(-1, 0, bytes(8)), (0, 2**32, bytes(8)), (0, 0, b"")]
+    expected[1:4] = ["wrong_key"] * 3
+    assert cache.exists(iter(named)) == expected
+
+
 def test_a_closed_client_refuses_every_use(cache):
     client = cache.client
     client.close()

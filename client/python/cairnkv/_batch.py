@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import operator
+from array import array
 from collections.abc import Iterable, Sequence
-from typing import Any
+from itertools import accumulate
+from typing import Any, Literal
 
-from ._buffers import Segments
+from ._buffers import Segments, address_of
 from ._library import CData, ffi
 from ._results import Statuses
 from ._status import ArgumentError, status_of
 
 _HASH = ffi.typeof("uint8_t[]")
+_OBJECT = ffi.typeof("struct cairn_object")
 # No layout has this group or shard and no chain this token, so the server refuses that one object.
 _NOWHERE = 2**32 - 1
 
 
-def _coordinate(number: int) -> int:
-    number = operator.index(number)
-    return number if 0 <= number < _NOWHERE else _NOWHERE
+def _coordinates(numbers: list[int]) -> array[int]:
+    try:
+        return array("I", numbers)
+    except OverflowError:
+        integers = map(operator.index, numbers)
+        return array("I", [number if 0 <= number < _NOWHERE else _NOWHERE for number in integers])
 
 
 class Chain:
@@ -45,37 +51,44 @@ class Batch:
 
     def __init__(self, chain: Chain | None, names: Iterable[Sequence[Any]]) -> None:
         self._chain = chain
-        self._hashes: list[CData] = []
         self._segments: Segments | None = None
-        rows = self._rows_by_hash(names) if chain is None else self._rows_by_token(names)
-        self._objects = ffi.new("struct cairn_object[]", rows)
+        rows = list(names)
+        self._objects = ffi.new("struct cairn_object[]", len(rows))
+        self._column("group", "I")[:] = _coordinates([group for group, _, _ in rows])
+        self._column("shard", "I")[:] = _coordinates([shard for _, shard, _ in rows])
+        ends = [end for _, _, end in rows]
+        if chain is None:
+            self._set_hashes(ends)
+        else:
+            self._column("end_token", "I")[:] = _coordinates(ends)
 
-    def _rows_by_token(self, names: Iterable[Sequence[Any]]) -> list[tuple[Any, ...]]:
-        return [
-            (_coordinate(group), _coordinate(shard), _coordinate(end_token))
-            for group, shard, end_token in names
-        ]
+    def _column(self, field: str, code: Literal["I", "L", "Q"]) -> memoryview:
+        """One field of every object. Filling rows through cffi takes ten times as long."""
+        words = memoryview(ffi.buffer(self._objects)).cast(code)
+        first = ffi.offsetof(_OBJECT, field) // words.itemsize
+        return words[first :: ffi.sizeof(_OBJECT) // words.itemsize]
 
-    def _rows_by_hash(self, names: Iterable[Sequence[Any]]) -> list[tuple[Any, ...]]:
-        rows = []
-        for group, shard, digest in names:
-            memory = ffi.from_buffer(_HASH, digest)
-            self._hashes.append(memory)
-            rows.append((_coordinate(group), _coordinate(shard), 0, len(memory), memory))
-        return rows
+    def _set_hashes(self, hashes: list[Any]) -> None:
+        if set(map(type, hashes)) != {bytes}:
+            hashes = [memoryview(digest).tobytes() for digest in hashes]
+        lengths = array("I", map(len, hashes))
+        self._hashes = ffi.from_buffer(_HASH, b"".join(hashes))
+        starts = array("L", accumulate(lengths, initial=address_of(self._hashes)))
+        self._column("hash", "L")[:] = starts[:-1]
+        self._column("hash_bytes", "I")[:] = lengths
 
     @classmethod
     def with_buffers(
         cls, chain: Chain | None, objects: Iterable[Sequence[Any]], *, writable: bool
     ) -> Batch:
         """An object is (group, shard, end_token, buffer) with a chain, and else (key, buffer)."""
+        rows = list(objects)
         if chain is None:
-            pairs = [(key, buffer) for key, buffer in objects]
+            batch = cls(chain, [key for key, _ in rows])
         else:
-            pairs = [((group, shard, end), buffer) for group, shard, end, buffer in objects]
-        batch = cls(chain, [name for name, _ in pairs])
+            batch = cls(chain, [(group, shard, end) for group, shard, end, _ in rows])
         try:
-            batch._attach([buffer for _, buffer in pairs], writable)
+            batch._attach([row[-1] for row in rows], writable)
         except BaseException:
             batch.release()
             raise
@@ -83,20 +96,18 @@ class Batch:
 
     def _attach(self, buffers: list[Any], writable: bool) -> None:
         segments = self._segments = Segments(writable=writable)
-        ends: list[int] = []
+        counts = array("I")
         try:
             for buffer in buffers:
-                segments.add(buffer)
-                ends.append(len(segments.rows))
+                counts.append(segments.add(buffer))
         except (ArgumentError, TypeError) as error:
-            error.args = (f"object {len(ends)}: {error}",)
+            error.args = (f"object {len(counts)}: {error}",)
             raise
-        table = self._segment_table = ffi.new("struct cairn_segment[]", segments.rows)
-        start = 0
-        for entry, end in zip(self._objects, ends, strict=True):
-            entry.segments = table + start
-            entry.segment_count = end - start
-            start = end
+        row_bytes = ffi.sizeof("struct cairn_segment")
+        table = segments.table.buffer_info()[0]
+        starts = array("L", accumulate((count * row_bytes for count in counts), initial=table))
+        self._column("segments", "L")[:] = starts[:-1]
+        self._column("segment_count", "I")[:] = counts
 
     def __len__(self) -> int:
         return len(self._objects)
@@ -113,13 +124,9 @@ class Batch:
 
     def statuses(self, reason: str) -> Statuses:
         """Only after the call has ended."""
-        return Statuses(
-            [status_of(entry.status) for entry in self._objects],
-            reason,
-            [entry.moved_bytes for entry in self._objects],
-        )
+        numbers = self._column("status", "I").tolist()
+        return Statuses(map(status_of, numbers), reason, self._column("moved_bytes", "Q").tolist())
 
     def release(self) -> None:
-        self._hashes.clear()
         if self._segments:
             self._segments.release()

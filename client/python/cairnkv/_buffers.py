@@ -1,9 +1,10 @@
 """Finds the memory behind the caller's buffers, without copying it."""
 
+from array import array
 from numbers import Integral
 from typing import Any, TypeAlias
 
-from ._arguments import pointer, unsigned
+from ._arguments import unsigned
 from ._library import CData, ffi
 from ._status import ArgumentError
 
@@ -12,6 +13,7 @@ from ._status import ArgumentError
 Buffer: TypeAlias = Any
 
 _BYTES = ffi.typeof("char[]")
+_ADDRESS = ffi.typeof("uintptr_t")
 
 
 def _is_integer(value: object) -> bool:
@@ -19,34 +21,41 @@ def _is_integer(value: object) -> bool:
     return type(value) is int or isinstance(value, Integral)
 
 
+def address_of(memory: CData) -> int:
+    return int(ffi.cast(_ADDRESS, memory))
+
+
 class Segments:
     """Rows of `struct cairn_segment`. Their memory stays alive and in place until `release()`."""
 
     def __init__(self, *, writable: bool) -> None:
-        self.rows: list[tuple[CData, int]] = []
+        self.table = array("L")  # each row's address and size
         self.gpu_tensors: dict[object, Any] = {}  # by device
         self._writable = writable
-        self._tensors: list[object] = []
+        self._owners: list[object] = []
 
-    def add(self, buffer: Buffer) -> None:
+    def add(self, buffer: Buffer) -> int:
+        """Returns how many rows the buffer took."""
         if isinstance(buffer, (list, tuple)):
-            if len(buffer) == 2 and _is_integer(buffer[0]) and _is_integer(buffer[1]):
-                self.rows.append((pointer(buffer[0]), unsigned(buffer[1], 63, "the size")))
-            else:
-                for part in buffer:
-                    self.add(part)
+            if len(buffer) != 2 or not (_is_integer(buffer[0]) and _is_integer(buffer[1])):
+                return sum(map(self.add, buffer))
+            address, size = buffer
+            if not (0 <= address < 1 << 64 and 0 <= size < 1 << 63):
+                address, size = unsigned(address, 64, "the address"), unsigned(size, 63, "the size")
         elif hasattr(buffer, "data_ptr"):
-            self._add_tensor(buffer)
+            address, size = self._keep_tensor(buffer)
         else:
-            self._add_exported(buffer)
+            address, size = self._keep_exported(buffer)
+        self.table.append(address)
+        self.table.append(size)
+        return 1
 
     def release(self) -> None:
         """A traceback may keep this object for long, and an exported mmap cannot be closed."""
-        self.rows.clear()
-        self._tensors.clear()
+        self._owners.clear()
         self.gpu_tensors.clear()
 
-    def _add_tensor(self, tensor: Any) -> None:
+    def _keep_tensor(self, tensor: Any) -> tuple[int, int]:
         device = getattr(tensor, "device", "cpu")
         if getattr(tensor, "is_cuda", False):
             self.gpu_tensors[device] = tensor
@@ -54,15 +63,16 @@ class Segments:
             raise ArgumentError(f"the tensor is on {device}; only the CPU and CUDA are supported")
         if not tensor.is_contiguous():
             raise ArgumentError("the tensor is not contiguous; pass a list of its contiguous parts")
-        self._tensors.append(tensor)
-        self.rows.append((pointer(tensor.data_ptr()), tensor.numel() * tensor.element_size()))
+        self._owners.append(tensor)
+        return tensor.data_ptr(), tensor.numel() * tensor.element_size()
 
-    def _add_exported(self, buffer: Buffer) -> None:
+    def _keep_exported(self, buffer: Buffer) -> tuple[int, int]:
         try:
             memory = ffi.from_buffer(_BYTES, buffer, self._writable)
         except (BufferError, TypeError, ValueError) as error:
             raise _refusal(buffer, error) from None
-        self.rows.append((memory, len(memory)))
+        self._owners.append(memory)
+        return address_of(memory), len(memory)
 
 
 def _refusal(buffer: Buffer, cause: Exception) -> Exception:

@@ -97,7 +97,7 @@ class Client:
         """How the buffer's bytes would move now, and why."""
         segments = Segments(writable=False)
         segments.add(buffer)
-        address = segments.rows[0][0] if segments.rows else ffi.NULL
+        address = arguments.pointer(segments.table[0] if segments.table else 0)
         path = ffi.new("struct cairn_path *")
         with self._handle as client:
             check(lib.cairn_explain_path(client, address, arguments.options(timeout), path))
