@@ -1,0 +1,131 @@
+"""vLLM's KV connector interface, passed on to the scheduler's or the worker's side."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from .. import Error
+from . import _identity as identity
+from . import _settings as settings
+from ._groups import Geometry
+from ._messages import Handshake, Orders, Reports
+from ._scheduler import SchedulerSide
+from ._store import Store
+from ._vllm import Config, Request, SchedulerOutput, Tensor, kv, kv_config, log
+from ._worker import WorkerSide
+
+
+class CairnConnector(kv.KVConnectorBase_V1, kv.SupportsHMA):  # type: ignore[misc]
+    """vLLM makes one for its scheduler and one for each worker."""
+
+    def __init__(self, vllm_config: Config, role: Any, kv_cache_config: Any) -> None:
+        super().__init__(vllm_config, role, kv_cache_config)
+        transfer = vllm_config.kv_transfer_config
+        if transfer.kv_connector != type(self).__name__:
+            raise ValueError(f"Cairn must be the only KV connector, not {transfer.kv_connector}")
+        self._options = settings.Options.parse(transfer.kv_connector_extra_config)
+        settings.check_for_kv(vllm_config)
+        self._store = Store(self._options)
+        self._scheduler_side: SchedulerSide | None = None
+        if role == kv.KVConnectorRole.WORKER:
+            self._worker = WorkerSide(vllm_config, kv_cache_config, self._store)
+
+    @classmethod
+    def kv_cache_access(cls, kv_transfer_config: Any) -> Any:
+        return kv_config.KVCacheAccess.REGISTERS
+
+    @property
+    def requires_kv_delivery(self) -> bool:
+        return False  # a decode engine computes what it does not find
+
+    def shutdown(self) -> None:
+        if self.role == kv.KVConnectorRole.WORKER:
+            self._worker.finish_saves()
+        self._store.client.close()
+
+    # In the scheduler
+
+    def set_xfer_handshake_metadata_pp_aware(self, metadata: dict[tuple[int, int], Any]) -> None:
+        config, cache_config = self._vllm_config, self._kv_cache_config
+        if self._scheduler_side:
+            return
+        if len(metadata) != config.parallel_config.world_size:
+            raise ValueError(
+                "Cairn needs one scheduler for all ranks: use --distributed-executor-backend mp"
+            )
+        manager = self._kv_cache_manager
+        geometry = Geometry(cache_config, manager, metadata)
+        settings.warn_of_lora(config, self._options)
+        if geometry.has("recurrent", "window"):
+            block_tokens = math.lcm(*(group.block_tokens for group in geometry.groups))
+            settings.warn_of_retention(cache_config.prefix_cache_retention_interval, block_tokens)
+        fields = identity.of_kv_cache(config, self._options)
+        self._store.introduce(geometry.layout(identity.name_of(config), fields))
+        self._scheduler_side = SchedulerSide(config, self._options, self._store, geometry, manager)
+
+    @property
+    def _scheduler(self) -> SchedulerSide:
+        assert self._scheduler_side, "vLLM has not passed on its workers' handshake"
+        return self._scheduler_side
+
+    def get_num_new_matched_tokens(
+        self, request: Request, num_computed_tokens: int
+    ) -> tuple[int | None, bool]:
+        tokens = self._scheduler.match(request, num_computed_tokens)
+        return tokens, bool(tokens)
+
+    def update_state_after_alloc(
+        self, request: Request, blocks: Any, num_external_tokens: int
+    ) -> None:
+        self._scheduler.allocated(request, blocks.blocks, num_external_tokens)
+
+    def build_connector_meta(self, scheduler_output: SchedulerOutput) -> Orders:
+        return self._scheduler.orders(scheduler_output)
+
+    def update_connector_output(self, connector_output: Any) -> None:
+        self._scheduler.note(connector_output)
+
+    def request_finished_all_groups(
+        self, request: Request, block_ids: Any
+    ) -> tuple[bool, dict[str, Any] | None]:
+        # Saves have their own references to their blocks.
+        return False, self._scheduler.finished(request)
+
+    def has_pending_push_work(self) -> bool:
+        return bool(self._scheduler_side and self._scheduler_side.is_busy)
+
+    def reset_cache(self) -> bool:
+        try:
+            self._store.cache.purge()
+        except Error as error:
+            log.error("Cairn could not purge this engine's layout: %s", error)
+            return False
+        return True
+
+    # In a worker
+
+    def register_kv_caches(self, kv_caches: dict[str, Tensor]) -> None:
+        self._worker.register(kv_caches)
+
+    def get_handshake_metadata(self) -> Handshake:
+        return self._worker.handshake()
+
+    def start_load_kv(self, forward_context: Any, **kwargs: Any) -> None:
+        self._worker.start_loads(self._get_connector_metadata())
+
+    def wait_for_layer_load(self, layer_name: str) -> None:
+        """A request is not scheduled until its load has ended."""
+
+    def save_kv_layer(self, layer_name: str, kv_layer: Tensor, *rest: Any, **kwargs: Any) -> None:
+        """An object holds all its group's layers, so it is saved after the step."""
+
+    def wait_for_save(self) -> None:
+        if self.has_connector_metadata():
+            self._worker.start_saves(self._get_connector_metadata())
+
+    def get_transfer_results(self, finished_req_ids: set[str]) -> Any:
+        return self._worker.results()
+
+    def build_connector_worker_meta(self) -> Reports | None:
+        return self._worker.reports()

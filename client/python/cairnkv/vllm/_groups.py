@@ -1,0 +1,124 @@
+"""Turns vLLM's cache groups into a layout."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from . import _identity as identity
+from ._messages import Handshake, Place
+from ._store import Layout
+
+# By exact name, since a subclass has rules of its own.
+_KINDS = {
+    "FullAttentionManager": "attention",
+    "MambaManager": "recurrent",
+    "SlidingWindowManager": "window",
+    "DFlashSlidingWindowManager": "draft_window",
+    "ChunkedLocalAttentionManager": "chunked",
+}
+
+
+@dataclass(frozen=True)
+class Group:
+    """A `draft_window` is read only behind the request's last token, wherever the hit ends."""
+
+    engine_group: int
+    kind: str
+    block_tokens: int
+    span_tokens: int  # of the window or chunk
+    extra_tokens: int  # before the window, which some drafts read again
+    lookahead: bool
+
+    @classmethod
+    def of(cls, number: int, manager: Any) -> Group:
+        name = type(manager).__name__
+        if name not in _KINDS:
+            raise ValueError(f"Cairn cannot resume this model: its cache has a {name}")
+        kind = _KINDS[name]
+        rules = getattr(getattr(manager, "manager_config", None), "params", None)
+        rules = rules or manager.kv_cache_spec  # before vLLM 0.35
+        span = {"attention": 0, "recurrent": 0}.get(kind)
+        if span is None:
+            span = rules.attention_chunk_size if kind == "chunked" else rules.sliding_window
+        return cls(
+            engine_group=number,
+            kind=kind,
+            block_tokens=manager.block_size,
+            span_tokens=span,
+            extra_tokens=getattr(rules, "extra_retained_tokens", 0),
+            lookahead=kind in ("attention", "window") and getattr(manager, "use_eagle", False),
+        )
+
+    def first_block(self, hit_tokens: int, request_tokens: int) -> int:
+        """The first block that a request reads after resuming."""
+        reach = self.span_tokens - 1 + self.extra_tokens
+        if self.kind == "recurrent":
+            start = hit_tokens - 1
+        elif self.kind == "window":
+            start = hit_tokens - reach
+        elif self.kind == "draft_window":
+            start = request_tokens - reach
+        elif self.kind == "chunked":
+            start = hit_tokens - hit_tokens % self.span_tokens
+        else:
+            start = 0
+        return max(start, 0) // self.block_tokens
+
+    def description(self) -> dict[str, Any]:
+        fields: dict[str, Any] = {"kind": self.kind, "block_tokens": self.block_tokens}
+        if self.kind == "window":
+            fields["window_tokens"] = self.span_tokens + self.extra_tokens
+        elif self.kind == "draft_window":
+            # The hit rule asks nothing of this window. The lookup checks its blocks by itself.
+            fields |= {"kind": "window", "window_tokens": 1}
+        elif self.kind == "chunked":
+            fields["chunk_tokens"] = self.span_tokens
+        return fields | ({"lookahead": True} if self.lookahead else {})
+
+
+class Geometry:
+    """The layout's groups, and where their shards are."""
+
+    def __init__(
+        self, cache_config: Any, manager: Any, ranks: Mapping[tuple[int, int], Handshake]
+    ) -> None:
+        managers = manager.coordinator.single_type_managers
+        self.groups = [Group.of(n, managers[n]) for n in cache_config.prefix_cacheable_group_ids]
+        if not self.groups:
+            raise ValueError("Cairn cannot resume this model: it has no cache of prefixes")
+        self.unit_tokens: int = cache_config.hash_block_size
+        self.align_tokens: int = cache_config.cache_hit_alignment_tokens
+        self.ranks = frozenset(ranks)
+        self.places: list[Place] = []
+        self._sizes: dict[tuple[int, int], int] = {}
+        self._memory: list[str] = []
+        for number, group in enumerate(self.groups):
+            shards, shard = {}, -1
+            for rank, handshake in sorted(ranks.items()):
+                if share := handshake.shares.get(group.engine_group):
+                    shard += rank[1] % share.replicas == 0
+                    shards[rank] = shard
+                    self._sizes[number, shard] = share.object_bytes
+                    self._memory.append(share.memory)
+            self.places.append(Place(group.engine_group, shards))
+
+    def shard_count(self, group: int) -> int:
+        return len(set(self.places[group].shards.values()))
+
+    def has(self, *kinds: str) -> bool:
+        return any(group.kind in kinds for group in self.groups)
+
+    def layout(self, name: str, fields: dict[str, Any]) -> Layout:
+        description = {
+            "name": name,
+            "identity": fields | {"memory": identity.digest(self._memory)},
+            "unit_tokens": self.unit_tokens,
+            "align_tokens": self.align_tokens,
+            "groups": [
+                group.description() | {"shards": self.shard_count(number)}
+                for number, group in enumerate(self.groups)
+            ],
+        }
+        return Layout(description, self._sizes)

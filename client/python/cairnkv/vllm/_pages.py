@@ -1,0 +1,84 @@
+"""Finds a block's bytes in a worker's tensors."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from . import _identity as identity
+from ._messages import Share
+from ._vllm import Config, Tensor
+
+
+def _layer_specs(group: Any) -> dict[str, Any]:
+    if hasattr(group, "kv_cache_specs"):  # from vLLM 0.35
+        return dict(group.kv_cache_specs)
+    mixed = getattr(group.kv_cache_spec, "kv_cache_specs", {})
+    return {name: mixed.get(name, group.kv_cache_spec) for name in group.layer_names}
+
+
+def _replicas(spec: Any, ranks: int) -> int:
+    shards = 1 if getattr(spec, "tp_replicated", False) else getattr(spec, "max_tp_shards", None)
+    return ranks // shards if shards and ranks % shards == 0 else 1
+
+
+def _backend(config: Config, layer: str) -> str | None:
+    """Backends order the bytes of a page differently, under the same shape."""
+    module = config.compilation_config.static_forward_context.get(layer)
+    return module.get_attn_backend().__name__ if hasattr(module, "get_attn_backend") else None
+
+
+def _by_block(layer: str, view: Tensor, spec: Any) -> Tensor:
+    """vLLM's view is [kernel block, head, state, content], and a block may be several of those."""
+    if getattr(view, "ndim", 0) != 4 or spec.num_states % view.shape[2]:
+        raise ValueError(f"Cairn does not know how vLLM has arranged the cache of {layer}")
+    return view.unflatten(0, (-1, spec.num_states // view.shape[2]))
+
+
+def _runs(blocks: Tensor) -> tuple[list[int], int]:
+    """The offsets of a block's contiguous runs, and their length. Padding is left out."""
+    item = blocks.element_size()
+    offsets, length = [0], item
+    for stride, size in sorted(zip(blocks.stride()[1:], blocks.shape[1:], strict=True)):
+        if stride * item == length and len(offsets) == 1:
+            length *= size
+        else:
+            offsets = [i * stride * item + offset for i in range(size) for offset in offsets]
+    return offsets, length
+
+
+class Pages:
+    """One group's layers on this rank."""
+
+    def __init__(self, config: Config, specs: dict[str, Any], views: dict[str, Tensor]) -> None:
+        self._runs: list[tuple[int, int, int]] = []  # block 0's address, the stride, the length
+        arrangement = []
+        for layer, spec in sorted(specs.items()):
+            blocks = _by_block(layer, views[layer], spec)
+            offsets, length = _runs(blocks)
+            stride = blocks.stride(0) * blocks.element_size()
+            self._runs += [(blocks.data_ptr() + offset, stride, length) for offset in offsets]
+            # The strides themselves may depend on how many blocks this engine has.
+            axes = sorted((a for a in range(1, 5) if blocks.shape[a] > 1), key=blocks.stride)
+            arrangement.append((layer, spec, _backend(config, layer), blocks.shape[1:], axes))
+        ranks = config.parallel_config.tensor_parallel_size
+        self.share = Share(
+            object_bytes=sum(length for _, _, length in self._runs),
+            replicas=math.gcd(*(_replicas(spec, ranks) for spec in specs.values())),
+            memory=identity.digest(arrangement),
+        )
+
+    def segments(self, block: int) -> list[tuple[int, int]]:
+        return [(address + block * stride, length) for address, stride, length in self._runs]
+
+
+def find_pages(config: Config, cache_config: Any, views: dict[str, Tensor]) -> dict[int, Pages]:
+    """By vLLM's group, for those that can be stored and have a layer on this rank."""
+    # A layer that reads another's cache is listed in the group, but has no memory of its own.
+    owners = {layer for tensor in cache_config.kv_cache_tensors for layer in tensor.layers}
+    found = {}
+    for number in cache_config.prefix_cacheable_group_ids:
+        specs = _layer_specs(cache_config.kv_cache_groups[number])
+        if specs := {layer: spec for layer, spec in specs.items() if layer in owners}:
+            found[number] = Pages(config, specs, views)
+    return found

@@ -1,0 +1,215 @@
+"""The connector's part in vLLM's scheduler: it decides, and moves no bytes."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, field
+from typing import Any
+
+from .. import Error, Hit
+from ._groups import Geometry
+from ._lookups import Lookup, Lookups
+from ._messages import Job, Orders, Page, Reports
+from ._saves import Progress, Saves
+from ._settings import Options
+from ._store import Store
+from ._vllm import Config, Request, SchedulerOutput, log
+
+
+@dataclass
+class _Visit:
+    """A request, from its first lookup to its end."""
+
+    request: Request
+    progress: Progress
+    lookup: Lookup | None = None
+    local_tokens: int = 0
+    is_first_lookup: bool = True
+    has_failed_load: bool = False
+    unloaded_blocks: set[int] = field(default_factory=set)
+
+
+class SchedulerSide:
+    def __init__(
+        self, config: Config, options: Options, store: Store, geometry: Geometry, manager: Any
+    ) -> None:
+        self._options, self._store = options, store
+        self._geometry, self._manager = geometry, manager
+        # Only for a consumer does vLLM keep a running step from writing to a load's blocks.
+        self._may_load = config.kv_transfer_config.is_kv_consumer
+        self._may_save = config.kv_transfer_config.is_kv_producer
+        self._reserved_tokens = max(1, config.num_hash_lookahead_tokens)
+        self._lookups = Lookups(store, geometry, options)
+        self._saves = Saves(geometry, manager)
+        self._visits: dict[str, _Visit] = {}
+        self._loads: dict[str, int] = {}  # the job of each request that is loading
+        self._load_ids = itertools.count()
+        self._orders = Orders()
+
+    def match(self, request: Request, local_tokens: int) -> int | None:
+        """How many more tokens can be loaded, or None while the lookup runs."""
+        if not self._options.covers(request):
+            return 0
+        visit = self._visits.get(request.request_id)
+        if visit is None:
+            visit = _Visit(request, Progress(self._geometry, None))
+            self._visits[request.request_id] = visit
+        limit = request.num_tokens - self._reserved_tokens
+        if limit < self._geometry.align_tokens or not self._wants_load(visit):
+            return 0
+        # The request may have waited for room for longer than its hit was held.
+        if visit.lookup and visit.lookup.has_expired:
+            self._end_lookup(visit)
+        if visit.lookup is None:
+            handed_off = visit.is_first_lookup and self._is_handed_off(request)
+            visit.lookup = self._lookups.start(request, limit, handed_off=handed_off)
+            visit.is_first_lookup = False
+        if not self._lookups.has_ended(visit.lookup):
+            return None
+        hit = visit.lookup.hit
+        visit.local_tokens, visit.progress = local_tokens, Progress(self._geometry, hit)
+        if hit is None:
+            return 0
+        self._stop_at_fork(request, hit, local_tokens)
+        return max(hit.tokens - local_tokens, 0)
+
+    def _wants_load(self, visit: _Visit) -> bool:
+        request = visit.request
+        skips = getattr(request, "skip_reading_external_kv", None)  # from vLLM 0.35
+        if skips is None:
+            skips = request.skip_reading_prefix_cache
+        # After a failed load the next lookup may find the same hit, for ever.
+        return bool(self._may_load and not skips and not visit.has_failed_load)
+
+    def _is_handed_off(self, request: Request) -> bool:
+        given = request.kv_transfer_params or {}
+        if not given.get("do_remote_prefill"):
+            return False
+        ours = self._fingerprint()
+        if given.get("cairn_layout", ours) != ours:
+            log.warning(
+                "Request %s was prefilled for Cairn's layout %s, but this engine's is %s. "
+                "The start-up log of the later engine names the settings that differ.",
+                *(request.request_id, given["cairn_layout"], ours),
+            )
+            return False
+        return True
+
+    def _fingerprint(self) -> str | None:
+        try:
+            return self._store.cache.fingerprint
+        except Error:
+            return None
+
+    def _stop_at_fork(self, request: Request, hit: Hit, local_tokens: int) -> None:
+        """Has vLLM keep a snapshot where this prompt leaves a stored one, as for a local fork."""
+        align = self._geometry.align_tokens
+        fork = hit.attention_tokens - align * any(g.lookahead for g in self._geometry.groups)
+        fork -= fork % align
+        if self._may_save and fork > max(hit.tokens, local_tokens, request.shared_prefix_boundary):
+            request.shared_prefix_boundary = fork
+
+    def _end_lookup(self, visit: _Visit) -> None:
+        if visit.lookup:
+            self._lookups.drop(visit.lookup)
+        visit.lookup = None
+
+    def allocated(self, request: Request, tables: Any, tokens_to_load: int) -> None:
+        visit = self._visits.get(request.request_id)
+        if visit is None or request.request_id in self._loads:
+            return
+        if not tokens_to_load:
+            self._end_lookup(visit)
+            return
+        assert visit.lookup
+        assert visit.lookup.hit
+        pages = self._pages_to_load(visit, visit.lookup.hit, tables, tokens_to_load)
+        job = Job(next(self._load_ids), request.request_id, list(request.block_hashes), pages)
+        self._loads[request.request_id] = job.id
+        self._orders.loads.append(job)
+
+    def _pages_to_load(self, visit: _Visit, hit: Hit, tables: Any, count: int) -> list[Page]:
+        tokens = visit.local_tokens + count
+        pages = []
+        for number, group in enumerate(self._geometry.groups):
+            table, size = tables[group.engine_group], group.block_tokens
+            first_read = group.first_block(tokens, visit.request.num_tokens)
+            for index in range(visit.local_tokens // size, -(-tokens // size)):
+                block, end = table[index], (index + 1) * size
+                if index < first_read:
+                    if not block.is_null:
+                        visit.unloaded_blocks.add(block.block_id)
+                    continue
+                if group.kind == "recurrent":
+                    end = tokens
+                elif end > tokens:
+                    end = min(end, max(e for g, _, e in hit.objects if g == number))
+                assert not block.is_null, f"vLLM gave no block for token {end} of {group}"
+                pages.append(Page(number, end, block.block_id))
+        return pages
+
+    def orders(self, step: SchedulerOutput) -> Orders:
+        orders, self._orders = self._orders, Orders()
+        offers = step.kv_connector_block_state.boundary_state_offloads
+        for request_id in dict.fromkeys([*step.num_scheduled_tokens, *offers]):
+            if visit := self._visits.get(request_id):
+                scheduled = step.num_scheduled_tokens.get(request_id, 0)
+                orders.saves += self._save(visit, scheduled, offers.get(request_id, []))
+        if orders.loads or orders.saves:
+            orders.layout, orders.places = self._store.layout, self._geometry.places
+        self._lookups.end_step()
+        return orders
+
+    def _save(self, visit: _Visit, scheduled: int, offers: list[tuple[int, int, int]]) -> list[Job]:
+        request = visit.request
+        if visit.unloaded_blocks:
+            # vLLM has taken all the blocks that it gave to the load for filled.
+            self._manager.block_pool.evict_blocks(visit.unloaded_blocks)
+            visit.unloaded_blocks = set()
+        before = request.num_computed_tokens
+        if not self._may_save or (before >= request.num_prompt_tokens and not offers):
+            return []
+        job = self._saves.plan(request, visit.progress, before + scheduled, offers)
+        return [job] if job else []
+
+    def note(self, output: Any) -> None:
+        reports = output.kv_connector_worker_meta or Reports()
+        for report in reports.saves:
+            self._saves.note(report)
+        for report in reports.loads:
+            if self._loads.get(report.request_id) != report.job:
+                log.warning("Cairn ignores a late end of load %d of request %s", *report[:2])
+                # vLLM would free the request's blocks again, or stop at an assertion.
+                if output.finished_recving:
+                    output.finished_recving.discard(report.request_id)
+        for request_id in output.finished_recving or ():
+            self._loads.pop(request_id, None)
+            if visit := self._visits.get(request_id):
+                self._end_lookup(visit)
+                if request_id in output.failed_recving:
+                    visit.has_failed_load = True
+                    visit.progress = Progress(self._geometry, None)
+                    visit.unloaded_blocks = set()
+
+    def finished(self, request: Request) -> dict[str, Any] | None:
+        """Returns what a decode engine needs to take the request over."""
+        visit = self._visits.pop(request.request_id, None)
+        if visit is None:
+            return None
+        self._end_lookup(visit)
+        if request.request_id in self._loads:
+            # vLLM keeps the blocks until every rank has reported the load's end.
+            self._orders.cancelled_loads.append(self._loads[request.request_id])
+        is_prefilled = request.num_computed_tokens >= request.num_prompt_tokens
+        is_for_decode = (request.kv_transfer_params or {}).get("do_remote_decode")
+        if self._may_save and is_prefilled and is_for_decode:
+            return {"do_remote_prefill": True, "cairn_layout": self._fingerprint()}
+        return None
+
+    @property
+    def is_busy(self) -> bool:
+        """Reports arrive only with steps, so an idle engine must go on stepping."""
+        return self._saves.is_busy or self._lookups.is_busy
+
+    def counts(self) -> dict[str, int]:
+        return {"requests": len(self._visits), "loads": len(self._loads)}

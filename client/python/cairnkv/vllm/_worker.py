@@ -1,0 +1,169 @@
+"""The connector's part in each worker: it moves its own shards, and never waits for them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from .. import Buffer, Error, Statuses, Transfer
+from ._messages import Handshake, Job, Orders, Place, Report, Reports
+from ._pages import Pages, find_pages
+from ._store import Store
+from ._vllm import Config, Tensor, distributed, kv, log, torch
+
+
+class _Jobs:
+    """The loads, or the saves. Each starts at most once and is reported exactly once."""
+
+    def __init__(self, store: Store, what: str) -> None:
+        self._store, self._what = store, what
+        # Jobs arrive in order, so this is all that must be remembered of those that have ended.
+        self._newest = -1
+        self._running: dict[int, tuple[str, Transfer[Statuses]]] = {}
+        self._cancelled: set[int] = set()
+        self._ended: list[tuple[int, str, bool]] = []
+
+    def is_new(self, job: Job) -> bool:
+        if job.id > self._newest:
+            self._newest = job.id
+            return True
+        if job.id not in self._running:
+            log.warning("Cairn ignores a late %s %d of %s", self._what, job.id, job.request_id)
+        return False
+
+    def add(self, job: Job, transfer: Transfer[Statuses]) -> None:
+        self._running[job.id] = job.request_id, transfer
+
+    def skip(self, job: Job, error: Error | None = None) -> None:
+        if error:
+            self._store.complain(self._what, f"request {job.request_id}: {error}")
+        self._ended.append((job.id, job.request_id, error is None))
+
+    def cancel(self, job: int) -> None:
+        if job in self._running and not self._running[job][1].done():
+            self._cancelled.add(job)
+            self._running[job][1].cancel()
+
+    def wait(self) -> None:
+        for _, transfer in self._running.values():
+            transfer.wait()
+
+    def take_ended(self) -> list[tuple[int, str, bool]]:
+        """Each job's id and request, and whether it succeeded."""
+        ended, self._ended = self._ended, []
+        for job, (request_id, transfer) in list(self._running.items()):
+            if transfer.done():
+                problem = _problem(transfer)
+                if problem and job not in self._cancelled:
+                    self._store.complain(self._what, f"request {request_id}: {problem}")
+                ended.append((job, request_id, problem is None))
+                del self._running[job]
+                self._cancelled.discard(job)
+        return ended
+
+
+def _problem(transfer: Transfer[Statuses]) -> str | None:
+    try:
+        statuses = transfer.result()
+    except Error as error:
+        return str(error)
+    failures = [status for status in statuses if not status]
+    if failures:
+        return f"{len(failures)} of {len(statuses)} objects: {failures[0]} {statuses.reason}"
+    return None
+
+
+class WorkerSide:
+    def __init__(self, config: Config, cache_config: Any, store: Store) -> None:
+        self._config, self._cache_config, self._store = config, cache_config, store
+        self._rank: tuple[int, int] = (
+            distributed.get_pp_group().rank_in_group,
+            distributed.get_tp_group().rank_in_group,
+        )
+        self._pages: dict[int, Pages] = {}
+        self._views: dict[str, Tensor] = {}  # keeps the addresses valid
+        self._on_gpu = False
+        self._loads, self._saves = _Jobs(store, "load"), _Jobs(store, "save")
+        self._reports = Reports()
+
+    def register(self, views: dict[str, Tensor]) -> None:
+        self._pages = find_pages(self._config, self._cache_config, views)
+        self._views = dict(views)
+        devices = {view.device.type for view in views.values()}
+        if unknown := devices - {"cpu", "cuda"}:
+            raise ValueError(f"Cairn reaches host and CUDA memory, not that of {unknown.pop()}")
+        self._on_gpu = "cuda" in devices
+        storages = (view.untyped_storage() for view in views.values())
+        for address, size in {s.data_ptr(): s.nbytes() for s in storages}.items():
+            try:
+                self._store.client.register(address, size)
+            except Error as error:
+                log.warning("Cairn could not register the cache, so RDMA is slower: %s", error)
+
+    def handshake(self) -> Handshake:
+        return Handshake({number: pages.share for number, pages in self._pages.items()})
+
+    def _event(self) -> Any:
+        """Transfers wait for the work that this step has queued, on whichever stream."""
+        if not self._on_gpu:
+            return None
+        event = torch.cuda.Event()
+        event.record()
+        return event
+
+    def _objects(
+        self, job: Job, places: list[Place], *, saving: bool
+    ) -> Iterator[tuple[int, int, int, Buffer]]:
+        _, rank = self._rank
+        for turn, (group, end_token, block) in enumerate(job.pages):
+            place = places[group]
+            pages = self._pages.get(place.engine_group)
+            # Ranks with the same bytes take turns to store them.
+            if pages and (not saving or (turn + job.id - rank) % pages.share.replicas == 0):
+                yield group, place.shards[self._rank], end_token, pages.segments(block)
+
+    def _start(self, jobs: _Jobs, job: Job, orders: Orders) -> None:
+        if not jobs.is_new(job):
+            return
+        self._store.layout = orders.layout
+        saving = jobs is self._saves
+        objects = list(self._objects(job, orders.places, saving=saving))
+        if not objects:
+            jobs.skip(job)
+            return
+        try:
+            start = self._store.cache.start()
+            if saving:
+                jobs.add(job, start.put(job.chain, objects, wait=False, event=self._event()))
+            else:
+                jobs.add(job, start.get(job.chain, objects, event=self._event()))
+        except Error as error:
+            jobs.skip(job, error)
+
+    def start_loads(self, orders: Orders) -> None:
+        for job in orders.loads:
+            self._start(self._loads, job, orders)
+        for number in orders.cancelled_loads:
+            self._loads.cancel(number)
+
+    def start_saves(self, orders: Orders) -> None:
+        for job in orders.saves:
+            self._start(self._saves, job, orders)
+
+    def finish_saves(self) -> None:
+        """A program may end right after its last request. Each save has a deadline."""
+        self._saves.wait()
+
+    def results(self) -> Any:
+        results = kv.KVConnectorTransferResults()
+        for job, request_id, succeeded in self._loads.take_ended():
+            self._reports.loads.append(Report(job, request_id, self._rank))
+            results.finished_recving.add(request_id)
+            if not succeeded:
+                results.failed_recving.add(request_id)
+        return results
+
+    def reports(self) -> Reports | None:
+        reports, self._reports = self._reports, Reports()
+        reports.saves = [Report(job, id, self._rank) for job, id, _ in self._saves.take_ended()]
+        return reports if reports.loads or reports.saves else None
