@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import os
 import statistics
+import sys
 import time
 from collections import defaultdict
 from pathlib import Path
@@ -66,6 +67,8 @@ def run_round(model, server, tokens, stored_tokens, samples):
         yield
         samples["elapsed"][name].append(time.perf_counter() - wall)
         samples["processor"][name].append(processor_seconds(server) - processor)
+        taken = (f"{seconds[name][-1]:.3f} s {clock}" for clock, seconds in samples.items())
+        print(f"{name}: {', '.join(taken)}", file=sys.stderr)
 
     def first_token(generator, **options):
         mask = torch.ones_like(tokens)

@@ -9,6 +9,7 @@ import site
 import subprocess
 import sys
 import sysconfig
+import venv
 from pathlib import Path
 
 from servers import BUILD, ROOT
@@ -23,11 +24,12 @@ def test_the_readme_leads_to_a_hit_after_a_restart(tmp_path):
     (checkout / "ask.py").write_text(blocks["python"])
     # The new environment borrows torch and the rest from this one, so that pip needs no registry.
     packages = Path(sysconfig.get_path("platlib", vars={"platbase": checkout / "venv"}))
-    packages.mkdir(parents=True)
-    (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    venv.create(checkout / "venv", symlinks=True, with_pip=True)
+    (packages / "borrowed.pth").write_text(f"import sys; sys.path[:0] = {site.getsitepackages()}")
     variables = {
         **{k: v for k, v in os.environ.items() if k not in ("CAIRNKV_LIBRARY", "PYTHONPATH")},
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+        "OMP_NUM_THREADS": "1",  # on a busy machine, several would spin waiting for each other
         "PIP_NO_INDEX": "1",
         "PIP_NO_BUILD_ISOLATION": "0",  # which is how pip spells "no isolation"
     }
