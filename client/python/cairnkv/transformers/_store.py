@@ -72,6 +72,7 @@ class Store:
                 self._fail(f"load a prefix: {error}", failed_loads=1)
                 break
             if statuses.ok:
+                self._is_failing = False
                 return Prefix(hit.tokens, hit.attention_tokens, tensors)
             self._fail(f"load a prefix: {_first_failure(statuses)}", failed_loads=1)
             # What lies before the first bad object may still make a hit.
