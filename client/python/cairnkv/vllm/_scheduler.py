@@ -29,6 +29,10 @@ class _Visit:
     unloaded_blocks: set[int] = field(default_factory=set)
 
 
+def _is_for_decode(request: Request) -> bool:
+    return bool((request.kv_transfer_params or {}).get("do_remote_decode"))
+
+
 class SchedulerSide:
     def __init__(
         self, config: Config, options: Options, store: Store, geometry: Geometry, manager: Any
@@ -39,6 +43,7 @@ class SchedulerSide:
         self._may_load = config.kv_transfer_config.is_kv_consumer
         self._may_save = config.kv_transfer_config.is_kv_producer
         self._reserved_tokens = max(1, config.num_hash_lookahead_tokens)
+        self._has_lookahead = any(group.lookahead for group in geometry.groups)
         self._lookups = Lookups(store, geometry, options)
         self._saves = Saves(geometry, manager)
         self._visits: dict[str, _Visit] = {}
@@ -55,6 +60,9 @@ class SchedulerSide:
             visit = _Visit(request, Progress(self._geometry, None))
             self._visits[request.request_id] = visit
         limit = request.num_tokens - self._reserved_tokens
+        if self._has_lookahead and _is_for_decode(request):
+            # For some lengths vLLM would skip the boundary that the decode engine waits for.
+            self._snapshot_at(request, limit, local_tokens)
         if limit < self._geometry.align_tokens or not self._wants_load(visit):
             return 0
         # The request may have waited for room for longer than its hit was held.
@@ -70,7 +78,7 @@ class SchedulerSide:
         visit.local_tokens, visit.progress = local_tokens, Progress(self._geometry, hit)
         if hit is None:
             return 0
-        self._stop_at_fork(request, hit, local_tokens)
+        self._snapshot_at(request, hit.attention_tokens, max(hit.tokens, local_tokens))
         return max(hit.tokens - local_tokens, 0)
 
     def _wants_load(self, visit: _Visit) -> bool:
@@ -101,12 +109,11 @@ class SchedulerSide:
         except Error:
             return None
 
-    def _stop_at_fork(self, request: Request, hit: Hit, local_tokens: int) -> None:
-        """Has vLLM keep a snapshot where this prompt leaves a stored one, as for a local fork."""
+    def _snapshot_at(self, request: Request, shared_tokens: int, resumed_at: int) -> None:
+        """Has vLLM keep a snapshot for prompts that share so many tokens, as at a local fork."""
         align = self._geometry.align_tokens
-        fork = hit.attention_tokens - align * any(g.lookahead for g in self._geometry.groups)
-        fork -= fork % align
-        if self._may_save and fork > max(hit.tokens, local_tokens, request.shared_prefix_boundary):
+        fork = (shared_tokens // align - self._has_lookahead) * align
+        if self._may_save and fork > max(resumed_at, request.shared_prefix_boundary):
             request.shared_prefix_boundary = fork
 
     def _end_lookup(self, visit: _Visit) -> None:
@@ -201,8 +208,7 @@ class SchedulerSide:
             # vLLM keeps the blocks until every rank has reported the load's end.
             self._orders.cancelled_loads.append(self._loads[request.request_id])
         is_prefilled = request.num_computed_tokens >= request.num_prompt_tokens
-        is_for_decode = (request.kv_transfer_params or {}).get("do_remote_decode")
-        if self._may_save and is_prefilled and is_for_decode:
+        if self._may_save and is_prefilled and _is_for_decode(request):
             return {"do_remote_prefill": True, "cairn_layout": self._fingerprint()}
         return None
 
