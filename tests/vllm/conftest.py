@@ -1,0 +1,87 @@
+"""Fixtures for the tests of the vLLM connectors. tests/vllm/run starts them."""
+
+import contextlib
+import logging
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+_HERE = Path(__file__).resolve().parent
+sys.path.append(str(_HERE.parent / "integration"))
+
+from servers import BUILD, PATIENCE_S, PYTHON_PACKAGES, Server, wait_until  # noqa: E402
+
+sys.path.insert(0, str(PYTHON_PACKAGES))
+os.environ |= {
+    "CAIRNKV_LIBRARY": str(BUILD / "lib" / "libcairn.so"),
+    "PYTHONPATH": str(PYTHON_PACKAGES),
+    # Without these vLLM and its libraries send packets beyond this machine.
+    "VLLM_HOST_IP": "127.0.0.1",
+    "VLLM_NO_USAGE_STATS": "1",
+    "HF_HUB_OFFLINE": "1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "OMP_NUM_THREADS": "1",  # OpenMP's threads do not survive a fork
+}
+os.environ.pop("PYTHONHASHSEED", None)
+pytest.register_assert_rewrite("engines")
+
+
+@pytest.fixture
+def server():
+    with contextlib.closing(Server(ram="256MiB", disk="1GiB")) as started:
+        yield started.start()
+
+
+@pytest.fixture
+def client(server):
+    import cairnkv
+
+    with cairnkv.connect(server.address("unix"), PATIENCE_S) as connected:
+        yield connected
+
+
+@pytest.fixture
+def expect(client):
+    """Waits until the server's gauges and counters have these values."""
+
+    def read():
+        status = client.status()
+        return status | status["counters"]
+
+    def wait(**expected):
+        wait_until(lambda: expected.items() <= read().items(), f"the server has {expected}")
+
+    return wait
+
+
+@pytest.fixture
+def checkpoint(tmp_path):
+    import models
+
+    return models.write_checkpoint(tmp_path / "hybrid")
+
+
+@pytest.fixture
+def start_engine(server, checkpoint):
+    """Starts an engine from the fields of a `models.Setup`."""
+    import engines
+    import models
+
+    with contextlib.ExitStack() as running:
+
+        def start(make=engines.Engine, transport="unix", **fields):
+            setup = models.Setup(checkpoint, server.address(transport), **fields)
+            return running.enter_context(contextlib.closing(make(setup)))
+
+        yield start
+
+
+@pytest.fixture
+def log(caplog):
+    """What the connectors log in the scheduler's process."""
+    logger = logging.getLogger("vllm.cairn")
+    logger.addHandler(caplog.handler)
+    yield caplog
+    logger.removeHandler(caplog.handler)

@@ -1,0 +1,238 @@
+"""Test doubles of models: a checkpoint, vLLM's configuration for it, and its layers' caches."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+import vllm.platforms
+from vllm.platforms.interface import Platform, PlatformEnum
+
+
+class PlatformDouble(Platform):
+    """Host memory and no kernels. vLLM's own CPU platform needs a build with its kernels."""
+
+    _enum = PlatformEnum.OOT
+    device_name = device_type = "cpu"
+    dist_backend = "gloo"
+
+    @classmethod
+    def support_hybrid_kv_cache(cls):
+        return True
+
+    @classmethod
+    def is_pin_memory_available(cls):
+        return False
+
+    @classmethod
+    def use_custom_op_collectives(cls):
+        return False
+
+    @classmethod
+    def check_and_update_config(cls, config):
+        config.parallel_config.worker_cls = "workers.WorkerDouble"
+
+
+vllm.platforms.current_platform = PlatformDouble()
+
+from vllm import ModelRegistry  # noqa: E402
+from vllm.engine.arg_utils import EngineArgs  # noqa: E402
+from vllm.v1 import kv_cache_interface as specs  # noqa: E402
+from vllm.v1.core import single_type_kv_cache_manager as managers  # noqa: E402
+
+BLOCK = 512
+# Before 0.35 a layer's spec holds its manager's rules, and DFlash has an ordinary window.
+IS_LEGACY = not hasattr(specs, "KVCacheLayerConfig")
+
+
+def dropped_tokens(draft):
+    """Before 0.35 these drafts cost a hit its last block."""
+    return BLOCK * (IS_LEGACY and draft in ("mtp", "eagle"))
+
+
+class ModelDouble(torch.nn.Module):
+    """Only tells vLLM's registry what kind of model this is."""
+
+    is_hybrid = True
+    supports_pp = True
+    supports_mamba_prefix_caching = True
+
+    def __init__(self, vllm_config, prefix=""):
+        raise NotImplementedError
+
+    def embed_input_ids(self, input_ids):
+        raise NotImplementedError
+
+    def forward(self, input_ids, positions, intermediate_tensors=None):
+        raise NotImplementedError
+
+    def compute_logits(self, hidden_states):
+        raise NotImplementedError
+
+    def make_empty_intermediate_tensors(self, batch_size, dtype, device):
+        raise NotImplementedError
+
+
+for architecture in (
+    *("Qwen3NextForCausalLM", "Qwen3NextMTP", "LlamaForCausalLM"),
+    *("EagleLlamaForCausalLM", "DFlashDraftModel"),
+):
+    ModelRegistry.register_model(architecture, ModelDouble)
+
+
+def write_checkpoint(directory, weights=b"first", **changes):
+    directory.mkdir(parents=True, exist_ok=True)
+    config = {
+        "architectures": ["Qwen3NextForCausalLM"],
+        "model_type": "qwen3_next",
+        "dtype": "bfloat16",
+        "hidden_size": 64,
+        "num_hidden_layers": 4,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 4,
+        "num_nextn_predict_layers": 1,
+        "max_position_embeddings": 32768,
+        "vocab_size": 1000,
+    }
+    (directory / "config.json").write_text(json.dumps(config | changes))
+    (directory / "model.safetensors").write_bytes(weights)
+    return directory
+
+
+@dataclass
+class Setup:
+    """All that an engine is made from."""
+
+    checkpoint: Path
+    server: str
+    # The kind of each layer. Pipeline stages split them evenly, and a draft's is on the last.
+    layers: tuple = ("recurrent", "recurrent", "recurrent", "attention")
+    draft: str | None = None  # "mtp", "eagle" or "dflash"
+    reread_tokens: int = 0  # before each window; vLLM keeps them for an MTP of several modules
+    ranks: int = 1
+    stages: int = 1
+    memory_layout: str = "LBNHC"
+    kernel_block: int = BLOCK
+    role: str | None = "kv_both"
+    encoder_role: str | None = None
+    options: dict = field(default_factory=dict)
+    policy: str = "recompute"
+    arguments: dict = field(default_factory=dict)
+
+    def _speculation(self):
+        speculation = {"method": self.draft, "num_speculative_tokens": 3}
+        if self.draft != "mtp":
+            directory = self.checkpoint.with_name("draft")
+            if not directory.exists():
+                name = "DFlashDraftModel" if self.draft == "dflash" else "LlamaForCausalLM"
+                write_checkpoint(directory, architectures=[name], model_type="llama")
+            speculation["model"] = str(directory)
+        return speculation
+
+    def config(self):
+        options = {"server": self.server, **self.options}
+        arguments = {
+            "model": str(self.checkpoint),
+            "skip_tokenizer_init": True,
+            "enforce_eager": True,
+            "max_model_len": 16384,
+            "block_size": BLOCK,
+            "num_gpu_blocks_override": 256,
+            "enable_prefix_caching": True,
+            "prefix_cache_retention_interval": 4096,
+            "max_num_batched_tokens": 4096,
+            "max_num_seqs": 8,
+            "tensor_parallel_size": self.ranks,
+            "pipeline_parallel_size": self.stages,
+            "distributed_executor_backend": "mp",
+            "async_scheduling": True,
+        }
+        if self.draft:
+            arguments["speculative_config"] = self._speculation()
+        if self.role:
+            arguments["kv_transfer_config"] = vllm.config.KVTransferConfig(
+                kv_connector="CairnConnector",
+                kv_connector_module_path="cairnkv.vllm",
+                kv_role=self.role,
+                kv_load_failure_policy=self.policy,
+                kv_connector_extra_config=options,
+            )
+        if self.encoder_role:
+            arguments["ec_transfer_config"] = vllm.config.ECTransferConfig(
+                ec_connector="CairnEncoderConnector",
+                ec_connector_module_path="cairnkv.vllm",
+                ec_role="ec_both",
+                ec_connector_extra_config=options,
+            )
+        config = EngineArgs(**arguments | self.arguments).create_engine_config()
+        if self.encoder_role:  # only now, since vLLM would want a producer to have a real encoder
+            config.ec_transfer_config.ec_role = self.encoder_role
+        return config
+
+    def layers_of(self, stage):
+        """Each layer's name and kind."""
+        kinds = {
+            f"model.layers.{number}.mixer": kind
+            for number, kind in enumerate(self.layers)
+            if number * self.stages // len(self.layers) == stage
+        }
+        if self.draft and stage == self.stages - 1:
+            own = self.layers[-1] if self.draft == "mtp" else "window"
+            kinds[f"draft.layers.{len(self.layers)}.mixer"] = own
+        return kinds
+
+
+WINDOW = 2048
+_PAGE_BYTES = BLOCK * 64
+
+
+def _recurrent(config):
+    cache = config.cache_config
+    page = {
+        "block_size": cache.mamba_block_size if cache.enable_prefix_caching else 16384,
+        "shapes": ((64, 4), (2, 32, 64)),
+        "dtypes": (torch.bfloat16, torch.float32),
+        "page_size_padded": _PAGE_BYTES,
+    }
+    rules = {"num_speculative_blocks": config.num_speculative_tokens}
+    if IS_LEGACY:
+        return specs.MambaSpec(**page, **rules, mamba_cache_mode=cache.mamba_cache_mode)
+    return managers.MambaManager.layer_config(
+        specs.MambaSpec(**page), **rules, enable_prefix_caching=cache.enable_prefix_caching
+    )
+
+
+def layer_cache(setup, config, name, kind):
+    """What the layer tells vLLM about its cache."""
+    if kind == "recurrent":
+        return _recurrent(config)
+    page = {"block_size": BLOCK, "num_kv_heads": 2, "head_size": 8, "dtype": torch.bfloat16}
+    if kind == "mla":
+        page |= {"num_kv_heads": 1, "head_size": 32, "max_tp_shards": 1}
+    rules = {
+        "window": {"sliding_window": WINDOW},
+        "chunked": {"attention_chunk_size": WINDOW},
+    }.get(kind, {})
+    if IS_LEGACY:
+        spec = {
+            "attention": specs.FullAttentionSpec,
+            "mla": specs.MLAAttentionSpec,
+            "window": specs.SlidingWindowSpec,
+            "chunked": specs.ChunkedLocalAttentionSpec,
+        }[kind]
+        return spec(**page, **rules)
+    spec = (specs.MLAAttentionSpec if kind == "mla" else specs.AttentionSpec)(**page)
+    manager = {
+        "window": managers.SlidingWindowManager,
+        "chunked": managers.ChunkedLocalAttentionManager,
+    }.get(kind, managers.FullAttentionManager)
+    if name.startswith("draft") and setup.draft == "dflash":
+        manager = managers.DFlashSlidingWindowManager
+        rules |= {
+            "num_speculative_tokens": config.num_speculative_tokens,
+            "max_in_flight_steps": config.max_concurrent_batches,
+            "num_lookahead_tokens": config.num_lookahead_tokens,
+        }
+    return specs.KVCacheLayerConfig(
+        manager.config(**rules), spec, is_draft=name.startswith("draft")
+    )

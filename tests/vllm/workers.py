@@ -1,0 +1,262 @@
+"""A test double of vLLM's worker. Its cache, connectors and their calls are vLLM's own.
+
+In place of a model it writes bytes that depend on the rank, the layer and the whole prefix. A
+request that resumes first compares every byte that a model would read.
+"""
+
+import traceback
+import zlib
+from collections import Counter
+from dataclasses import dataclass, field
+
+import models
+import numpy as np
+import torch
+from vllm import distributed
+from vllm.config import set_current_vllm_config
+from vllm.distributed import ec_transfer, kv_transfer
+from vllm.v1.kv_cache_layout import KVCacheLayout
+from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
+from vllm.v1.worker.gpu.ec_connector import get_ec_connector
+from vllm.v1.worker.gpu.kv_connector import get_kv_connector
+from vllm.v1.worker.utils import allocate_kv_cache
+
+SAMPLED, DRAFTED = 7, 8  # so every draft is rejected
+
+
+@dataclass
+class Resumption:
+    """What one rank found in its cache when a request was first scheduled."""
+
+    tokens: int
+    right_bytes: Counter = field(default_factory=Counter)  # by the kind of layer
+    wrong_layers: list = field(default_factory=list)
+    blocks: set = field(default_factory=set)  # all that it has had
+
+
+class Sequence:
+    def __init__(self, prompt, tables, computed):
+        self.prompt_tokens, self.computed = len(prompt), computed
+        self.tables = [list(table) for table in tables]
+        tokens = np.array([*prompt, *[SAMPLED] * 256], dtype=np.int64)
+        self.prefixes = np.cumsum((tokens + 1) * (np.arange(len(tokens)) * 2654435761 + 97))
+
+
+def encoder_output(identifier, rows):
+    generator = torch.Generator().manual_seed(zlib.crc32(identifier.encode()))
+    return torch.randn(rows, 64, generator=generator).bfloat16()
+
+
+class WorkerDouble:
+    def __init__(self, setup, config, rank, rendezvous):
+        self.setup, self.config = setup, config
+        self.stage, self.rank = divmod(rank, setup.ranks)
+        self.kinds = setup.layers_of(self.stage)
+        self.sequences, self.resumptions, self._spoilt = {}, {}, set()
+        self.encoder_outputs, self.encoded, self.items = {}, [], {}
+        distributed.init_distributed_environment(
+            setup.ranks * setup.stages, rank, f"file://{rendezvous}", rank, "gloo"
+        )
+        distributed.ensure_model_parallel_initialized(setup.ranks, setup.stages)
+        ec_transfer.ensure_ec_transfer_initialized(config)
+        self.ec = get_ec_connector(config, self)
+
+    # What vLLM's engine calls at start-up
+
+    def get_kv_cache_layer_configs(self):
+        return {
+            name: models.layer_cache(self.setup, self.config, name, kind)
+            for name, kind in self.kinds.items()
+        }
+
+    get_kv_cache_spec = get_kv_cache_layer_configs
+
+    def get_supported_kv_cache_layouts(self):
+        return [self.setup.memory_layout]
+
+    def set_kv_cache_layout(self, name, interleave):
+        self.config.cache_config.kv_cache_layout = name
+
+    def set_mamba_block_size(self, tokens):
+        self.config.cache_config.mamba_block_size = tokens
+
+    def determine_available_memory(self):
+        return 1 << 30
+
+    def initialize_from_config(self, configs):
+        cache = configs[self.stage * self.setup.ranks + self.rank]
+        kv_transfer.ensure_kv_transfer_initialized(self.config, cache)
+        self.groups = {
+            name: number
+            for number, group in enumerate(cache.kv_cache_groups)
+            for name in group.layer_names
+        }
+        kernel_blocks = [
+            models.BLOCK
+            if "recurrent" in {self.kinds[name] for name in group.layer_names}
+            else self.setup.kernel_block
+            for group in cache.kv_cache_groups
+        ]
+        layout = KVCacheLayout[self.setup.memory_layout]
+        views = allocate_kv_cache(cache, torch.device("cpu"), layout, kernel_blocks)
+        # By block, kernel block, state, head and content.
+        self.blocks = {
+            name: view.view(torch.int64).unflatten(0, (cache.num_blocks, -1)).transpose(2, 3)
+            for name, view in views.items()
+        }
+        self.poison()
+        self.kv = get_kv_connector(self.config, views)
+
+    def get_kv_connector_handshake_metadata(self):
+        return {(self.stage, self.rank): self.kv.kv_connector.get_handshake_metadata()}
+
+    def notify_kv_cache_ready(self):
+        self.kv.kv_connector.on_kv_cache_ready()
+
+    # The model
+
+    def _content(self, name, prefixes):
+        """A row for each token's prefix."""
+        shard = 0 if self.kinds[name] == "mla" else self.rank
+        heads, words = self.blocks[name].shape[-2:]
+        cells = np.arange(heads * words).reshape(heads, words) * 40503
+        return prefixes[:, None, None] * 1000003 + cells + zlib.crc32(f"{name}/{shard}".encode())
+
+    def _slots(self, name, sequence, start, stop):
+        """The tokens of the range that have a block, and an index of their places."""
+        tokens = np.arange(start, stop)
+        blocks = np.array(sequence.tables[self.groups[name]])[tokens // models.BLOCK]
+        tokens, blocks = tokens[blocks != 0], blocks[blocks != 0]
+        states = self.blocks[name].shape[2]
+        within = tokens % models.BLOCK if states > 1 else tokens * 0
+        return tokens, (blocks, *divmod(within, states))
+
+    def _first_read(self, name, sequence):
+        kind, tokens = self.kinds[name], sequence.computed
+        if kind == "window":
+            is_dflash = self.setup.draft == "dflash" and name.startswith("draft")
+            end = sequence.prompt_tokens if is_dflash and not models.IS_LEGACY else tokens
+            return min(max(end - models.WINDOW + 1 - self.setup.reread_tokens, 0), tokens)
+        return {"recurrent": tokens - 1, "chunked": tokens - tokens % models.WINDOW}.get(kind, 0)
+
+    def _resume(self, sequence):
+        found = Resumption(sequence.computed)
+        for name, kind in self.kinds.items() if sequence.computed else ():
+            start = self._first_read(name, sequence)
+            _, slots = self._slots(name, sequence, start, sequence.computed)
+            expected = self._content(name, sequence.prefixes[start : sequence.computed])
+            if np.array_equal(self.blocks[name].numpy()[slots], expected):
+                found.right_bytes[kind] += expected.nbytes
+            else:
+                found.wrong_layers.append(name)
+        return found
+
+    def _forward(self, sequence, count):
+        start = sequence.computed
+        sequence.computed += count if start < sequence.prompt_tokens else 1
+        for name, kind in self.kinds.items():
+            first = sequence.computed - 1 if kind == "recurrent" else start
+            tokens, slots = self._slots(name, sequence, first, sequence.computed)
+            self.blocks[name].numpy()[slots] = self._content(name, sequence.prefixes[tokens])
+
+    def _update(self, step):
+        for name, blocks in self.blocks.items():
+            if self.kinds[name] != "recurrent":
+                blocks[step.new_block_ids_to_zero or []] = 0
+        for blocks in self.blocks.values():
+            for copy in step.kv_cache_block_copies or ():
+                blocks[copy.dst_block_id] = blocks[copy.src_block_id]
+        for identifier in step.free_encoder_mm_hashes:
+            self.encoder_outputs.pop(identifier, None)
+        for new in step.scheduled_new_reqs:
+            sequence = Sequence(new.prompt_token_ids, new.block_ids, new.num_computed_tokens)
+            self.sequences[new.req_id], self.items[new.req_id] = sequence, new.mm_features
+            self.resumptions[new.req_id] = self._resume(sequence)
+        known = step.scheduled_cached_reqs
+        for request_id, added in zip(known.req_ids, known.new_block_ids, strict=True):
+            for table, blocks in zip(self.sequences[request_id].tables, added or (), strict=False):
+                table += blocks
+
+    def _encode(self, step):
+        for request_id, indices in step.scheduled_encoder_inputs.items():
+            for item in (self.items[request_id][index] for index in indices):
+                self.encoded.append(item.identifier)
+                output = encoder_output(item.identifier, item.mm_position.length)
+                self.encoder_outputs[item.identifier] = output
+
+    def execute_model(self, step):
+        self._update(step)
+        self._spoil(step.kv_connector_metadata)
+        self.kv.pre_forward(step)
+        with self.ec.maybe_get_output(step) as ec_output:
+            self._encode(step)
+        sampled = []
+        for request_id, count in step.num_scheduled_tokens.items():
+            sequence = self.sequences[request_id]
+            self._forward(sequence, count)
+            sampled.append([SAMPLED] * (sequence.computed >= sequence.prompt_tokens))
+            self.resumptions[request_id].blocks |= set().union(*sequence.tables) - {0}
+        self.batch = list(step.num_scheduled_tokens)
+        index = {"req_id_to_index": {request_id: i for i, request_id in enumerate(self.batch)}}
+        return ModelRunnerOutput(
+            req_ids=self.batch,
+            **(index if "req_id_to_index" in ModelRunnerOutput.__dataclass_fields__ else {}),
+            sampled_token_ids=sampled,
+            kv_connector_output=self.kv.post_forward(step.finished_req_ids),
+            ec_connector_output=ec_output,
+        )
+
+    def take_draft_token_ids(self):
+        return DraftTokenIds(self.batch, [[DRAFTED] * 3 for _ in self.batch])
+
+    def shutdown(self):
+        kv_transfer.ensure_kv_transfer_shutdown()
+        ec_transfer.ensure_ec_transfer_shutdown()
+
+    # For tests
+
+    def spoil_save(self, group, end_token):
+        self._spoilt = {(group, end_token)}
+
+    def _spoil(self, orders):
+        for job in orders.saves if self._spoilt else ():
+            for index, page in enumerate(job.pages):
+                if page[:2] in self._spoilt:
+                    self._spoilt.clear()
+                    job.pages[index] = page._replace(end_token=page.end_token - 1)
+
+    @property
+    def jobs(self):
+        side = self.kv.kv_connector._worker
+        return len(side._loads._running) + len(side._saves._running)
+
+    @property
+    def is_poisoned(self):
+        return all(bool((blocks == -1).all()) for blocks in self.blocks.values())
+
+    def poison(self):
+        for blocks in self.blocks.values():
+            blocks.fill_(-1)
+
+    def read(self, attribute):
+        return getattr(self, attribute)
+
+
+def serve(pipe, make):
+    """Makes an object, and calls its methods for the pipe's other end until that is closed."""
+    target = None
+    while True:
+        try:
+            method, arguments = pipe.recv()
+        except EOFError:
+            return
+        try:
+            target = target or make()
+            pipe.send((True, getattr(target, method)(*arguments)))
+        except Exception:
+            pipe.send((False, traceback.format_exc()))
+
+
+def serve_worker(pipe, setup, config, rank, rendezvous):
+    with set_current_vllm_config(config):
+        serve(pipe, lambda: WorkerDouble(setup, config, rank, rendezvous))
