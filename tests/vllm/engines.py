@@ -225,7 +225,7 @@ class Engine:
 
     def close(self):
         try:
-            self.core.shutdown()
+            self.scheduler.shutdown()  # the core's own takes a second to collect garbage
             self.executor.collective_rpc("shutdown")
         finally:
             self._end_workers()

@@ -145,7 +145,7 @@ class Setup:
             "tensor_parallel_size": self.ranks,
             "pipeline_parallel_size": self.stages,
             "distributed_executor_backend": "mp",
-            "async_scheduling": True,
+            "async_scheduling": self.stages == 1 or not IS_LEGACY,
         }
         if self.draft:
             arguments["speculative_config"] = self._speculation()

@@ -1,5 +1,7 @@
 """Whatever fails, a request is answered from right bytes. Only its hit is lost."""
 
+import subprocess
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -48,6 +50,27 @@ def test_no_step_waits_for_a_frozen_server(start_engine, server):
     engine.drain()
     assert engine.resumed_at(loading) in (0, HIT)
     assert engine.resumed_at(saving) == engine.resumed_at(looking_up) == 0
+
+
+def test_a_disk_that_hangs_costs_only_the_hits_on_it(start_engine, server, client, tmp_path):
+    double, gate = tmp_path / "disk_double.so", tmp_path / "gate"
+    source = Path(__file__).with_name("disk_double.c")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", double, source], check=True)
+    engine = start_engine(options={"transfer_timeout": 2})
+    engine.run(TOKENS)
+    client.open(engine.layout()).flush()
+    server.environment |= {"LD_PRELOAD": str(double), "DISK_DOUBLE_GATE": str(gate)}
+    server.crash_and_restart()
+    engine.run_until_hit(prompt(1100, seed=1), 1024)
+    gate.touch()
+    try:
+        engine.forget()
+        assert engine.run(TOKENS) == 0
+        engine.run_until_hit(prompt(4700, seed=2), HIT)
+        assert client.status()["unwritten_objects"] > 0
+    finally:
+        gate.unlink()
+    engine.run_until_hit(TOKENS, HIT)
 
 
 def before_first_load(engine, action):

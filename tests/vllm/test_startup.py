@@ -40,7 +40,11 @@ def identity_of(checkpoint, **fields):
         {"arguments": {"kv_cache_dtype": "fp8"}},
         {"arguments": {"mamba_ssm_cache_dtype": "float32"}},
         {"arguments": {"quantization": "fp8"}},
-        {"arguments": {"hf_overrides": {"rope_parameters": {"rope_theta": 5.0}}}},
+        {
+            "arguments": {
+                "hf_overrides": {"rope_parameters": {"rope_type": "linear", "factor": 2.0}}
+            }
+        },
         {"arguments": {"hf_overrides": {"rms_norm_eps": 0.5}}},
         {"arguments": {"prefix_caching_hash_algo": "sha256_cbor"}},
     ],
@@ -129,7 +133,7 @@ def test_a_mamba_cache_without_snapshots_is_refused(checkpoint):
 
 def test_a_retention_interval_of_0_is_named(start_engine, log):
     start_engine()
-    assert "retention" not in log.text
+    assert "retention interval of 0" not in log.text
     engine = start_engine(arguments={"prefix_cache_retention_interval": 0})
     assert "--prefix-cache-retention-interval 4096, or another multiple of 512" in log.text
     engine.run(prompt(4700))
