@@ -36,7 +36,7 @@ class Resumption:
 
 class Sequence:
     def __init__(self, prompt, tables, computed):
-        self.prompt_tokens, self.computed = len(prompt), computed
+        self.prompt, self.prompt_tokens, self.computed = prompt, len(prompt), computed
         self.tables = [list(table) for table in tables]
         tokens = np.array([*prompt, *[SAMPLED] * 256], dtype=np.int64)
         self.prefixes = np.cumsum((tokens + 1) * (np.arange(len(tokens)) * 2654435761 + 97))
@@ -169,13 +169,20 @@ class WorkerDouble:
         for identifier in step.free_encoder_mm_hashes:
             self.encoder_outputs.pop(identifier, None)
         for new in step.scheduled_new_reqs:
-            sequence = Sequence(new.prompt_token_ids, new.block_ids, new.num_computed_tokens)
-            self.sequences[new.req_id], self.items[new.req_id] = sequence, new.mm_features
-            self.resumptions[new.req_id] = self._resume(sequence)
+            self.items[new.req_id] = new.mm_features
+            self._begin(new.req_id, new.prompt_token_ids, new.block_ids, new.num_computed_tokens)
         known = step.scheduled_cached_reqs
-        for request_id, added in zip(known.req_ids, known.new_block_ids, strict=True):
-            for table, blocks in zip(self.sequences[request_id].tables, added or (), strict=False):
-                table += blocks
+        for index, request_id in enumerate(known.req_ids):
+            sequence, added = self.sequences[request_id], known.new_block_ids[index]
+            if request_id in getattr(known, "resumed_req_ids", ()):  # later, they count as new
+                self._begin(request_id, sequence.prompt, added, known.num_computed_tokens[index])
+            elif added:
+                for table, blocks in zip(sequence.tables, added, strict=True):
+                    table += blocks
+
+    def _begin(self, request_id, prompt, tables, computed):
+        self.sequences[request_id] = Sequence(prompt, tables, computed)
+        self.resumptions[request_id] = self._resume(self.sequences[request_id])
 
     def _encode(self, step):
         for request_id, indices in step.scheduled_encoder_inputs.items():
