@@ -5,6 +5,7 @@
 #define SPACE_HEX " 0000000000000001 "
 #define FIRST_HEX " 0100000001000000 "
 #define SECOND_HEX " 0100000002000000 "
+#define SAVED_USE_BYTES 10
 
 static struct rows *const records = &fake_disk.tables[TABLE_RECORDS];
 
@@ -29,8 +30,9 @@ static void assert_row(size_t row, const char *key, const char *value)
 TEST(layout_and_node_records_are_pinned)
 {
     store_two_blocks();
-    assert_row(FIRST_NODE, "4e" SPACE_HEX FIRST_HEX, "10000000 00");
-    assert_row(SECOND_NODE, "4e" SPACE_HEX SECOND_HEX, "20000000 08" FIRST_HEX);
+    assert_row(FIRST_NODE, "4e" SPACE_HEX FIRST_HEX, "10000000 00 09 00 0300000000000000");
+    assert_row(SECOND_NODE, "4e" SPACE_HEX SECOND_HEX,
+               "20000000 08" FIRST_HEX "09 01 0300000000000000");
     assert_hex(writer_slice(&records->all[LAYOUT_ROW].key), "4c" SPACE_HEX);
     static const char JSON[] =
         "{\"name\":\"rig\",\"identity\":{},\"unit_tokens\":16,\"align_tokens\":16,\"groups\":["
@@ -68,10 +70,13 @@ TEST(a_record_parses_only_whole_and_may_grow)
     for (struct row *row = records->all; row < records->all + ROWS; row++) {
         struct record record;
         size_t whole = row->value.bytes;
+        /* Older node records end before the policy's field. */
+        size_t older = row->key.data[0] == RECORD_NODE ? whole - SAVED_USE_BYTES : whole;
         write_u8(&row->value, 0);
         for (size_t bytes = 0; bytes <= whole + 1; bytes++)
             REQUIRE(record_parse(&record, writer_slice(&row->key),
-                                 (struct slice){row->value.data, bytes}) == (bytes >= whole));
+                                 (struct slice){row->value.data, bytes}) ==
+                    (bytes >= whole || bytes == older));
     }
 }
 

@@ -29,13 +29,16 @@ TEST(plain_puts_that_outrun_the_disk_wait_and_all_reach_it)
     ASSERT_OK(get(RANGE(1, 1, 24)));
 }
 
-TEST(no_wait_puts_need_no_disk_and_their_drops_are_counted)
+TEST_ROUNDS(no_wait_puts_need_no_disk_and_their_drops_are_counted, EVICTIONS)
 {
-    rig_start(16, 1024);
+    rig_configure(16, 1024);
+    rig.config.eviction = round;
+    rig_open();
     ASSERT_OK(put(RANGE(1, 1, 24, .no_wait = true)));
     ck_assert_uint_eq(STATS.disk_written_bytes, 0);
-    ck_assert_uint_eq(STATS.dropped_unwritten, 16);
-    ck_assert_uint_eq(STATS.objects, 8);
+    ck_assert_uint_eq(STATS.dropped_unwritten + STATS.objects, 24);
+    /* The tree policy takes a run of blocks without a snapshot at once. */
+    ck_assert(round == EVICTION_TREE ? STATS.objects <= 8 : STATS.objects == 8);
 }
 
 TEST(a_flush_keeps_no_wait_objects_from_being_dropped)

@@ -123,16 +123,31 @@ TEST(a_put_waits_for_room_until_its_deadline)
     ASSERT_OK(patient.statuses[0]);
 }
 
-TEST(eviction_takes_the_least_recently_used_leaf)
+TEST(without_evidence_the_least_recently_used_leaf_goes)
 {
     rig_start(16, 0);
-    ASSERT_OK(put(RANGE(1, 1, 4)));
-    ASSERT_OK(put(RANGE(2, 1, 4)));
+    put_prefix(1, 4);
+    ASSERT_OK(put(RANGE(1 + FORK, 3, 2)));
+    for (enum slot slot = SNAPSHOT_0; slot <= SNAPSHOT_1; slot++)
+        ASSERT_OK(put(RANGE(1 + FORK, 4, 1, slot)));
     ASSERT_OK(get(RANGE(1, 4)));
     ASSERT_OK(put(RANGE(3, 1, 2)));
-    ck_assert_uint_eq(count_present(RANGE(1, 1, 4)), 4);
-    ck_assert_uint_eq(count_present(RANGE(2, 1, 2)), 2);
-    ck_assert_uint_eq(count_present(RANGE(2, 3, 2)), 0);
+    ck_assert_uint_eq(hit_blocks(1), 4);
+    ck_assert_uint_eq(count_present(RANGE(1 + FORK, 4)), 0);
+}
+
+TEST(lru_takes_the_least_recently_used_key_wherever_it_is)
+{
+    rig_configure(16, 0);
+    rig.config.eviction = EVICTION_LRU;
+    rig_open();
+    ASSERT_OK(put(RANGE(1, 1, 4)));
+    ASSERT_OK(put(RANGE(2, 1, 4)));
+    ASSERT_OK(get(RANGE(1, 1, 2)));
+    ASSERT_OK(put(RANGE(3, 1, 3)));
+    ck_assert_uint_eq(count_present(RANGE(1, 1, 2)), 2);
+    ck_assert_uint_eq(count_present(RANGE(1, 3, 2)) + count_present(RANGE(2, 1)), 0);
+    ck_assert_uint_eq(count_present(RANGE(2, 2, 3)), 3);
 }
 
 TEST(the_whole_pool_serves_a_new_size)

@@ -1,7 +1,10 @@
 /*
- * Random operations against a model, with jobs in any order, disk faults and power cuts. Each round
- * is one seed; CAIRN_TEST_SEEDS=N runs more of them.
+ * Random operations against a model, with jobs in any order, disk faults and power cuts. Each seed
+ * runs with both eviction policies; CAIRN_TEST_SEEDS=N runs more of them.
  */
+#include "storage/policy/ranking.h"
+#include "storage/room.h"
+#include "storage/spaces.h"
 #include "tests/unit/rig.h"
 
 #define STEPS 2500
@@ -217,6 +220,56 @@ static void hold_some(void)
     store_exists(rig.store, rig.space, &request.batch, random_below(2000), &request.verdicts);
 }
 
+static struct ranking *tree_ranking(void)
+{
+    return CONTAINER_OF(rig.store->policy, struct ranking, policy);
+}
+
+static bool is_empty(struct handle_list *list)
+{
+    return handle_list_next(list, NULL) == NULL;
+}
+
+/* What the tree policy has noted of a node must follow from the node's objects and children. */
+static void check_node(struct store *store, struct node *node)
+{
+    (void)store;
+    const struct policy_entry *entry = &node->policy;
+    for (enum tier tier = 0; tier < TIER_COUNT; tier++) {
+        uint32_t children = 0;
+        for (uint64_t position = 0; position != TREE_END;) {
+            for (struct node *other = tree_next_bucket(&rig.space->tree, &position); other;
+                 other = node_next_in_bucket(other))
+                children += node_parent(other) == node && (other->policy.present & tier_bit(tier));
+        }
+        bool is_present = node->tier_objects[tier] > 0 || children > 0;
+        REQUIRE(entry->children[tier] == children);
+        REQUIRE(((entry->present & tier_bit(tier)) != 0) == is_present);
+        if (node->end_token == 0)
+            continue;
+        uint32_t slot = entry->slots[tier];
+        REQUIRE(slot <= candidate_count(&tree_ranking()->tiers[tier]));
+        REQUIRE(slot ? is_present && candidate_at(tree_ranking(), tier, slot - 1) == node
+                     : !is_present || children == 1);
+    }
+}
+
+static void check_policy(void)
+{
+    if (rig.config.eviction == EVICTION_TREE)
+        space_each_node(rig.store, rig.space, check_node);
+    if (one_in(4))
+        REQUIRE(room_make_ram(rig.store, room_ram_within_reach(rig.store), PRESSURE_BREAK_HOLDS));
+}
+
+static void check_policy_is_empty(void)
+{
+    struct ranking *ranking = tree_ranking();
+    ck_assert(is_empty(&ranking->fresh) && is_empty(&ranking->doomed));
+    for (struct tier_ranking *tier = ranking->tiers; tier < ranking->tiers + TIER_COUNT; tier++)
+        ck_assert(tier->bytes == 0 && candidate_count(tier) == 0 && is_empty(&tier->unplaced));
+}
+
 static void take_step(uint32_t job_share)
 {
     struct pending *pending = &pendings[random_below(WAITS)];
@@ -238,6 +291,8 @@ static void take_step(uint32_t job_share)
         purge();
     else if (one_in(3))
         hold_some();
+    else if (one_in(4))
+        check_policy();
     else
         check_lookup();
     rig_run();
@@ -267,11 +322,13 @@ static int seed_count(void)
     return text ? (int)strtol(text, NULL, 10) : 12;
 }
 
-TEST_ROUNDS(random_operations_keep_the_promises, seed_count())
+TEST_ROUNDS(random_operations_keep_the_promises, EVICTIONS *seed_count())
 {
-    random_seed((uint64_t)round);
-    is_roomy = round % 2 == 0;
+    int seed = round / EVICTIONS;
+    random_seed((uint64_t)seed);
+    is_roomy = seed % 2 == 0;
     rig_configure(8 + random_below(60), is_roomy ? 1024 : 24 + random_below(60));
+    rig.config.eviction = round % EVICTIONS;
     if (!is_roomy && one_in(3))
         rig.config.entries_max = 10 + random_below(30);
     rig_open();
@@ -296,5 +353,7 @@ TEST_ROUNDS(random_operations_keep_the_promises, seed_count())
     ck_assert_uint_eq(stats.disk_bytes, empty_disk_bytes);
     ck_assert_uint_eq(fake_disk.used_pages + fake_disk.tables[TABLE_PAYLOADS].count, 0);
     ck_assert_uint_eq(fake_disk.tables[TABLE_RECORDS].count, 1);
+    if (rig.config.eviction == EVICTION_TREE)
+        check_policy_is_empty();
     store_destroy(rig.store);
 }

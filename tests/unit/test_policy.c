@@ -1,0 +1,159 @@
+/* What the tree policy does that takes a fake disk or a fake clock to see. */
+#include "storage/policy/ghosts.h"
+#include "storage/policy/ranking.h"
+#include "tests/unit/rig.h"
+
+/* One request for each slot, as an engine makes them. */
+static void put_at_once(struct range range)
+{
+    struct request request;
+    request_claim(&request, range, true);
+    request_finish(&request);
+    for (uint32_t i = 0; i < request.batch.count; i++)
+        REQUIRE(request.statuses[i] == CAIRN_OK);
+}
+
+static void resume_prompt(uint32_t prompt)
+{
+    store_release_hold(rig.store, rig.space, look_up(prompt, 1000).hold);
+}
+
+static struct node *node_at(uint32_t prompt, uint32_t block)
+{
+    uint64_t hash = prompt_hash(prompt, block);
+    return tree_find(&rig.space->tree, (struct slice){(uint8_t *)&hash, sizeof hash});
+}
+
+static bool is_on_disk(struct range range)
+{
+    return info_of(range).flags & CAIRN_INFO_ON_DISK;
+}
+
+TEST(when_the_disk_lags_plain_puts_go_first_and_a_prefix_from_its_start)
+{
+    enum { BLOCKS = 16, BUSY = 10 };
+    rig_start(128, 1024);
+    /* These fill the window of writes, so all that follows has to queue. */
+    for (uint32_t prompt = 100; prompt < 100 + BUSY; prompt++)
+        put_at_once(RANGE(prompt, 1, 1, BLOB, 3 * PAGE_BYTES));
+    put_at_once(RANGE(99, 1, 1, BLOB, 2 * PAGE_BYTES));
+    put_at_once(RANGE(1, 1, BLOCKS, .no_wait = true));
+    put_at_once(RANGE(2, 1));
+    rig_settle();
+
+    /* The writes took the pages of an empty disk in turn. */
+    uint64_t first_pages[BLOCKS + 1];
+    for (uint32_t block = 0; block <= BLOCKS; block++) {
+        struct node *node = block ? node_at(1, block) : node_at(2, 1);
+        first_pages[block] =
+            extent_list_items(&node_find_object(node, ATTENTION)->disk)->first_page;
+    }
+    for (uint32_t block = 1; block <= BLOCKS; block++)
+        ck_assert_uint_lt(first_pages[block - 1], first_pages[block]);
+}
+
+TEST(a_hit_is_durable_before_the_inner_snapshots_that_were_put_earlier)
+{
+    enum { BLOCKS = 16 };
+    rig_start(128, 1024);
+    for (uint32_t prompt = 100; prompt < 108; prompt++)
+        put_at_once(RANGE(prompt, 1, 1, BLOB, 4 * PAGE_BYTES));
+    for (enum slot slot = SNAPSHOT_0; slot <= SNAPSHOT_1; slot++)
+        put_at_once(RANGE(1, 1, BLOCKS, slot, .no_wait = true));
+    put_at_once(RANGE(1, 1, BLOCKS, .no_wait = true));
+    while (!is_on_disk(RANGE(1, BLOCKS)))
+        rig_step_job(0);
+    rig_restart();
+    ck_assert_uint_eq(hit_blocks(1), BLOCKS);
+    ck_assert_uint_lt(count_present(RANGE(1, 1, BLOCKS, SNAPSHOT_1)), BLOCKS / 2);
+}
+
+TEST(uses_reach_the_disk_by_themselves_and_outlast_a_power_cut)
+{
+    enum { PROMPTS = 20, HOT = 1 };
+    rig_start(256, 1024);
+    for (uint32_t prompt = 1; prompt <= PROMPTS; prompt++) {
+        put_prefix(prompt, 2);
+        resume_prompt(HOT);
+    }
+    ASSERT_OK(flush());
+    resume_prompt(HOT + 1);
+    ck_assert_uint_eq(rig.job_count, 0);
+    rig_pass_ms(5000);
+    rig_settle();
+    rig.config.disk_bytes = 32 * PAGE_BYTES;
+    rig_restart();
+    ck_assert_uint_eq(hit_blocks(HOT), 2);
+    ck_assert_uint_eq(hit_blocks(HOT + 1), 2);
+    ck_assert_uint_eq(hit_blocks(HOT + 2), 0);
+}
+
+/* A digest of the hits of a fixed series of requests. */
+static uint64_t play(uint32_t pause_ms_max)
+{
+    uint64_t digest = 0;
+    rig_start(256, 0);
+    random_seed(1);
+    for (uint32_t i = 0; i < 2000; i++) {
+        uint32_t prompt = 1 + random_below(1 + random_below(100));
+        uint32_t blocks = hit_blocks(prompt);
+        resume_prompt(prompt);
+        if (blocks == 0)
+            put_prefix(prompt, 2 + prompt % 7);
+        digest = digest * 31 + blocks;
+        rig_pass_ms((uint64_t)i * 7919 % (pause_ms_max + 1));
+    }
+    ck_assert(STATS.ram_evictions > 1000 && STATS.hit_tokens > 0);
+    store_destroy(rig.store);
+    return digest;
+}
+
+TEST(the_hits_are_the_same_at_any_speed)
+{
+    uint64_t at_once = play(0);
+    ck_assert_uint_eq(play(10), at_once);
+    ck_assert_uint_eq(play(3600 * 1000), at_once);
+}
+
+static uint64_t key_of(uint64_t number)
+{
+    uint64_t key = (number + 1) * UINT64_C(0x9e3779b97f4a7c15);
+    return (key ^ key >> 29) * UINT64_C(0xbf58476d1ce4e5b9);
+}
+
+TEST(ghosts_are_bounded_by_the_index_and_the_oldest_make_way)
+{
+    enum { ADDED = 1000000 };
+    struct ghosts ghosts = {0};
+    uint64_t displaced = 0;
+    for (uint32_t i = 0; i < ADDED; i++)
+        displaced +=
+            ghosts_add(&ghosts, key_of(i), (struct ghost_facts){5, 3, i}, 1000, i).class_id != 0;
+    ck_assert_uint_eq(ghosts.capacity, 65536);
+    ck_assert_uint_eq(ghosts.count + displaced, ADDED);
+    ck_assert_uint_eq(ghosts_take(&ghosts, key_of(0)).class_id, 0);
+
+    ghosts_add(&ghosts, key_of(0), (struct ghost_facts){1, 0, ADDED}, 4 * 131072, ADDED);
+    ck_assert_uint_eq(ghosts.capacity, 131072);
+    struct ghost_facts last = ghosts_take(&ghosts, key_of(ADDED - 1));
+    ck_assert(last.class_id == 5 && last.bank == 3 && last.time == ADDED - 1);
+    ck_assert_uint_eq(ghosts_take(&ghosts, key_of(ADDED - 1)).class_id, 0);
+    free(ghosts.table);
+}
+
+TEST(a_put_listed_from_its_end_is_one_request)
+{
+    enum { BLOCKS = 32 };
+    rig_start(128, 0);
+    struct request request;
+    request_init(&request, RANGE(1, 1, BLOCKS));
+    for (uint32_t i = 0; i < BLOCKS / 2; i++) {
+        struct batch_entry first = request.entries[i];
+        request.entries[i] = request.entries[BLOCKS - 1 - i];
+        request.entries[BLOCKS - 1 - i] = first;
+    }
+    request_submit(&request, true);
+    request_finish(&request);
+    ck_assert_uint_eq(node_at(1, BLOCKS)->policy.own_class, end_class(0, BLOCKS, BLOCKS));
+    ck_assert(node_space(node_at(1, 1))->shape.mean_branch_steps == BLOCKS);
+}
