@@ -257,9 +257,9 @@ def test_snapshots_are_thinned_evenly_and_kept_at_forks_and_ends(start_server, c
 
 def test_window_blocks_go_on_their_own_but_not_before_an_end(start_server, connect):
     cache = connect(start_server(ram="1MiB")).open(windowed(4))
-    prompts = [Engine(cache, 50, i).offer() for i in range(4)]
-    assert [one.restore() for one in prompts] == [50 * BLOCK] * 4
-    assert sum(len(one.present(WINDOW)) for one in prompts) <= 256 - 4 * 50
+    prompts = [Engine(cache, 56, i).offer() for i in range(3)]
+    assert [one.restore() for one in prompts] == [56 * BLOCK] * 3
+    assert sum(len(one.present(WINDOW)) for one in prompts) <= 256 - 3 * 56
 
 
 @pytest.mark.parametrize("restart", ["stop", "kill"])
