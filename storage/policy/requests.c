@@ -56,7 +56,7 @@ static unsigned next_fork_class(struct ranking *ranking, unsigned class_id)
 {
     if (!class_is_fork(class_id))
         return CLASS_FORK;
-    unsigned level = class_id - CLASS_FORK;
+    unsigned level = (class_id - CLASS_FORK) % FORK_LEVELS;
     return class_id + (level + 1 < FORK_LEVELS && next_random(ranking) % (1U << level) == 0);
 }
 

@@ -235,12 +235,14 @@ static void check_node(struct store *store, struct node *node)
 {
     (void)store;
     const struct policy_entry *entry = &node->policy;
+    handle_t node_handle = handle_of(node);
     for (enum tier tier = 0; tier < TIER_COUNT; tier++) {
         uint32_t children = 0;
         for (uint64_t position = 0; position != TREE_END;) {
             for (struct node *other = tree_next_bucket(&rig.space->tree, &position); other;
                  other = node_next_in_bucket(other))
-                children += node_parent(other) == node && (other->policy.present & tier_bit(tier));
+                children +=
+                    other->parent == node_handle && (other->policy.present & tier_bit(tier));
         }
         bool is_present = node->tier_objects[tier] > 0 || children > 0;
         REQUIRE(entry->children[tier] == children);
