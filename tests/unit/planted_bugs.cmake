@@ -14,7 +14,7 @@ function(planted_bug name file right wrong)
     target_link_libraries(planted_${name} PRIVATE unit_rig)
     add_dependencies(unit_tests planted_${name})
     add_test(NAME planted_${name} COMMAND planted_${name})
-    set_tests_properties(planted_${name} PROPERTIES
+    set_tests_properties(planted_${name} PROPERTIES ENVIRONMENT CAIRN_TEST_SEEDS=3
         PASS_REGULAR_EXPRESSION ":F:random_operations_keep_the_promises")
 endfunction()
 
