@@ -151,17 +151,19 @@ class Server:
         self.socket = self.scratch / "socket"
         self.options, self.ram, self.disk = list(options), ram, disk
         self.addresses = {"unix": f"unix:{self.socket}", "tcp": "tcp://127.0.0.1:0"}
+        self.tls_options = []
         if RDMA_HOST:
             self.addresses["rdma"] = f"rdma://{RDMA_HOST}:0"
         else:
             self.addresses["tls"] = "tls://127.0.0.1:0"
             chain, key = tls_files or certificate()
-            self.options += [f"--tls-cert={chain}", f"--tls-key={key}"]
+            self.tls_options = [f"--tls-cert={chain}", f"--tls-key={key}"]
         self.environment = {**server_environment(), **(variables or {})}
         self.process = None
 
     def command(self):
         command = [program("cairn-server"), "--ram", self.ram, "--insecure", *self.options]
+        command += self.tls_options
         if self.disk:
             command += ["--dir", str(self.directory), "--disk", self.disk]
         return command + [f"--listen={address}" for address in self.addresses.values()]
