@@ -1,6 +1,7 @@
 """A flipped bit, a cut file or a missing file in a stopped store, and `cairnctl verify`."""
 
 import contextlib
+import itertools
 import json
 import os
 import random
@@ -102,6 +103,7 @@ def contents(directory):
 
 
 BLOCK_RECORDS = 32 * KIB // 80  # of a table or the log, at most
+BLOCK_PAYLOADS = 4 * KIB // INLINE + 1
 # The file, what happens to it and where, and the most objects that this may cost.
 DAMAGES = [
     in_full("extents", "flip", 0.5, 1),
@@ -111,7 +113,7 @@ DAMAGES = [
     ("records", "flip", 0.001, 2 * BLOCK_RECORDS),  # among the layouts
     in_full("records", "cut", 0.5, 2 * COUNT),
     ("records", "remove", 0, 2 * COUNT),
-    in_full("payloads", "flip", 0.5, 4 * KIB // INLINE + 1),
+    in_full("payloads", "flip", 0.5, BLOCK_PAYLOADS),
     in_full("payloads", "remove", 0, COUNT),
     ("log", "flip", 0.3, BLOCK_RECORDS + 200),  # with the commits that cross the block's ends
     ("log", "cut", 0.5, COUNT + 200),
@@ -136,6 +138,21 @@ def test_damage_is_found_and_costs_only_what_it_touched(server, kind, how, where
     assert found["objects"] == ALL
     # The server leaves a bad block of payloads alone until a compaction meets it.
     assert found["result"] == "whole" or kind == "payloads"
+
+
+def test_damage_that_a_compaction_finds_is_mended_while_the_server_runs(server, connect):
+    damage(find(server.directory, "payloads"), "flip")
+    cache = connect(server.start()).open(plain(INLINE))
+    names = itertools.count()
+
+    def is_mended():
+        assert put_keys(cache, keys(100, next(names)), INLINE).ok
+        return flushes(cache) and "rebuilt the damaged index" in server.log()
+
+    wait_until(is_mended, "the index is rebuilt")
+    assert 1 <= count_lost(server) <= BLOCK_PAYLOADS
+    server.stop()
+    assert verify(server.directory, "--repair")["index"] == "whole"
 
 
 @pytest.mark.parametrize("kind", ["extents", "payloads", in_full("records"), in_full("log")])

@@ -6,7 +6,7 @@ import resource
 
 import pytest
 from campaigns import in_full
-from prompts import BLOCK, KIB, MIB, Prompt, get_keys, hybrid, keys, plain, put_keys
+from prompts import BLOCK, KIB, MIB, Prompt, counter, get_keys, hybrid, keys, plain, put_keys
 from servers import Server, await_gauges, flushes, wait_until
 from volumes import Ext4, Tmpfs, used_bytes
 
@@ -66,11 +66,9 @@ def outlasting(fault, server, cache, size):
     with fault:
         assert put_keys(cache, during, size).ok  # more than the RAM, so none of it is pinned
         assert not flushes(cache)
-        errors = cache.client.status()["counters"]["disk_errors"]
+        errors = counter(cache, "disk_errors")
         wait_until(
-            lambda: (
-                not flushes(cache) and cache.client.status()["counters"]["disk_errors"] > errors
-            ),
+            lambda: not flushes(cache) and counter(cache, "disk_errors") > errors,
             "it has tried again",
         )
         assert get_keys(cache, during[-8:], size).ok
@@ -110,4 +108,6 @@ def failing_writes(server):
 def test_failing_writes_pin_no_ram_and_lose_nothing_flushed(server, connect, size):
     cache = connect(server).open(plain(size))
     with outlasting(failing_writes(server), server, cache, size):
-        assert server.process.poll() is None
+        # Each try opens RocksDB anew, which then cannot write its own files either.
+        errors = counter(cache, "disk_errors")
+        wait_until(lambda: counter(cache, "disk_errors") > errors, "it has tried once more")

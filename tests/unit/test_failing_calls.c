@@ -7,6 +7,7 @@
 
 #define LIVE_MAX 4096
 #define EXIT_NOT_REACHED 77
+#define QUICK_STRIDE 7 /* among the allocations */
 #define BLOCKS 3
 #define PROMPTS 2
 
@@ -287,6 +288,8 @@ static void hold_and_watch(void)
 static void run_script(void)
 {
     rig_configure(16, 256);
+    /* The tree policy is slow to create, and meets no disk. */
+    rig.config.eviction = victim == ALLOCATION ? EVICTION_TREE : EVICTION_LRU;
     interpose(&fake_disk.disk);
     open_store();
     succeeded(transfer(RANGE(1, 1), true));
@@ -304,6 +307,7 @@ static void run_script(void)
     rig_settle();
 
     is_over = true;
+    rig.config.eviction = EVICTION_LRU;
     rig_restart();
     each_object(check_object);
     store_purge(rig.store, rig.space);
@@ -319,8 +323,9 @@ static void run_script(void)
 TEST_ROUNDS(any_call_may_fail, VICTIMS)
 {
     victim = (enum victim)round;
+    unsigned stride = victim >= DISK_CALL || getenv("CAIRN_TEST_FULL") ? 1 : QUICK_STRIDE;
     unsigned nth = 1;
-    for (;; nth++) {
+    for (;; nth += stride) {
         int status = 0;
         pid_t child = fork();
         if (child == 0) {
@@ -337,6 +342,6 @@ TEST_ROUNDS(any_call_may_fail, VICTIMS)
             exit(EXIT_FAILURE); /* the runner shows the child's message */
         }
     }
-    printf("failed each of %u calls\n", nth - 1);
+    printf("failed %u calls in turn\n", (nth - 1) / stride);
     ck_assert_uint_gt(nth, 5);
 }
