@@ -22,8 +22,6 @@ class CairnConnector(kv.KVConnectorBase_V1, kv.SupportsHMA):  # type: ignore[mis
     def __init__(self, vllm_config: Config, role: Any, kv_cache_config: Any) -> None:
         super().__init__(vllm_config, role, kv_cache_config)
         transfer = vllm_config.kv_transfer_config
-        if transfer.kv_connector != type(self).__name__:
-            raise ValueError(f"Cairn must be the only KV connector, not {transfer.kv_connector}")
         self._options = settings.Options.parse(transfer.kv_connector_extra_config)
         settings.check_for_kv(vllm_config)
         self._store = Store(self._options)
@@ -50,6 +48,8 @@ class CairnConnector(kv.KVConnectorBase_V1, kv.SupportsHMA):  # type: ignore[mis
         config, cache_config = self._vllm_config, self._kv_cache_config
         if self._scheduler_side:
             return
+        if not all(isinstance(handshake, Handshake) for handshake in metadata.values()):
+            raise ValueError("Cairn cannot share vLLM's handshake with another KV connector")
         if len(metadata) != config.parallel_config.world_size:
             raise ValueError(
                 "Cairn needs one scheduler for all ranks: use --distributed-executor-backend mp"
