@@ -82,6 +82,12 @@ def start_engine(server, checkpoint):
 def log(caplog):
     """What the connectors log in the scheduler's process."""
     logger = logging.getLogger("vllm.cairn")
-    logger.addHandler(caplog.handler)
+
+    def record(entry):
+        caplog.handler.handle(entry)
+        return True
+
+    # Not a handler, since vLLM removes those when it makes its first configuration.
+    logger.addFilter(record)
     yield caplog
-    logger.removeHandler(caplog.handler)
+    logger.removeFilter(record)
