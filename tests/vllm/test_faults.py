@@ -60,6 +60,7 @@ def test_a_disk_that_hangs_costs_only_the_hits_on_it(start_engine, server, clien
     engine.run(TOKENS)
     client.open(engine.layout()).flush()
     server.environment |= {"LD_PRELOAD": str(double), "DISK_DOUBLE_GATE": str(gate)}
+    server.options.append("--disk-io=threads")  # io_uring would go past the double
     server.crash_and_restart()
     engine.run_until_hit(prompt(1100, seed=1), 1024)
     gate.touch()
