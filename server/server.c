@@ -111,11 +111,9 @@ static void raise_limits(struct server *server)
         setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){limit.rlim_max, limit.rlim_max});
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
-    server->connections_max = server->options->connections_max;
+    server->descriptors_max = UINT64_MAX;
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
-        server->connections_max =
-            MIN(server->connections_max,
-                limit.rlim_cur - MIN(limit.rlim_cur / 2, RESERVED_DESCRIPTORS));
+        server->descriptors_max = limit.rlim_cur - MIN(limit.rlim_cur / 2, RESERVED_DESCRIPTORS);
 }
 
 /* With a ring a thread keeps a drive busy, and the cores set the pace. Without one each thread has
@@ -130,9 +128,12 @@ static unsigned count_disk_threads(const struct disk_traits *traits)
 static enum cairn_status open_disk(struct server *server, struct error *error)
 {
     const struct options *options = server->options;
-    struct disk_options disk = {options->directory, options->disk_bytes,
-                                options->extent_directories, options->extent_directory_count,
-                                options->disk_io == DISK_IO_THREADS};
+    struct disk_options disk = {options->directory,
+                                options->disk_bytes,
+                                options->extent_directories,
+                                options->extent_directory_count,
+                                options->disk_io == DISK_IO_THREADS,
+                                warn};
     struct disk_traits *traits = &server->disk_traits;
     enum cairn_status status = disk_rocksdb_open(&disk, &server->disk, traits, error);
     if (status != CAIRN_OK)
