@@ -55,6 +55,48 @@ size_t text_bom_bytes(const char *text, size_t bytes)
 
 static const char HEX_DIGITS[] = "0123456789abcdef";
 
+#define NAME_COMPARED_MAX 64
+
+static bool is_same_letter(char a, char b)
+{
+    return tolower((unsigned char)(a == '-' ? '_' : a)) ==
+           tolower((unsigned char)(b == '-' ? '_' : b));
+}
+
+static unsigned count_edits(const char *a, const char *b)
+{
+    size_t rows = strnlen(a, NAME_COMPARED_MAX), columns = strnlen(b, NAME_COMPARED_MAX);
+    uint8_t edits[NAME_COMPARED_MAX + 1][NAME_COMPARED_MAX + 1] = {{0}};
+    for (size_t i = 0; i <= rows; i++) {
+        for (size_t j = 0; j <= columns; j++) {
+            if (i == 0 || j == 0) {
+                edits[i][j] = (uint8_t)(i + j);
+                continue;
+            }
+            int least = MIN(edits[i - 1][j], edits[i][j - 1]) + 1;
+            least = MIN(least, edits[i - 1][j - 1] + !is_same_letter(a[i - 1], b[j - 1]));
+            if (i > 1 && j > 1 && is_same_letter(a[i - 1], b[j - 2]) &&
+                is_same_letter(a[i - 2], b[j - 1]))
+                least = MIN(least, edits[i - 2][j - 2] + 1);
+            edits[i][j] = (uint8_t)least;
+        }
+    }
+    return edits[rows][columns];
+}
+
+void text_nearest_consider(struct text_nearest *nearest, const char *name)
+{
+    unsigned edits = count_edits(nearest->given, name);
+    /* "window" is meant as "window_tokens", however many letters are missing. */
+    size_t given = strlen(nearest->given);
+    if (given >= 3 && strncasecmp(nearest->given, name, given) == 0)
+        edits = MIN(edits, 2);
+    if (!nearest->name || edits < nearest->edits) {
+        nearest->name = name;
+        nearest->edits = edits;
+    }
+}
+
 void hex_format(char *text, const uint8_t *bytes, size_t count)
 {
     for (size_t i = 0; i < count; i++) {

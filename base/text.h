@@ -13,6 +13,16 @@ void text_make_printable(char *text);
 /* The length of a UTF-8 byte-order mark at the start of the text, or 0. */
 size_t text_bom_bytes(const char *text, size_t bytes);
 
+/* The search for the known name that someone probably meant. Start it as {.given = their_word}. */
+struct text_nearest {
+    const char *given;
+    const char *name; /* The nearest so far; NULL before the first. */
+    unsigned edits;
+};
+
+/* Counts edits of single characters and swaps, whatever the case, and takes '-' for '_'. */
+void text_nearest_consider(struct text_nearest *nearest, const char *name);
+
 /* Writes 2 * count lower-case digits and a NUL. */
 void hex_format(char *text, const uint8_t *bytes, size_t count);
 /* Reads an even number of digits, in either case, into digits / 2 bytes. */

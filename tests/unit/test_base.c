@@ -151,3 +151,19 @@ TEST(a_streaming_copy_moves_exactly_its_bytes_at_any_alignment)
         REQUIRE(memcmp(to, expected, sizeof to) == 0);
     }
 }
+
+TEST(the_nearest_name_forgives_slips_case_and_dashes)
+{
+    const char *known[] = {"kind", "block_tokens", "window_tokens", "shards", "bytes"};
+    const char *cases[][2] = {{"sahrds", "shards"},
+                              {"BLOCK-TOKENS", "block_tokens"},
+                              {"window", "window_tokens"},
+                              {"byte", "bytes"},
+                              {"", "kind"}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct text_nearest nearest = {.given = cases[i][0]};
+        for (size_t k = 0; k < COUNT_OF(known); k++)
+            text_nearest_consider(&nearest, known[k]);
+        ck_assert_str_eq(nearest.name, cases[i][1]);
+    }
+}
