@@ -208,8 +208,9 @@ class Server:
     def stop(self, expected_status=0):
         """A clean stop, which is also where sanitizers report leaks."""
         process, self.process = self.process, None
-        process.terminate()
+        # In this order: a late SIGCONT cancels the stop that the leak check waits for.
         process.send_signal(signal.SIGCONT)
+        process.terminate()
         try:
             status = process.wait(PATIENCE_S)
         finally:
