@@ -32,6 +32,7 @@ void spans_add_apart(struct spans *spans, const void *address, size_t bytes)
         spans->all = all;
         spans->capacity = capacity;
     }
+    assert(spans->all);
     spans->all[spans->count++] = (struct iovec){(void *)address, bytes};
     spans->bytes += bytes;
 }

@@ -113,7 +113,7 @@ enum cairn_status attach_link(struct link *link, struct call *call)
 static enum cairn_status map_pool(struct link *link, struct call *call)
 {
     struct session *session = link->session;
-    struct attach_reply attached;
+    struct attach_reply attached = {0};
     enum cairn_status status = ask(link, call, PATH_MAPPED, 0, &attached);
     if (status != CAIRN_OK)
         session->unmapped_reason = call->error;

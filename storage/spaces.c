@@ -123,6 +123,7 @@ struct space *store_find(const struct store *store, const struct tenant *tenant,
 {
     struct space_key key = {tenant ? tenant->number : 0, *fingerprint};
     struct space *space;
+    /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the key is all set */
     HASH_FIND(by_key, store->spaces, &key, sizeof key, space);
     return space;
 }

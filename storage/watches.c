@@ -9,6 +9,8 @@
 #include "storage/path.h"
 #include "storage/spaces.h"
 
+#include <assert.h>
+
 /* With more to wait for, a watch is looked at again after every commit in its space. */
 #define TRIGGERS_MAX 16
 
@@ -83,6 +85,7 @@ static void clear_triggers(struct watch *watch)
         struct trigger *trigger = &watch->triggers[--watch->trigger_count];
         LIST_REMOVE(trigger, link);
         if (LIST_EMPTY(&trigger->list->triggers)) {
+            assert(watch->store->watches.triggers);
             HASH_DELETE(by_key, watch->store->watches.triggers, trigger->list);
             free(trigger->list);
         }
@@ -258,6 +261,7 @@ bool watches_notify(struct store *store)
     bool any = false;
     for (struct watch *watch; (watch = TAILQ_FIRST(&store->watches.due));) {
         set_due(watch, false);
+        assert(watch != TAILQ_FIRST(&store->watches.due));
         if (!is_over(watch))
             continue;
         struct watch_options options = watch->options;
