@@ -7,8 +7,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* Keeps freed memory for the next value, in huge pages, as a store that is full would have it. */
-#define JEMALLOC_OPTIONS "dirty_decay_ms:-1,muzzy_decay_ms:-1,oversize_threshold:0,thp:always"
+/* Keeps freed memory for the next value, in huge pages, as a store that is full would have it.
+ * By default jemalloc splits no free run for a value 64 times smaller, and would grow for ever. */
+#define JEMALLOC_OPTIONS                                                                           \
+    "dirty_decay_ms:-1,muzzy_decay_ms:-1,oversize_threshold:0,lg_extent_max_active_fit:63,"        \
+    "thp:always"
 
 static bool is_installed(const char *who, const char *program)
 {
