@@ -1,7 +1,7 @@
 add_library(cairn_client STATIC
     attach.c batches.c cache.c call.c client.c copy.c deferred.c dma.c exchange.c executor.c
     explain.c history.c identity.c inspect.c link.c lookup.c mapping.c monitor.c paths.c pipeline.c
-    queue.c rails.c registry.c session.c staging.c team.c transfer.c waitroom.c)
+    queue.c rails.c registry.c scopes.c session.c staging.c team.c transfer.c waitroom.c)
 target_link_libraries(cairn_client PUBLIC cairn_wire cairn_rdma)
 
 # Both forms of libcairn are one object in which only the cairn_* names are global, so that nothing

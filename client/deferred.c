@@ -24,6 +24,9 @@ struct moment deferred_take(struct deferred_put *put)
 
 enum cairn_status deferred_precede(struct call *call)
 {
+    /* Every call that deletes comes through here, and none may ignore this flag. */
+    if (call->options.flags & CAIRN_DRY_RUN)
+        return FAIL(&call->error, CAIRN_INVALID, "this call has no dry run");
     struct cairn_client *client = call->client;
     pthread_mutex_lock(&client->mutex);
     bool any = !LIST_EMPTY(&client->deferred_puts);

@@ -4,13 +4,14 @@
 #include <stdlib.h>
 
 struct inspect_arguments {
+    enum op op;
     struct cairn_cache *cache;
-    uint64_t cursor;
-    struct cairn_page **page;
+    struct request_body body;
+    void *page; /* the place for a pointer to the operation's kind */
     char **json;
 };
 
-static struct cairn_page *read_page(struct reader *reply)
+static void *read_info_page(struct reader *reply)
 {
     uint64_t cursor = read_u64(reply);
     uint32_t count = read_count(reply, INFO_BYTES_MIN, UINT32_MAX);
@@ -24,21 +25,35 @@ static struct cairn_page *read_page(struct reader *reply)
     return page;
 }
 
+static void *read_boundary_page(struct reader *reply)
+{
+    uint64_t cursor = read_u64(reply);
+    uint32_t count = read_count(reply, BOUNDARY_BYTES_MIN, UINT32_MAX);
+    struct cairn_boundary_page *page = malloc(sizeof *page + count * sizeof *page->boundaries);
+    if (!page)
+        return NULL;
+    struct cairn_boundary *boundaries = (struct cairn_boundary *)(page + 1);
+    *page = (struct cairn_boundary_page){cursor, count, boundaries};
+    for (uint32_t i = 0; i < count; i++)
+        read_boundary(reply, &boundaries[i]);
+    return page;
+}
+
 static enum cairn_status list_page(struct call *call, void *arguments)
 {
-    const struct inspect_arguments *list = arguments;
+    struct inspect_arguments *list = arguments;
+    void *page = NULL;
     if (!list->page)
         return FAIL(&call->error, CAIRN_INVALID, "the place for the page is NULL");
-    *list->page = NULL;
+    memcpy(list->page, &page, sizeof page);
     struct exchange exchange;
-    enum cairn_status status = exchange_start(&exchange, call, list->cache, OP_LIST,
-                                              &(struct request_body){.cursor = list->cursor});
+    enum cairn_status status = exchange_start(&exchange, call, list->cache, list->op, &list->body);
     if (status != CAIRN_OK)
         return status;
-    struct cairn_page *page = read_page(&exchange.reply);
+    page = (list->op == OP_LIST ? read_info_page : read_boundary_page)(&exchange.reply);
     status = exchange_end(&exchange, call);
     if (status == CAIRN_OK && page) {
-        *list->page = page;
+        memcpy(list->page, &page, sizeof page);
         return CAIRN_OK;
     }
     free(page);
@@ -48,7 +63,15 @@ static enum cairn_status list_page(struct call *call, void *arguments)
 enum cairn_status cairn_list(struct cairn_cache *cache, uint64_t cursor,
                              const struct cairn_options *options, struct cairn_page **page)
 {
-    struct inspect_arguments list = {cache, cursor, page};
+    struct inspect_arguments list = {OP_LIST, cache, {.cursor = cursor}, page};
+    return call_run(client_of(cache), options, list_page, &list, sizeof list);
+}
+
+enum cairn_status cairn_list_boundaries(struct cairn_cache *cache, uint64_t cursor,
+                                        const struct cairn_options *options,
+                                        struct cairn_boundary_page **page)
+{
+    struct inspect_arguments list = {OP_BOUNDARIES, cache, {.cursor = cursor}, page};
     return call_run(client_of(cache), options, list_page, &list, sizeof list);
 }
 
@@ -68,25 +91,57 @@ static enum cairn_status deliver(struct call *call, enum cairn_status status, st
     return status;
 }
 
-static enum cairn_status fetch_status(struct call *call, void *arguments)
+static enum cairn_status fetch_report(struct call *call, void *arguments)
 {
+    struct inspect_arguments *inspect = arguments;
     struct writer text = {0};
     struct exchange exchange;
-    enum cairn_status status =
-        exchange_start(&exchange, call, NULL, OP_STATUS, &(struct request_body){0});
+    enum cairn_status status = exchange_start(&exchange, call, NULL, inspect->op, &inspect->body);
     if (status == CAIRN_OK) {
         struct slice json = read_string(&exchange.reply);
         write_raw(&text, json.data, json.bytes);
         status = exchange_end(&exchange, call);
     }
-    return deliver(call, status, &text, ((struct inspect_arguments *)arguments)->json);
+    return deliver(call, status, &text, inspect->json);
 }
 
 enum cairn_status cairn_server_status(struct cairn_client *client,
                                       const struct cairn_options *options, char **json)
 {
-    struct inspect_arguments inspect = {.json = json};
-    return call_run(client, options, fetch_status, &inspect, sizeof inspect);
+    struct inspect_arguments inspect = {OP_STATUS, .json = json};
+    return call_run(client, options, fetch_report, &inspect, sizeof inspect);
+}
+
+enum cairn_status cairn_server_tenants(struct cairn_client *client,
+                                       const struct cairn_options *options, char **json)
+{
+    struct inspect_arguments inspect = {OP_TENANTS, .json = json};
+    return call_run(client, options, fetch_report, &inspect, sizeof inspect);
+}
+
+enum cairn_status cairn_server_lookups(struct cairn_client *client,
+                                       const struct cairn_options *options, char **json)
+{
+    struct inspect_arguments inspect = {OP_LOOKUPS, .json = json};
+    return call_run(client, options, fetch_report, &inspect, sizeof inspect);
+}
+
+enum cairn_status cairn_explain(struct cairn_client *client, const char *layout_json,
+                                const struct cairn_chain *chain, int64_t limit_tokens,
+                                const struct cairn_options *options, char **json)
+{
+    if (!layout_json || !chain)
+        return FAIL(last_error(), CAIRN_INVALID, "the layout or the chain is NULL");
+    enum cairn_status status = chain_check(chain, last_error());
+    if (status != CAIRN_OK)
+        return status;
+    /* Anything longer is refused all the same, and this much fits in a frame. */
+    struct slice layout = {(const uint8_t *)layout_json,
+                           strnlen(layout_json, LAYOUT_JSON_BYTES_MAX + 1)};
+    struct inspect_arguments inspect = {
+        OP_EXPLAIN, .body = {.layout_json = layout, .chain = *chain, .limit_tokens = limit_tokens},
+        .json = json};
+    return call_run(client, options, fetch_report, &inspect, sizeof inspect);
 }
 
 /* Adds the items of a page, which is an array without spaces around it, to an open array. */

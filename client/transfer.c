@@ -142,8 +142,10 @@ static enum cairn_status send_request(struct round *round)
     struct transfer *transfer = round->transfer;
     const struct batch_call *request = transfer->request;
     bool no_wait = request->op == OP_PUT && (round->call->options.flags & CAIRN_NO_WAIT);
+    bool no_use = request->op == OP_GET && (round->call->options.flags & CAIRN_NO_USE);
     int left_ms = ms_until(round->call->deadline_ns);
-    struct request_body body = {.flags = no_wait ? PUT_FLAG_NO_WAIT : 0,
+    struct request_body body = {.flags = (no_wait ? PUT_FLAG_NO_WAIT : 0) |
+                                         (no_use ? GET_FLAG_NO_USE : 0),
                                 .wait_ms = (uint32_t)(left_ms - MIN(left_ms / 2, REPLY_MARGIN_MS))};
     pthread_mutex_lock(&transfer->mutex);
     body.begun = transfer->begun;

@@ -26,6 +26,13 @@ static inline uint32_t chain_tokens(const struct cairn_chain *chain, uint32_t un
     return MIN(chain->count, INT32_MAX / unit_tokens) * unit_tokens;
 }
 
+/* A caller's limit, which may be any number, within the chain. */
+static inline uint32_t chain_limit(const struct cairn_chain *chain, uint32_t unit_tokens,
+                                   int64_t limit_tokens)
+{
+    return (uint32_t)MAX(0, MIN(limit_tokens, (int64_t)chain_tokens(chain, unit_tokens)));
+}
+
 enum cairn_status chain_check(const struct cairn_chain *chain, struct error *error);
 
 /* The chain and its hashes are one allocation, for free(). */

@@ -124,6 +124,9 @@ static enum role role_needed(enum op op)
     case OP_DELETE:
         return ROLE_WRITE;
     case OP_PURGE:
+    case OP_PURGE_SCOPE:
+    case OP_PIN:
+    case OP_UNPIN:
         return ROLE_ADMIN;
     default:
         return ROLE_READ;

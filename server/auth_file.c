@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "server/ini_file.h"
+#include "storage/store.h"
 
 #include <stdio.h>
 #include <strings.h>

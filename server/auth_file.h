@@ -5,7 +5,6 @@
 #include "wire/proof.h"
 
 #define AUTH_NAME_BYTES_MAX 40
-#define DEFAULT_TENANT "default" /* how people name the tenant "" */
 
 /* Each may do all that those before it may. */
 enum role { ROLE_NONE, ROLE_READ, ROLE_WRITE, ROLE_ADMIN };

@@ -1,10 +1,12 @@
 /* Answers requests from the store. */
 #include "server/handlers.h"
 
+#include "base/json.h"
 #include "server/awaits.h"
 #include "server/connection.h"
 #include "server/report.h"
 #include "server/transfers.h"
+#include "storage/insight/reports.h"
 #include "wire/replies.h"
 
 #include <stdlib.h>
@@ -53,6 +55,8 @@ static enum cairn_status handle_lookup(struct handling *context)
                      body->hold_ms, &lookup, &context->error);
     if (status != CAIRN_OK)
         return status;
+    report_note_lookup(context->store, context->space, &body->chain, &lookup.diagnosis,
+                       context->request->connection->peer);
     const struct space_facts *facts = space_facts(context->space);
     uint8_t empty[LAYOUT_SLOTS_MAX / 8] = {0};
     struct lookup_reply reply = {lookup.hit.tokens, lookup.hit.attention_tokens, lookup.hold,
@@ -185,7 +189,7 @@ static enum cairn_status handle_status(struct handling *context)
 static enum cairn_status handle_layouts(struct handling *context)
 {
     uint64_t cursor = context->body->cursor;
-    char *json = report_layouts(context->store, context->access->tenant, &cursor);
+    char *json = json_to_text(report_layouts(context->store, context->access->tenant, &cursor));
     write_u64(context->reply, cursor);
     return write_json(context, json);
 }
@@ -201,6 +205,66 @@ static enum cairn_status handle_list(struct handling *context)
     return status;
 }
 
+static void add_boundary(void *context, const struct cairn_boundary *boundary)
+{
+    struct infos *infos = context;
+    write_boundary(&infos->bytes, boundary);
+    infos->count++;
+}
+
+static enum cairn_status handle_boundaries(struct handling *context)
+{
+    uint64_t cursor = context->body->cursor;
+    struct infos infos = {0};
+    enum cairn_status status = store_list_boundaries(context->store, context->space, &cursor,
+                                                     add_boundary, &infos, &context->error);
+    write_u64(context->reply, cursor);
+    write_infos(context->reply, &infos);
+    return status;
+}
+
+static enum cairn_status handle_tenants(struct handling *context)
+{
+    const struct access *access = context->access;
+    const struct tenant *only = access->role >= ROLE_ADMIN ? NULL : access->tenant;
+    return write_json(context, json_to_text(report_tenants(context->store, only)));
+}
+
+static enum cairn_status handle_lookups(struct handling *context)
+{
+    return write_json(context,
+                      json_to_text(report_lookups(context->store, context->access->tenant)));
+}
+
+static enum cairn_status handle_explain(struct handling *context)
+{
+    const struct request_body *body = context->body;
+    json_t *report;
+    enum cairn_status status =
+        report_explanation(context->store, context->access->tenant, body->layout_json, &body->chain,
+                           body->limit_tokens, &report, &context->error);
+    return status == CAIRN_OK ? write_json(context, json_to_text(report)) : status;
+}
+
+static enum cairn_status handle_scope(struct handling *context)
+{
+    const struct request_body *body = context->body;
+    enum op op = context->request->header.op;
+    struct scope scope = {body->scope, body->hash, body->flags & SCOPE_FLAG_DRY_RUN};
+    struct cairn_tally tally;
+    enum cairn_status status =
+        op == OP_PURGE_SCOPE
+            ? store_purge_scope(context->store, context->space, scope, &tally, &context->error)
+            : store_pin(context->store, context->space, scope, op == OP_PIN, &tally,
+                        &context->error);
+    write_u64(context->reply, tally.objects);
+    write_u64(context->reply, tally.bytes);
+    if (status != CAIRN_OK || scope.is_dry_run)
+        return status;
+    bool must_flush = op == OP_PIN && context->request->connection->server->disk;
+    return must_flush ? handle_flush(context) : await_journal(context);
+}
+
 static handler_fn *const HANDLERS[] = {
     [OP_PING] = handle_ping,           [OP_OPEN] = handle_open,
     [OP_LOOKUP] = handle_lookup,       [OP_RELEASE_HOLD] = handle_release_hold,
@@ -212,13 +276,17 @@ static handler_fn *const HANDLERS[] = {
     [OP_STATUS] = handle_status,       [OP_LAYOUTS] = handle_layouts,
     [OP_LIST] = handle_list,           [OP_AWAIT_HIT] = handle_await,
     [OP_AWAIT_OBJECTS] = handle_await, [OP_CANCEL] = handle_cancel,
+    [OP_TENANTS] = handle_tenants,     [OP_LOOKUPS] = handle_lookups,
+    [OP_EXPLAIN] = handle_explain,     [OP_BOUNDARIES] = handle_boundaries,
+    [OP_PURGE_SCOPE] = handle_scope,   [OP_PIN] = handle_scope,
+    [OP_UNPIN] = handle_scope,
 };
 
 static enum cairn_status handle(struct handling *context)
 {
     const struct request_body *body = context->body;
     enum op op = context->request->header.op;
-    if (body->flags & ~(op == OP_PUT ? PUT_FLAG_NO_WAIT : 0))
+    if (body->flags & ~op_flags(op))
         return FAIL(&context->error, CAIRN_UNSUPPORTED, "unknown flags 0x%x", body->flags);
     if (body->hold_ms > HOLD_MS_MAX)
         return FAIL(&context->error, CAIRN_LIMIT, "a hold lasts at most %d s", HOLD_MS_MAX / 1000);

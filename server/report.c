@@ -2,42 +2,10 @@
 #include "server/report.h"
 
 #include "base/clock.h"
-#include "base/text.h"
-#include "keys/sizes.h"
+#include "base/json.h"
+#include "storage/insight/reports.h"
 
 #include <inttypes.h>
-#include <jansson.h>
-
-#define PAGE_LAYOUTS 16
-
-/* These three take over both values, and pass a failure on as NULL. */
-static json_t *with_field(json_t *object, const char *name, json_t *value)
-{
-    if (json_object_set_new(object, name, value) == 0)
-        return object;
-    json_decref(object);
-    return NULL;
-}
-
-static json_t *with_count(json_t *object, const char *name, uint64_t count)
-{
-    return with_field(object, name, json_integer((json_int_t)count));
-}
-
-static json_t *with_item(json_t *array, json_t *value)
-{
-    if (json_array_append_new(array, value) == 0)
-        return array;
-    json_decref(array);
-    return NULL;
-}
-
-static char *to_text(json_t *value)
-{
-    char *text = value ? json_dumps(value, JSON_COMPACT) : NULL;
-    json_decref(value);
-    return text;
-}
 
 static json_t *describe_listeners(const struct listeners *listeners)
 {
@@ -70,21 +38,6 @@ static json_t *with_machine(json_t *status, const struct server *server)
     return with_count(status, "numa_nodes", (uint64_t)__builtin_popcountll(pool->nodes));
 }
 
-static json_t *describe_tenant(const struct tenant *tenant)
-{
-    const struct tenant_facts *facts = tenant_facts(tenant);
-    char name[TENANT_NAME_BYTES_MAX + 1];
-    snprintf(name, sizeof name, "%s", *facts->name ? facts->name : DEFAULT_TENANT);
-    text_make_printable(name);
-    json_t *described = json_pack("{ss}", "name", name);
-    described = with_count(described, "layouts", facts->layouts);
-    described = with_count(described, "objects", facts->objects);
-    described = with_count(described, "bytes", facts->bytes);
-    return facts->quota_bytes == NO_QUOTA
-               ? with_field(described, "quota_bytes", json_null())
-               : with_count(described, "quota_bytes", facts->quota_bytes);
-}
-
 char *report_status(const struct server *server, const struct access *access)
 {
     struct store_stats stats = store_stats(server->store);
@@ -93,10 +46,10 @@ char *report_status(const struct server *server, const struct access *access)
     const char *disk = !server->disk ? "none" : stats.disk_failing ? "failing" : "ok";
     json_t *status =
         json_pack("{ss ss ss ss so}", "version", CAIRN_VERSION, "boot_id", boot_id, "disk", disk,
-                  "role", role_name(access->role), "tenant", describe_tenant(access->tenant));
+                  "role", role_name(access->role), "tenant", report_tenant(access->tenant));
     status = with_count(status, "uptime_s", (monotonic_ns() - server->started_ns) / NS_PER_S);
     if (access->role < ROLE_ADMIN)
-        return to_text(status);
+        return json_to_text(status);
     status = with_field(status, "listen", describe_listeners(&server->listeners));
     status = with_field(status, "direct_io",
                         json_boolean(server->disk && !server->disk_traits.buffered_path));
@@ -111,48 +64,5 @@ char *report_status(const struct server *server, const struct access *access)
     STORE_COUNTERS(X)
 #undef X
     counters = with_count(counters, "refused_proofs", server->refused_proofs);
-    return to_text(with_field(status, "counters", counters));
-}
-
-/* For each group its shards' sizes, with null where none is known. */
-static json_t *describe_sizes(const struct space_facts *facts)
-{
-    json_t *groups = json_array();
-    for (uint32_t i = 0; i < facts->layout->group_count; i++) {
-        const struct group *group = &facts->layout->groups[i];
-        json_t *shards = json_array();
-        for (uint32_t shard = 0; shard < group->shards; shard++) {
-            uint64_t bytes = facts->sizes[group->first_slot + shard];
-            shards = with_item(shards, bytes == SIZE_UNDECLARED ? json_null()
-                                                                : json_integer((json_int_t)bytes));
-        }
-        groups = with_item(groups, shards);
-    }
-    return groups;
-}
-
-static json_t *describe_space(const struct space_facts *facts)
-{
-    const struct layout *layout = facts->layout;
-    json_t *space =
-        json_pack("{ss ss}", "name", layout->name, "fingerprint", layout->fingerprint_hex);
-    space = with_count(space, "objects", facts->objects);
-    space = with_count(space, "ram_bytes", facts->ram_bytes);
-    space = with_count(space, "disk_bytes", facts->disk_bytes);
-    space = with_field(space, "sizes", describe_sizes(facts));
-    return with_field(space, "layout", json_loads(layout->json, 0, NULL));
-}
-
-char *report_layouts(const struct store *store, const struct tenant *tenant, uint64_t *cursor)
-{
-    const struct space *space = store_next_space(store, NULL);
-    while (space && space_facts(space)->id < *cursor)
-        space = store_next_space(store, space);
-    json_t *page = json_array();
-    for (; space && json_array_size(page) < PAGE_LAYOUTS; space = store_next_space(store, space)) {
-        if (space_facts(space)->tenant == tenant)
-            page = with_item(page, describe_space(space_facts(space)));
-    }
-    *cursor = space ? space_facts(space)->id : 0;
-    return to_text(page);
+    return json_to_text(with_field(status, "counters", counters));
 }

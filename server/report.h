@@ -7,7 +7,5 @@
 
 /* Only an admin sees what all tenants together do. */
 char *report_status(const struct server *server, const struct access *access);
-/* A page of the tenant's layouts. It moves the cursor, which is 0 at the start and at the end. */
-char *report_layouts(const struct store *store, const struct tenant *tenant, uint64_t *cursor);
 
 #endif

@@ -94,7 +94,8 @@ bool transfer_start(struct request *request, struct space *space)
                                         MIN(body->wait_ms, WAIT_MS_MAX),
                                         transfer->begun,
                                         on_claim_ready,
-                                        request};
+                                        request,
+                                        body->flags & GET_FLAG_NO_USE};
         transfer->claim =
             store_claim(server->store, space, &body->batch, &options, &transfer->verdicts);
     }

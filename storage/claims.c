@@ -282,7 +282,8 @@ static bool try_grant(struct claim *claim, bool may_take_room)
         make_quota(claim);
     uint64_t needed = choose_items(claim, may_take_room);
     /* First, so that making room spares the prefix that this request builds on. */
-    note_uses(claim, claim->options.write ? USE_PUT : USE_GET);
+    if (!claim->options.is_no_use)
+        note_uses(claim, claim->options.write ? USE_PUT : USE_GET);
     if (needed > 0)
         room_make_ram(store, needed, PRESSURE_BREAK_HOLDS);
     uint32_t undecided = 0;
@@ -335,8 +336,9 @@ static enum cairn_status admit(const struct claim *claim, const struct item *ite
                     "%" PRIu64 " bytes are more than the server's --ram, or than 4 GiB",
                     item->bytes);
     if (claim->options.write && store_has_disk(store) && !spill_can_fit(store, item->bytes))
-        return FAIL(reason, CAIRN_TOO_LARGE, "%" PRIu64 " bytes do not fit in the server's --disk",
-                    item->bytes);
+        return FAIL(reason, CAIRN_TOO_LARGE,
+                    "%" PRIu64 " bytes do not fit in the server's --disk%s", item->bytes,
+                    store->kept_charge_bytes ? " beside its pins" : "");
     if (claim->options.write && quota_charge_bytes(item->bytes) > claim->tenant->facts.quota_bytes)
         return FAIL(reason, CAIRN_TOO_LARGE, "%" PRIu64 " bytes are more than the tenant's quota",
                     item->bytes);
@@ -481,8 +483,11 @@ static enum cairn_status commit(struct claim *claim, struct item *item)
     return CAIRN_OK;
 }
 
-static enum cairn_status count_get(struct store *store, struct object *object)
+static enum cairn_status count_get(const struct claim *claim, struct object *object)
 {
+    struct store *store = claim->store;
+    if (claim->options.is_no_use)
+        return CAIRN_OK;
     object->gets += object->gets < UINT32_MAX;
     store->stats.gets++;
     store->stats.get_bytes += object->bytes;
@@ -493,9 +498,8 @@ void claim_finish(struct claim *claim)
 {
     for (struct item *item = claim->items; item < claim->items + claim->count; item++) {
         if (item->object)
-            *status_of(item) =
-                (uint8_t)(claim->options.write ? commit(claim, item)
-                                               : count_get(claim->store, item->object));
+            *status_of(item) = (uint8_t)(claim->options.write ? commit(claim, item)
+                                                              : count_get(claim, item->object));
     }
     claim_drop(claim);
 }

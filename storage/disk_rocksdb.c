@@ -359,6 +359,9 @@ static enum cairn_status commit(struct disk *base, struct error *error)
 static enum cairn_status repair(struct disk *base, struct error *error)
 {
     struct real_disk *disk = real(base);
+    if (disk->is_read_only)
+        return FAIL(error, CAIRN_CORRUPT,
+                    "the index is damaged; cairnctl verify --repair mends it");
     drop_staged(disk);
     enum cairn_status status = check_space(disk, 0, false, error);
     if (status != CAIRN_OK || !(disk->needs_reopen || disk->needs_salvage))

@@ -70,7 +70,7 @@ static void drop_intruders(struct store *store, struct words *objects, struct wo
         struct record_key key = object_record_key(object);
         journal_forget_key(store, record_key_slice(&key));
         extent_list_clear(&object->disk);
-        object_remove(store, object);
+        object_remove(store, object, MISS_EVICTED);
         object_unpin(store, object);
     }
     objects->count = kept;

@@ -2,6 +2,7 @@
 #include "storage/index.h"
 
 #include "storage/durability.h"
+#include "storage/insight/departures.h"
 #include "storage/journal.h"
 #include "storage/tenants.h"
 
@@ -52,8 +53,8 @@ void node_place(struct store *store, struct node *node, struct node *parent, uin
 static void count_in_tier(struct store *store, struct object *object, enum tier tier, bool present)
 {
     struct node *node = object_node(object);
-    struct space_facts *facts = &node_space(node)->facts;
-    uint64_t *bytes = tier == TIER_RAM ? &facts->ram_bytes : &facts->disk_bytes;
+    struct usage *usage = &node_space(node)->group_usage[object->group];
+    uint64_t *bytes = tier == TIER_RAM ? &usage->ram_bytes : &usage->disk_bytes;
     if (present) {
         *bytes += object_page_bytes(object);
         node->tier_objects[tier]++;
@@ -68,7 +69,7 @@ static void count_in_tier(struct store *store, struct object *object, enum tier 
 static void classify(struct store *store, struct object *object)
 {
     enum ram_class class = RAM_BUSY;
-    if (object->node && object->has_ram && object->pins == 0)
+    if (object->node && object->has_ram && object->pins == 0 && !object_keeps_ram(store, object))
         class =
             object->disk_state == DISK_QUEUED && !object->droppable ? RAM_UNWRITTEN : RAM_EVICTABLE;
     if (object->ram_class != RAM_BUSY)
@@ -91,6 +92,7 @@ static void count_in_space(struct store *store, const struct object *object, boo
     struct space_facts *space = &object_space(object)->facts;
     uint64_t one = present ? 1 : UINT64_MAX;
     space->objects += one;
+    object_space(object)->group_usage[object->group].objects += one;
     space->tenant->facts.objects += one;
     space->tenant->facts.bytes += one * quota_charge_bytes(object->bytes);
     store->stats.objects += one;
@@ -109,10 +111,40 @@ bool object_insert(struct store *store, struct node *node, struct object *object
     return true;
 }
 
-void object_remove(struct store *store, struct object *object)
+uint64_t kept_charge_bytes(const struct store *store, const struct object *object)
+{
+    if (!store_has_disk(store))
+        return object_page_bytes(object);
+    return object_charge_bytes(object->bytes, store_keeps_inline(store, object->bytes)) +
+           node_charge_bytes(object_node(object)) + PIN_CHARGE_BYTES;
+}
+
+void object_set_kept(struct store *store, struct object *object, bool is_kept)
+{
+    assert(object->is_kept != is_kept);
+    struct space *space = object_space(object);
+    uint64_t one = is_kept ? 1 : UINT64_MAX;
+    uint64_t bytes = one * quota_charge_bytes(object->bytes);
+    object->is_kept = is_kept;
+    space->group_usage[object->group].pinned_bytes += bytes;
+    space->facts.tenant->kept_bytes += bytes;
+    store->stats.pinned_objects += one;
+    store->stats.pinned_bytes += bytes;
+    store->kept_charge_bytes += one * kept_charge_bytes(store, object);
+    store->disk.used_bytes += store_has_disk(store) ? one * PIN_CHARGE_BYTES : 0;
+    store->quota_has_eased = true;
+    classify(store, object);
+}
+
+void object_remove(struct store *store, struct object *object, enum miss_cause cause)
 {
     struct node *node = object_node(object);
     object_pin(store, object);
+    departures_add(store, object, cause);
+    if (object->is_kept) {
+        object_set_kept(store, object, false);
+        journal_record_keep(store, object);
+    }
     /* While it is being written its extents are the job's, and it has no record yet. */
     if (object->disk_state == DISK_COMMITTING || object->disk_state == DISK_DURABLE)
         journal_forget_object(store, object);

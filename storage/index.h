@@ -20,8 +20,20 @@ static inline void note_use(struct store *store, struct use use)
 struct object *object_create(struct store *store, uint32_t group, uint32_t slot, uint64_t bytes);
 /* False without memory. */
 bool object_insert(struct store *store, struct node *node, struct object *object);
-/* Takes it out of the index and off the disk. It is freed with its last pin. */
-void object_remove(struct store *store, struct object *object);
+/* Takes it out of the index and off the disk, as MISS_EVICTED or MISS_DELETED. It is freed with its
+ * last pin. */
+void object_remove(struct store *store, struct object *object, enum miss_cause cause);
+
+/* To the other value. It writes no record. */
+void object_set_kept(struct store *store, struct object *object, bool is_kept);
+/* What it takes of the last tier once it is kept. */
+uint64_t kept_charge_bytes(const struct store *store, const struct object *object);
+
+/* With a disk, a kept object leaves RAM as any other does. */
+static inline bool object_keeps_ram(const struct store *store, const struct object *object)
+{
+    return object->is_kept && !store_has_disk(store);
+}
 
 void object_pin(struct store *store, struct object *object);
 void object_unpin(struct store *store, struct object *object);

@@ -208,6 +208,13 @@ void journal_discard(struct store *store, struct object *object)
     release_with(store, append(store, CHANGE_NONE, (struct slice){0}, NULL), object);
 }
 
+void journal_record_keep(struct store *store, const struct object *object)
+{
+    struct record_key key = pin_record_key(object);
+    if (store_has_disk(store))
+        append(store, object->is_kept ? CHANGE_PUT : CHANGE_REMOVE, record_key_slice(&key), NULL);
+}
+
 void journal_forget_key(struct store *store, struct slice key)
 {
     struct journal_entry *entry = append(store, CHANGE_REMOVE, key, NULL);

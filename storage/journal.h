@@ -21,6 +21,8 @@ void journal_record_object(struct store *store, struct object *object, const uin
 void journal_forget_object(struct store *store, struct object *object);
 /* Takes the extents of an object that never had a record. */
 void journal_discard(struct store *store, struct object *object);
+/* Writes or removes its pin record, as it is kept or not. Does nothing without a disk tier. */
+void journal_record_keep(struct store *store, const struct object *object);
 /* Removes a record that recovery could not use, and a payload under its key. */
 void journal_forget_key(struct store *store, struct slice key);
 

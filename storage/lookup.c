@@ -1,14 +1,8 @@
 /* Applies the hit rule to the tree. */
 #include "storage/holds.h"
 #include "storage/index.h"
-#include "storage/path.h"
+#include "storage/insight/diagnosis.h"
 #include "storage/promote.h"
-#include "storage/spaces.h"
-
-static bool is_whole(void *path, uint32_t group, uint32_t end_token)
-{
-    return path_is_whole(path, group, end_token);
-}
 
 /* One entry for each boundary of each run. NULL without memory. */
 static struct hold_entry *list_entries(struct path *path, const struct lookup *lookup,
@@ -65,20 +59,33 @@ static enum cairn_status hold_hit(struct path *path, struct lookup *lookup, uint
     return CAIRN_OK;
 }
 
+static void count_lookup(struct store *store, struct space *space, const struct diagnosis *found)
+{
+    store->stats.lookups++;
+    store->stats.lookup_tokens += found->limit_tokens;
+    store->stats.hit_tokens += found->hit_tokens;
+    space->totals.lookups++;
+    space->totals.lookup_tokens += found->limit_tokens;
+    space->totals.hit_tokens += found->hit_tokens;
+    for (enum miss_cause cause = 0; cause < MISS_CAUSES; cause++) {
+        store->stats.lost_tokens[cause] += found->lost_tokens[cause];
+        space->totals.lost_tokens[cause] += found->lost_tokens[cause];
+    }
+}
+
 enum cairn_status store_lookup(struct store *store, struct space *space,
                                const struct cairn_chain *chain, int64_t limit_tokens,
                                uint32_t hold_ms, struct lookup *lookup, struct error *error)
 {
     struct path path;
     path_open(&path, store, space, chain);
-    uint32_t tokens = chain_tokens(chain, space->layout->unit_tokens);
-    struct coverage coverage = {space->layout, space_groups(space), tokens, is_whole, &path};
+    struct coverage coverage = path_coverage(&path);
     hit_find(&coverage, limit_tokens, &lookup->hit);
     lookup->run_count = hit_needs(&coverage, &lookup->hit, lookup->runs);
     lookup->hold = 0;
-    store->stats.lookups++;
-    store->stats.lookup_tokens += (uint64_t)MAX(0, MIN(limit_tokens, (int64_t)tokens));
-    store->stats.hit_tokens += lookup->hit.tokens;
+    diagnose(&path, &lookup->hit, chain_limit(chain, space->layout->unit_tokens, limit_tokens),
+             &lookup->diagnosis);
+    count_lookup(store, space, &lookup->diagnosis);
     enum cairn_status status = hold_ms ? hold_hit(&path, lookup, hold_ms, error) : CAIRN_OK;
     path_close(&path);
     return status;

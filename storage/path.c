@@ -4,6 +4,7 @@
 #include "keys/sizes.h"
 #include "storage/index.h"
 #include "storage/room.h"
+#include "storage/spaces.h"
 
 #include <inttypes.h>
 
@@ -142,6 +143,18 @@ bool path_is_whole(struct path *path, uint32_t group, uint32_t end_token)
         return false;
     const struct node *node = path_node_at(path, end_token);
     return node && node->groups[group].shards == path->space->shards_needed[group];
+}
+
+static bool is_whole(void *path, uint32_t group, uint32_t end_token)
+{
+    return path_is_whole(path, group, end_token);
+}
+
+struct coverage path_coverage(struct path *path)
+{
+    const struct layout *layout = path->space->layout;
+    return (struct coverage){layout, space_groups(path->space),
+                             chain_tokens(path->chain, layout->unit_tokens), is_whole, path};
 }
 
 void verdicts_refuse(struct verdicts *verdicts, const struct batch *batch, uint32_t index,

@@ -32,6 +32,8 @@ enum cairn_status path_get(struct path *path, uint32_t end_token, bool create, s
 struct node *path_node_at(struct path *path, uint32_t end_token);
 /* Whether every shard of the group has its object there. */
 bool path_is_whole(struct path *path, uint32_t group, uint32_t end_token);
+/* For the hit rule. */
+struct coverage path_coverage(struct path *path);
 
 /* Gets the node of each entry of the batch as above, or NULL, and gives each its verdict.
  * `sized` also checks the entries' sizes. The array is for free(); NULL without memory. */

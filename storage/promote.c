@@ -91,7 +91,7 @@ static void drop_unreadable(struct store *store, struct object *object, const st
                load->error ? load->error->text : cairn_status_text(load->status));
     store->stats.damaged_objects++;
     store->stats.disk_errors += load->status == CAIRN_DISK_ERROR;
-    object_remove(store, object);
+    object_remove(store, object, MISS_EVICTED);
 }
 
 static void load_done(struct store *store, struct load *load)

@@ -2,10 +2,12 @@
 #include "storage/index.h"
 #include "storage/path.h"
 #include "storage/promote.h"
+#include "storage/selection.h"
 #include "storage/spaces.h"
 #include "storage/tombstones.h"
 
-#define PAGE_OBJECTS 1024 /* a page ends with the bucket that reaches this */
+#define PAGE_ITEMS 1024     /* a page ends with the bucket that reaches this */
+#define OBJECTS_PER_ITEM 16 /* that are only counted */
 #define PAGE_BUCKETS_MAX 65536
 
 struct query {
@@ -14,6 +16,7 @@ struct query {
     uint32_t hold_ms;
     struct prefetch prefetch;
     info_fn *describe;
+    boundary_fn *describe_boundary;
     void *context;
 };
 
@@ -95,7 +98,9 @@ static void describe_object(struct query *query, struct object *object)
         .stored_at_s = object->stored_at_s,
         .flags = (object->has_ram && !object->loading ? CAIRN_INFO_IN_RAM : 0) |
                  (object->disk_state == DISK_DURABLE ? CAIRN_INFO_ON_DISK : 0) |
-                 (object_is_held(object, query->now_ns) ? CAIRN_INFO_HELD : 0),
+                 (object_is_held(object, query->now_ns) ? CAIRN_INFO_HELD : 0) |
+                 (object->is_kept ? CAIRN_INFO_PINNED : 0),
+        .checksum = object->disk_state == DISK_DURABLE ? object->digest : 0,
         .gets = object->gets,
         .group = object->group,
         .shard = object->slot - node_space(node)->layout->groups[object->group].first_slot,
@@ -113,32 +118,69 @@ void store_stat(struct store *store, struct space *space, const struct batch *ba
     for_each_object(&query, space, batch, verdicts, describe_object, NULL);
 }
 
-enum cairn_status store_list(struct store *store, struct space *space, uint64_t *cursor,
-                             info_fn *describe, void *context, struct error *error)
+/* Returns what the node counts for in a page. */
+typedef uint32_t node_fn(struct query *query, const struct node *node);
+
+static enum cairn_status list_page(struct query *query, struct space *space, uint64_t *cursor,
+                                   node_fn *visit, struct error *error)
 {
     /* Positions depend on the seed, so a cursor says which start it belongs to. */
-    uint64_t tag = store->config.seed % 65521 * TREE_END;
+    uint64_t tag = query->store->config.seed % 65521 * TREE_END;
     uint64_t position = *cursor % TREE_END;
     if (*cursor != 0 && *cursor - position != tag)
         return FAIL(error, CAIRN_INVALID, "the cursor is not from this run of the server");
-    struct query query = {store, store_now_ns(store), .describe = describe, .context = context};
-    uint32_t objects = 0;
+    uint32_t items = 0;
     for (uint32_t buckets = 0;
-         position != TREE_END && objects < PAGE_OBJECTS && buckets < PAGE_BUCKETS_MAX; buckets++) {
+         position != TREE_END && items < PAGE_ITEMS && buckets < PAGE_BUCKETS_MAX; buckets++) {
         const struct node *node = tree_next_bucket(&space->tree, &position);
-        for (; node; node = node_next_in_bucket(node)) {
-            for (uint32_t i = 0; i < node->object_count; i++)
-                describe_object(&query, node_object(node, i));
-            objects += node->object_count;
-        }
+        for (; node; node = node_next_in_bucket(node))
+            items += visit(query, node);
     }
     *cursor = position == TREE_END ? 0 : tag + position;
     return CAIRN_OK;
 }
 
+static uint32_t describe_objects(struct query *query, const struct node *node)
+{
+    for (uint32_t i = 0; i < node->object_count; i++)
+        describe_object(query, node_object(node, i));
+    return node->object_count;
+}
+
+enum cairn_status store_list(struct store *store, struct space *space, uint64_t *cursor,
+                             info_fn *describe, void *context, struct error *error)
+{
+    struct query query = {store, store_now_ns(store), .describe = describe, .context = context};
+    return list_page(&query, space, cursor, describe_objects, error);
+}
+
+static uint32_t describe_boundary(struct query *query, const struct node *node)
+{
+    struct cairn_boundary boundary = {.end_token = node->end_token, .objects = node->object_count};
+    for (uint32_t i = 0; i < node->group_count; i++) {
+        if (node->groups[i].shards == node_space(node)->shards_needed[i])
+            boundary.whole_groups |= group_bit(i);
+    }
+    for (uint32_t i = 0; i < node->object_count; i++) {
+        boundary.bytes += node_object(node, i)->bytes;
+        boundary.pinned_objects += node_object(node, i)->is_kept;
+    }
+    boundary.hash_bytes = copy_hash(boundary.hash, node);
+    boundary.parent_bytes = copy_hash(boundary.parent, node_parent(node));
+    query->describe_boundary(query->context, &boundary);
+    return 1 + node->object_count / OBJECTS_PER_ITEM;
+}
+
+enum cairn_status store_list_boundaries(struct store *store, struct space *space, uint64_t *cursor,
+                                        boundary_fn *describe, void *context, struct error *error)
+{
+    struct query query = {store, .describe_boundary = describe, .context = context};
+    return list_page(&query, space, cursor, describe_boundary, error);
+}
+
 static void delete_object(struct query *query, struct object *object)
 {
-    object_remove(query->store, object);
+    object_remove(query->store, object, MISS_DELETED);
     query->store->stats.deletes++;
 }
 
@@ -157,7 +199,7 @@ void store_delete(struct store *store, struct space *space, const struct batch *
 static void empty_node(struct store *store, struct node *node)
 {
     while (node->object_count > 0)
-        object_remove(store, node_object(node, node->object_count - 1));
+        object_remove(store, node_object(node, node->object_count - 1), MISS_DELETED);
 }
 
 uint64_t store_purge(struct store *store, struct space *space)
@@ -168,4 +210,31 @@ uint64_t store_purge(struct store *store, struct space *space)
     space->lost_puts = false;
     store->stats.deletes += objects;
     return objects;
+}
+
+enum cairn_status store_purge_scope(struct store *store, struct space *space, struct scope scope,
+                                    struct cairn_tally *tally, struct error *error)
+{
+    struct selection selection;
+    *tally = (struct cairn_tally){0};
+    if (scope.kind == CAIRN_SCOPE_TO)
+        return FAIL(error, CAIRN_INVALID, "a purge goes from a boundary down, not up to one");
+    enum cairn_status status =
+        selection_open(&selection, store, space, scope, ANCESTORS_NONE, error);
+    if (status != CAIRN_OK)
+        return status;
+    for (size_t i = selection.nodes.count; i-- > 0;) {
+        struct node *node = selection_node(&selection, i);
+        tally->objects += node->object_count;
+        for (uint32_t k = 0; k < node->object_count; k++)
+            tally->bytes += node_object(node, k)->bytes;
+        if (!scope.is_dry_run)
+            empty_node(store, node);
+    }
+    selection_close(&selection);
+    if (!scope.is_dry_run) {
+        tombstones_add_purge(store, space);
+        store->stats.deletes += tally->objects;
+    }
+    return CAIRN_OK;
 }

@@ -77,6 +77,13 @@ struct record_key object_record_key(const struct object *object)
     return key;
 }
 
+struct record_key pin_record_key(const struct object *object)
+{
+    struct record_key key = object_record_key(object);
+    key.data[0] = RECORD_PIN;
+    return key;
+}
+
 static bool is_declared(const struct space *space, const struct group *group, uint32_t shard)
 {
     return group->bytes == 0 && space->sizes[group->first_slot + shard] != SIZE_UNDECLARED;
@@ -149,10 +156,15 @@ static struct slice read_array(struct reader *in, size_t entry_bytes)
     return read_raw(in, read_count(in, entry_bytes, UINT32_MAX) * entry_bytes);
 }
 
-static bool parse_object(struct record *record, struct reader *key, struct reader *value)
+static void parse_object_key(struct record *record, struct reader *key)
 {
     record->hash = read_raw(key, key->left - MIN(key->left, sizeof(uint16_t)));
     record->slot = be16toh(read_u16(key));
+}
+
+static bool parse_object(struct record *record, struct reader *key, struct reader *value)
+{
+    parse_object_key(record, key);
     record->bytes = read_u64(value);
     record->sequence = read_u64(value);
     record->stored_at_s = read_u64(value);
@@ -190,6 +202,8 @@ bool record_parse(struct record *record, struct slice key_bytes, struct slice va
         record->parent_hash = read_raw(&value, read_u8(&value));
         record->saved_use = value.left > 0 ? read_raw(&value, read_u8(&value)) : (struct slice){0};
         valid = record->parent_hash.bytes == 0 || hash_length_is_valid(record->parent_hash.bytes);
+    } else if (record->kind == RECORD_PIN) {
+        parse_object_key(record, &key);
     } else {
         valid = record->kind == RECORD_OBJECT && parse_object(record, &key, &value);
     }

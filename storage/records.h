@@ -7,7 +7,7 @@
 #define PIECE_BYTES MIB
 
 /* In key order, which is the order that recovery needs. */
-enum record_kind { RECORD_LAYOUT = 'L', RECORD_NODE = 'N', RECORD_OBJECT = 'O' };
+enum record_kind { RECORD_LAYOUT = 'L', RECORD_NODE = 'N', RECORD_OBJECT = 'O', RECORD_PIN = 'P' };
 
 static inline uint32_t piece_count(uint64_t object_bytes)
 {
@@ -24,6 +24,7 @@ static inline bool object_is_inline(const struct object *object)
 uint64_t checksums_digest(const void *checksums, uint64_t object_bytes);
 
 /* What things count for against the disk limit. */
+#define PIN_CHARGE_BYTES 128
 uint64_t object_charge_bytes(uint64_t object_bytes, bool is_inline);
 uint64_t node_charge_bytes(const struct node *node);
 uint64_t layout_charge_bytes(const struct layout *layout);
@@ -41,6 +42,7 @@ static inline struct slice record_key_slice(const struct record_key *key)
 struct record_key layout_record_key(const struct space *space);
 struct record_key node_record_key(const struct node *node);
 struct record_key object_record_key(const struct object *object);
+struct record_key pin_record_key(const struct object *object);
 
 void layout_record_write(struct writer *out, const struct space *space);
 void node_record_write(struct writer *out, const struct node *node, struct policy *policy);
@@ -51,7 +53,8 @@ void object_record_write(struct writer *out, const struct object *object,
 struct record {
     enum record_kind kind;
     uint64_t space_id;
-    struct slice hash; /* of a node or an object */
+    struct slice hash; /* of a node, an object or a pin */
+    uint32_t slot;     /* of an object or a pin */
     /* A layout's: */
     struct slice tenant;
     struct slice layout_json;
@@ -61,7 +64,6 @@ struct record {
     struct slice parent_hash;
     struct slice saved_use; /* the policy's */
     /* An object's: */
-    uint32_t slot;
     uint64_t bytes;
     uint64_t sequence;
     uint64_t stored_at_s;

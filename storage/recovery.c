@@ -7,6 +7,7 @@
 #include "storage/free_space.h"
 #include "storage/index.h"
 #include "storage/journal.h"
+#include "storage/keeps.h"
 #include "storage/spaces.h"
 
 #include <inttypes.h>
@@ -26,6 +27,7 @@ struct recovery {
     struct words extents;
     uint64_t dropped;
     uint64_t stranded; /* objects on drives that are not there, or beyond a file's end */
+    uint64_t unpinned;
 };
 
 static void *item_at(const struct recovery *recovery, const struct words *list, size_t index)
@@ -242,6 +244,17 @@ static enum cairn_status restore_object(struct recovery *recovery, const struct 
     return CAIRN_OK;
 }
 
+/* A crash may have come before the object was written, which is no damage. */
+static void restore_pin(struct recovery *recovery, const struct record *record, struct slice key)
+{
+    const struct node *node = tree_find(&recovery->space->tree, record->hash);
+    struct object *object = node ? node_find_object(node, record->slot) : NULL;
+    if (object && keeps_restore(recovery->store, object))
+        return;
+    recovery->unpinned += object != NULL;
+    journal_forget_key(recovery->store, key);
+}
+
 /* Records come sorted by space, so this seldom has to search. */
 static bool find_space(struct recovery *recovery, uint64_t id)
 {
@@ -268,6 +281,10 @@ static enum cairn_status restore(void *context, struct slice key, struct slice v
     if (parsed && record_is_cut_off(&record, recovery->store->config.disk)) {
         journal_forget_key(recovery->store, key);
         recovery->stranded++;
+        return CAIRN_OK;
+    }
+    if (parsed && record.kind == RECORD_PIN && find_space(recovery, record.space_id)) {
+        restore_pin(recovery, &record, key);
         return CAIRN_OK;
     }
     if (parsed && record.kind == RECORD_LAYOUT)
@@ -350,6 +367,9 @@ enum cairn_status recover(struct store *store, struct error *error)
     if (recovery.stranded > 0)
         store_warn(store, "dropped %" PRIu64 " objects whose drive is missing or cut short",
                    recovery.stranded);
+    if (recovery.unpinned > 0)
+        store_warn(store, "unpinned %" PRIu64 " objects, for which the limits are now too low",
+                   recovery.unpinned);
     store->stats.damaged_objects = recovery.dropped + recovery.stranded;
     store->stats.recovered_objects = store->stats.objects;
     return status;

@@ -51,13 +51,13 @@ static void lose(const struct sweep *sweep, struct object *object)
     store->stats.holds_broken += object_is_held(object, sweep->now_ns);
     if (object->disk_state == DISK_QUEUED)
         durability_note_dropped(store, object);
-    object_remove(store, object);
+    object_remove(store, object, MISS_EVICTED);
 }
 
 static bool may_leave_ram(const struct evictor *evictor, const struct object *object)
 {
     const struct sweep *sweep = sweep_of(evictor);
-    return !must_stay(sweep->store, object) &&
+    return !must_stay(sweep->store, object) && !object_keeps_ram(sweep->store, object) &&
            hold_allows(sweep, object, object->disk_state != DISK_DURABLE);
 }
 
@@ -90,7 +90,7 @@ bool room_make_ram(struct store *store, uint64_t bytes, enum pressure pressure)
 
 static bool may_leave_disk(const struct evictor *evictor, const struct object *object)
 {
-    return object->disk_state == DISK_DURABLE && !object->loading &&
+    return object->disk_state == DISK_DURABLE && !object->loading && !object->is_kept &&
            hold_allows(sweep_of(evictor), object, !object->has_ram);
 }
 
@@ -132,7 +132,7 @@ static bool entries_are_free(const struct evictor *evictor)
 static bool may_leave_index(const struct evictor *evictor, const struct object *object)
 {
     const struct sweep *sweep = sweep_of(evictor);
-    return !must_stay(sweep->store, object) && hold_allows(sweep, object, true);
+    return !must_stay(sweep->store, object) && !object->is_kept && hold_allows(sweep, object, true);
 }
 
 static void evict_from_index(const struct evictor *evictor, struct object *object)

@@ -1,6 +1,7 @@
 /* The layouts that the store knows. */
 #include "storage/spaces.h"
 
+#include "keys/kinship.h"
 #include "keys/sizes.h"
 #include "storage/index.h"
 #include "storage/journal.h"
@@ -34,6 +35,7 @@ struct space *space_create(struct store *store, struct tenant *tenant, uint64_t 
         *space = (struct space){.facts = {id, tenant, layout, sizes},
                                 .layout = layout,
                                 .sizes = sizes,
+                                .family = layout_family(layout),
                                 /* It may have been purged and dropped since a put began. */
                                 .purge_sequence = store->tombstones.last_sequence,
                                 .key = {tenant->number, layout->fingerprint}};

@@ -32,7 +32,8 @@ static uint64_t charge_of(const struct store *store, uint64_t object_bytes)
 
 bool spill_can_fit(const struct store *store, uint64_t object_bytes)
 {
-    return store->disk.layout_bytes + charge_of(store, object_bytes) <= store->disk.capacity_bytes;
+    return store->disk.layout_bytes + store->kept_charge_bytes + charge_of(store, object_bytes) <=
+           store->disk.capacity_bytes;
 }
 
 void spill_enqueue(struct store *store, struct object *object, bool droppable)
@@ -175,12 +176,13 @@ static void evict_for(struct store *store, const struct object *next)
         durability_fail(store, &(struct error){"--disk is too small for the next object"});
 }
 
-/* A layout opened since its put may have taken an object's room. It then stays in RAM alone, or it
- * would empty the disk in vain and block the queue. */
+/* A layout or a pin since its put may have taken an object's room. It then stays in RAM alone, or
+ * it would empty the disk in vain and block the queue. */
 static struct object *next_to_write(struct store *store)
 {
     struct object *object;
-    while ((object = most_urgent(store)) && !spill_can_fit(store, object->bytes)) {
+    while ((object = most_urgent(store)) && !object->is_kept &&
+           !spill_can_fit(store, object->bytes)) {
         durability_note_dropped(store, object);
         object_set_disk_state(store, object, DISK_NONE);
     }

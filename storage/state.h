@@ -13,12 +13,23 @@ struct space_key {
     struct fingerprint fingerprint;
 };
 
+/* Bytes are in whole pages. */
+struct usage {
+    uint64_t objects;
+    uint64_t ram_bytes;
+    uint64_t disk_bytes;
+    uint64_t pinned_bytes;
+};
+
 struct space {
     struct space_facts facts;
     struct layout *layout;
     uint64_t *sizes;
     uint16_t shards_needed[LAYOUT_GROUPS_MAX]; /* those not declared to be empty */
     uint64_t largest_bytes[LAYOUT_GROUPS_MAX]; /* of the shards whose size is known */
+    struct usage group_usage[LAYOUT_GROUPS_MAX];
+    struct lookup_totals totals;
+    uint64_t family; /* keys/kinship.h */
     struct shape shape;
     struct tree tree;
     uint64_t purge_sequence;
@@ -112,6 +123,8 @@ struct store {
     struct holds holds;
     struct watches watches;
     struct tombstones tombstones;
+    uint32_t *departures;             /* made at the first */
+    uint64_t kept_charge_bytes;       /* what kept objects take of the last tier */
     struct claim_list waiting_claims; /* for room */
     struct claim_list quota_claims;   /* for room within their quota, apart from all others */
     struct claim_list ready_claims;   /* for their callback */

@@ -104,6 +104,7 @@ void store_destroy(struct store *store)
     holds_expire(store, NEVER_NS);
     journal_clear(store);
     tombstones_clear(store);
+    free(store->departures);
     while (store->spaces)
         space_destroy(store, store->spaces);
     tenants_clear(store);

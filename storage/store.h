@@ -8,10 +8,12 @@
 #include "keys/batch.h"
 #include "keys/hit.h"
 #include "storage/environment.h"
+#include "storage/insight/causes.h"
 
 #define SPACES_MAX 4096
 #define TENANT_SPACES_MAX 1024 /* for a tenant with a name */
 #define TENANT_NAME_BYTES_MAX 255
+#define DEFAULT_TENANT "default" /* how people name the tenant "" */
 #define NO_QUOTA UINT64_MAX
 #define HOLD_MS_MAX (60 * 60 * 1000)
 
@@ -85,8 +87,6 @@ struct space_facts {
     const struct layout *layout;
     const uint64_t *sizes; /* for each slot */
     uint64_t objects;
-    uint64_t ram_bytes;
-    uint64_t disk_bytes;
 };
 
 const struct space_facts *space_facts(const struct space *space);
@@ -95,8 +95,29 @@ struct space *store_next_space(const struct store *store, const struct space *sp
 
 /* ---- Questions that are answered at once ---- */
 
+/* An object, with all its shards, that a longer hit would need. */
+struct obstacle {
+    enum miss_cause cause;
+    uint32_t group;
+    uint32_t end_token;
+    uint16_t shards;       /* that are present */
+    uint16_t absent_shard; /* the first, if there are any */
+};
+
+struct diagnosis {
+    uint32_t limit_tokens;    /* within the chain */
+    uint32_t possible_tokens; /* the hit in a store with every object */
+    uint32_t hit_tokens;
+    uint32_t attention_tokens;
+    uint32_t lost_tokens[MISS_CAUSES]; /* from the hit to the possible one */
+    struct obstacle first;             /* if any are lost */
+    bool is_stranger;                  /* not even the chain's start is known */
+    struct fingerprint other_layout;   /* for the causes that involve one */
+};
+
 struct lookup {
     struct hit hit;
+    struct diagnosis diagnosis;
     uint64_t hold; /* 0: none */
     size_t run_count;
     struct run runs[HIT_RUNS_MAX];
@@ -127,10 +148,33 @@ void store_stat(struct store *store, struct space *space, const struct batch *ba
 enum cairn_status store_list(struct store *store, struct space *space, uint64_t *cursor,
                              info_fn *describe, void *context, struct error *error);
 
+typedef void boundary_fn(void *context, const struct cairn_boundary *boundary);
+
+/* The same for the nodes of the tree, with objects or without. */
+enum cairn_status store_list_boundaries(struct store *store, struct space *space, uint64_t *cursor,
+                                        boundary_fn *describe, void *context, struct error *error);
+
 /* These two are durable after store_await_journal(). */
 void store_delete(struct store *store, struct space *space, const struct batch *batch,
                   struct verdicts *verdicts);
 uint64_t store_purge(struct store *store, struct space *space);
+
+/* ---- An operator's changes to a part of a tree ---- */
+
+struct scope {
+    enum cairn_scope kind;
+    struct slice hash; /* of the boundary */
+    bool is_dry_run;   /* only the tally is made */
+};
+
+/* Voids all puts of the space so far, since any may build on what it deletes. Durable after
+ * store_await_journal(). */
+enum cairn_status store_purge_scope(struct store *store, struct space *space, struct scope scope,
+                                    struct cairn_tally *tally, struct error *error);
+/* Pins all or nothing, and is durable after store_flush(). Without `keeps` it unpins, which is
+ * durable after store_await_journal(). */
+enum cairn_status store_pin(struct store *store, struct space *space, struct scope scope,
+                            bool keeps, struct cairn_tally *tally, struct error *error);
 
 /* ---- Durability ---- */
 
@@ -185,6 +229,7 @@ struct claim_options {
     uint64_t begun;   /* store_sequence() when the put began; 0: now */
     void (*ready)(void *context);
     void *context;
+    bool is_no_use; /* a read that the policy and the counters do not see */
 };
 
 /*
@@ -207,15 +252,14 @@ void claim_drop(struct claim *claim);
 /* X(name): what is in use now, then what has happened since the start. */
 // clang-format off
 #define STORE_GAUGES(X)                                                                            \
-    X(layouts)                                                                                     \
-    X(objects) X(nodes) X(holds) X(claims) X(waiters) X(policy_bytes) X(ram_bytes) X(ram_limit_bytes) X(disk_bytes)           \
-        X(disk_limit_bytes) X(unwritten_objects)
+    X(layouts) X(objects) X(nodes) X(holds) X(claims) X(waiters) X(policy_bytes) X(ram_bytes)      \
+    X(ram_limit_bytes) X(disk_bytes) X(disk_limit_bytes) X(unwritten_objects) X(pinned_objects)    \
+    X(pinned_bytes)
 #define STORE_COUNTERS(X)                                                                          \
-    X(lookups)                                                                                     \
-    X(lookup_tokens) X(hit_tokens) X(gets) X(get_bytes) X(get_misses) X(puts) X(put_bytes)         \
-        X(puts_present) X(puts_full) X(puts_voided) X(deletes) X(ram_evictions) X(disk_evictions) X(quota_evictions)  \
-            X(dropped_unwritten) X(holds_broken) X(holds_expired) X(disk_read_bytes)               \
-                X(disk_written_bytes) X(disk_errors) X(damaged_objects) X(recovered_objects)
+    X(lookups) X(lookup_tokens) X(hit_tokens) X(gets) X(get_bytes) X(get_misses) X(puts)           \
+    X(put_bytes) X(puts_present) X(puts_full) X(puts_voided) X(deletes) X(ram_evictions)           \
+    X(disk_evictions) X(quota_evictions) X(dropped_unwritten) X(holds_broken) X(holds_expired)     \
+    X(disk_read_bytes) X(disk_written_bytes) X(disk_errors) X(damaged_objects) X(recovered_objects)
 // clang-format on
 
 struct store_stats {
@@ -223,6 +267,7 @@ struct store_stats {
     STORE_GAUGES(X)
     STORE_COUNTERS(X)
 #undef X
+    uint64_t lost_tokens[MISS_CAUSES];
     bool disk_failing;
 };
 

@@ -42,6 +42,7 @@ void tenants_clear(struct store *store)
     HASH_CLEAR(by_name, store->tenants);
     for (struct tenant *next; tenant; tenant = next) {
         next = tenant->by_name.next;
+        free(tenant->recent);
         free(tenant);
     }
 }

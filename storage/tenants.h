@@ -9,6 +9,9 @@ struct tenant {
     struct tenant_facts facts;
     uint32_t number;
     uint64_t reserved_bytes; /* for puts that are under way */
+    uint64_t kept_bytes;
+    struct recent_lookup *recent; /* a ring, made at the first */
+    uint64_t recent_count;
     LIST_HEAD(, space) spaces;
     UT_hash_handle by_name;
     char name[];

@@ -56,6 +56,7 @@ struct object {
     bool has_ram : 1;
     bool loading : 1;   /* its RAM is not filled yet */
     bool droppable : 1; /* may be evicted before it is written */
+    bool is_kept : 1;   /* keeps.h */
 };
 
 struct node_group {
@@ -73,8 +74,10 @@ struct node {
     handle_t next_in_bucket;
     uint16_t object_count;
     uint16_t tier_objects[TIER_COUNT];
-    uint8_t group_count;
-    uint8_t hash_bytes;
+    uint8_t group_count : 7;
+    bool is_selected : 1; /* this and the last are set only inside selection.c */
+    uint8_t hash_bytes : 7;
+    bool is_needed : 1;
     struct node_group groups[]; /* the hash follows them */
 };
 
@@ -120,6 +123,15 @@ static inline struct object *node_object(const struct node *node, uint32_t index
 {
     void *objects = handle_item(node, node->objects);
     return node->object_count == 1 ? objects : handle_item(node, ((handle_t *)objects)[index]);
+}
+
+static inline bool node_has_kept_object(const struct node *node)
+{
+    for (uint32_t i = 0; i < node->object_count; i++) {
+        if (node_object(node, i)->is_kept)
+            return true;
+    }
+    return false;
 }
 
 static inline struct node *object_node(const struct object *object)

@@ -3,16 +3,10 @@
 
 #include "base/text.h"
 #include "base/xxh3.h"
-#include "storage/directory.h"
-#include "storage/labels.h"
 #include "storage/records.h"
+#include "storage/stopped.h"
 
 #include <inttypes.h>
-#include <limits.h>
-#include <stdio.h>
-#include <sys/stat.h>
-
-#define LIMIT_BYTES_MIN (64 * MIB)
 
 struct check {
     const struct disk_options *options;
@@ -108,51 +102,18 @@ static enum cairn_status check_record(void *context, struct slice key, struct sl
     return CAIRN_OK;
 }
 
-static uint64_t read_no_time(struct clock *clock)
-{
-    (void)clock;
-    return 0;
-}
-
-struct job_queue {
-    struct executor executor;
-    STAILQ_HEAD(, job) jobs;
-};
-
-static void queue_job(struct executor *executor, struct job *job)
-{
-    STAILQ_INSERT_TAIL(&CONTAINER_OF(executor, struct job_queue, executor)->jobs, job, link);
-}
-
 /* Recovers as a server would, which finds contradictions and frees what no record points to. */
 static enum cairn_status check_structure(struct check *check, struct error *error)
 {
-    static _Alignas(PAGE_BYTES) uint8_t pool[PAGE_BYTES];
-    struct clock clock = {read_no_time, read_no_time};
-    struct job_queue queue = {{queue_job, 1}, STAILQ_HEAD_INITIALIZER(queue.jobs)};
-    struct store_config config = {.pool = pool,
-                                  .pool_bytes = sizeof pool,
-                                  .entries_max = UINT64_MAX,
-                                  .eviction = EVICTION_LRU,
-                                  .clock = &clock,
-                                  .warn = check->options->warn,
-                                  .disk = check->disk,
-                                  .executor = &queue.executor,
-                                  .disk_bytes = INT64_MAX};
-    struct store *store;
-    enum cairn_status status = store_create(&config, &store, error);
+    struct stopped *stopped;
+    enum cairn_status status = stopped_recover(check->disk, check->options->warn, &stopped, error);
     if (status != CAIRN_OK)
         return status;
-    check->found->damaged_records = store_stats(store).damaged_objects - check->cut_objects;
-    while (!check->options->is_read_only && (store_run(store), !STAILQ_EMPTY(&queue.jobs))) {
-        struct job *job = STAILQ_FIRST(&queue.jobs);
-        STAILQ_REMOVE_HEAD(&queue.jobs, link);
-        job->work(job);
-        job->done(job);
-    }
-    if (store_stats(store).disk_failing)
-        status = FAIL(error, CAIRN_DISK_ERROR, "the damaged records could not be removed");
-    store_destroy(store);
+    check->found->damaged_records =
+        store_stats(stopped_store(stopped)).damaged_objects - check->cut_objects;
+    if (!check->options->is_read_only)
+        status = stopped_commit(stopped, error);
+    stopped_close(stopped);
     return status;
 }
 
@@ -177,32 +138,12 @@ static enum cairn_status check_all(struct check *check, struct error *error)
     return status;
 }
 
-/* -1 if it is missing. */
-static off_t file_bytes(const char *directory, const char *name)
-{
-    char path[PATH_MAX];
-    struct stat file;
-    snprintf(path, sizeof path, "%s/%s", directory, name);
-    return stat(path, &file) == 0 ? file.st_size : -1;
-}
-
 enum cairn_status store_verify(struct disk_options options, struct verification *found,
                                struct error *error)
 {
     *found = (struct verification){0};
-    /* Opening would make them part of a store. */
-    if (file_bytes(options.path, FORMAT_FILE) < 0)
-        return FAIL(error, CAIRN_INVALID, "%s is not a Cairn store: %m", options.path);
-    for (size_t i = 0; i < options.extent_path_count; i++) {
-        if (file_bytes(options.extent_paths[i], LABEL_FILE) < 0)
-            return FAIL(error, CAIRN_INVALID, "%s is not an extent directory: %m",
-                        options.extent_paths[i]);
-    }
-    off_t extent_file_bytes = file_bytes(options.path, EXTENT_FILE);
-    options.limit_bytes = (uint64_t)MAX(extent_file_bytes, (off_t)LIMIT_BYTES_MIN);
     struct check check = {&options, .found = found};
-    struct disk_traits traits;
-    enum cairn_status status = disk_rocksdb_open(&options, &check.disk, &traits, error);
+    enum cairn_status status = stopped_open_disk(options, &check.disk, error);
     if (status == CAIRN_OK) {
         status = check_all(&check, error);
         check.disk->close(check.disk);

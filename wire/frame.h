@@ -36,6 +36,13 @@ enum op {
     OP_AWAIT_OBJECTS = 23,
     OP_CANCEL = 24,
     OP_PROVE = 25,
+    OP_TENANTS = 26,
+    OP_LOOKUPS = 27,
+    OP_EXPLAIN = 28,
+    OP_BOUNDARIES = 29,
+    OP_PURGE_SCOPE = 30,
+    OP_PIN = 31,
+    OP_UNPIN = 32,
 };
 
 /* Lies in memory as it does on the wire. The body follows it, and then the payload. */

@@ -90,7 +90,7 @@ void read_batch(struct reader *in, struct batch *batch, bool sized)
 /* An info starts with its length, so that later versions can add fields at its end. */
 void write_info(struct writer *out, const struct cairn_info *info)
 {
-    write_u16(out, (uint16_t)(38 + info->hash_bytes + info->parent_bytes));
+    write_u16(out, (uint16_t)(46 + info->hash_bytes + info->parent_bytes));
     write_u32(out, info->group);
     write_u32(out, info->shard);
     write_u32(out, info->end_token);
@@ -100,6 +100,7 @@ void write_info(struct writer *out, const struct cairn_info *info)
     write_u64(out, info->stored_at_s);
     write_hash(out, info->hash, info->hash_bytes);
     write_hash(out, info->parent, info->parent_bytes);
+    write_u64(out, info->checksum);
 }
 
 static uint8_t read_hash(struct reader *in, uint8_t hash[CAIRN_HASH_BYTES_MAX])
@@ -126,6 +127,34 @@ void read_info(struct reader *in, struct cairn_info *info)
     info->stored_at_s = read_u64(&fields);
     info->hash_bytes = read_hash(&fields, info->hash);
     info->parent_bytes = read_hash(&fields, info->parent);
+    info->checksum = read_u64(&fields);
+    if (fields.failed)
+        reader_fail(in);
+}
+
+void write_boundary(struct writer *out, const struct cairn_boundary *boundary)
+{
+    write_u16(out, (uint16_t)(30 + boundary->hash_bytes + boundary->parent_bytes));
+    write_u32(out, boundary->end_token);
+    write_u32(out, boundary->objects);
+    write_u32(out, boundary->pinned_objects);
+    write_u64(out, boundary->bytes);
+    write_u64(out, boundary->whole_groups);
+    write_hash(out, boundary->hash, boundary->hash_bytes);
+    write_hash(out, boundary->parent, boundary->parent_bytes);
+}
+
+void read_boundary(struct reader *in, struct cairn_boundary *boundary)
+{
+    struct reader fields = reader_of(read_raw(in, read_u16(in)));
+    *boundary = (struct cairn_boundary){0};
+    boundary->end_token = read_u32(&fields);
+    boundary->objects = read_u32(&fields);
+    boundary->pinned_objects = read_u32(&fields);
+    boundary->bytes = read_u64(&fields);
+    boundary->whole_groups = read_u64(&fields);
+    boundary->hash_bytes = read_hash(&fields, boundary->hash);
+    boundary->parent_bytes = read_hash(&fields, boundary->parent);
     if (fields.failed)
         reader_fail(in);
 }

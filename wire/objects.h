@@ -13,9 +13,12 @@ void write_batch(struct writer *out, const struct batch *batch, bool sized);
 /* The batch borrows the input, and its entries are for free(), also after a failure. */
 void read_batch(struct reader *in, struct batch *batch, bool sized);
 
-#define INFO_BYTES_MIN (40 + CAIRN_HASH_BYTES_MIN)
+#define INFO_BYTES_MIN (48 + CAIRN_HASH_BYTES_MIN)
+#define BOUNDARY_BYTES_MIN (32 + CAIRN_HASH_BYTES_MIN)
 
 void write_info(struct writer *out, const struct cairn_info *info);
 void read_info(struct reader *in, struct cairn_info *info);
+void write_boundary(struct writer *out, const struct cairn_boundary *boundary);
+void read_boundary(struct reader *in, struct cairn_boundary *boundary);
 
 #endif

@@ -25,9 +25,11 @@ enum field {
     ID,
     NONCE,
     PROOF,
+    SCOPE,
     /* With an encoding of their own. */
     GREETING,
     LAYOUT_JSON,
+    HASH,
     SIZES,
     CHAIN,
     BATCH,
@@ -62,6 +64,13 @@ static const enum field BODIES[][6] = {
     [OP_AWAIT_OBJECTS] = {FINGERPRINT, BATCH},
     [OP_CANCEL] = {ID},
     [OP_PROVE] = {ID, NONCE, PROOF},
+    [OP_TENANTS] = {END},
+    [OP_LOOKUPS] = {END},
+    [OP_EXPLAIN] = {LAYOUT_JSON, LIMIT_TOKENS, CHAIN},
+    [OP_BOUNDARIES] = {FINGERPRINT, CURSOR},
+    [OP_PURGE_SCOPE] = {FINGERPRINT, FLAGS, SCOPE, HASH},
+    [OP_PIN] = {FINGERPRINT, FLAGS, SCOPE, HASH},
+    [OP_UNPIN] = {FINGERPRINT, FLAGS, SCOPE, HASH},
 };
 
 #define PLAIN(member) offsetof(struct request_body, member), sizeof((struct request_body){0}.member)
@@ -87,6 +96,7 @@ static const struct {
     [ID] = {PLAIN(id)},
     [NONCE] = {PLAIN(nonce)},
     [PROOF] = {PLAIN(proof)},
+    [SCOPE] = {PLAIN(scope)},
 };
 
 _Static_assert(sizeof(struct cairn_shard_size) == 16, "sizes are copied as they lie");
@@ -101,6 +111,13 @@ bool op_is_known(uint16_t op)
 bool op_names_layout(enum op op)
 {
     return BODIES[op][0] == FINGERPRINT;
+}
+
+uint32_t op_flags(enum op op)
+{
+    if (op == OP_PUT || op == OP_GET)
+        return op == OP_PUT ? PUT_FLAG_NO_WAIT : GET_FLAG_NO_USE;
+    return BODIES[op][2] == SCOPE ? SCOPE_FLAG_DRY_RUN : 0;
 }
 
 static void write_segments(struct writer *out, const struct request_body *body)
@@ -122,6 +139,10 @@ static void write_field(struct writer *out, enum field field, const struct reque
     case LAYOUT_JSON:
         write_u32(out, (uint32_t)body->layout_json.bytes);
         write_raw(out, body->layout_json.data, body->layout_json.bytes);
+        break;
+    case HASH:
+        write_u8(out, (uint8_t)body->hash.bytes);
+        write_raw(out, body->hash.data, body->hash.bytes);
         break;
     case SIZES:
         write_u32(out, body->size_count);
@@ -191,6 +212,9 @@ static void read_field(struct reader *in, enum field field, struct request_body 
         break;
     case LAYOUT_JSON:
         body->layout_json = read_string(in);
+        break;
+    case HASH:
+        body->hash = read_raw(in, read_u8(in));
         break;
     case SIZES:
         read_sizes(in, body);

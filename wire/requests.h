@@ -12,6 +12,8 @@
 enum data_path { PATH_NONE = 0, PATH_STREAM = 1, PATH_MAPPED = 2, PATH_RDMA = 3 };
 
 #define PUT_FLAG_NO_WAIT 1U
+#define GET_FLAG_NO_USE 2U
+#define SCOPE_FLAG_DRY_RUN 4U
 
 /* The fields of all requests. Each operation uses a few, which requests.c lists. */
 struct request_body {
@@ -32,6 +34,8 @@ struct request_body {
     uint64_t begun;
     uint64_t ticket;
     uint64_t cursor;
+    uint32_t scope; /* enum cairn_scope */
+    struct slice hash;
     struct slice layout_json;
     struct cairn_chain chain;
     struct batch batch;
@@ -44,6 +48,8 @@ struct request_body {
 bool op_is_known(uint16_t op);
 /* Whether the operation's body starts with a layout's fingerprint. */
 bool op_names_layout(enum op op);
+/* Those that it may have. */
+uint32_t op_flags(enum op op);
 
 void request_body_write(struct writer *out, enum op op, const struct request_body *body);
 /* False if the bytes are malformed. The body borrows them, and is freed in either case. */

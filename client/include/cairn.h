@@ -122,10 +122,14 @@ struct cairn_queue;
 #define CAIRN_NO_HOLD 2u
 /* For cairn_put() and cairn_get(): no queued GPU work uses the buffers, so wait for none. */
 #define CAIRN_GPU_READY 4u
+/* For cairn_get(): not a use of the objects, so it leaves their counts and their rank alone. */
+#define CAIRN_NO_USE 8u
+/* For cairn_pin(), cairn_unpin() and cairn_purge_scope(): check and count, and change nothing. */
+#define CAIRN_DRY_RUN 16u
 
 struct cairn_options {
     uint32_t struct_bytes;     /* sizeof(struct cairn_options) */
-    uint32_t flags;            /* CAIRN_NO_WAIT, CAIRN_NO_HOLD, CAIRN_GPU_READY */
+    uint32_t flags;            /* of those above */
     uint32_t timeout_ms;       /* 0: the client's, plus `wait_ms` */
     uint32_t hold_ms;          /* 0: 30 s for cairn_lookup(), no hold for cairn_exists() */
     struct cairn_queue *queue; /* NULL: block */
@@ -295,11 +299,13 @@ CAIRN_API enum cairn_status cairn_delete(struct cairn_cache *cache, const struct
 #define CAIRN_INFO_IN_RAM 1u
 #define CAIRN_INFO_ON_DISK 2u /* durable */
 #define CAIRN_INFO_HELD 4u
+#define CAIRN_INFO_PINNED 8u
 
 struct cairn_info {
     uint64_t bytes;
     uint64_t stored_at_s; /* Unix time of the put */
-    uint64_t reserved[2];
+    uint64_t checksum;    /* if it is on disk: XXH3-64 of the XXH3-64 of each MiB, little-endian */
+    uint64_t reserved;
     uint32_t flags; /* CAIRN_INFO_* */
     uint32_t gets;  /* since the put or the server's start */
     uint32_t group;
@@ -349,6 +355,43 @@ CAIRN_API enum cairn_status cairn_lookup(struct cairn_cache *cache, const struct
 CAIRN_API enum cairn_status cairn_release_hold(struct cairn_cache *cache, uint64_t hold,
                                                const struct cairn_options *options);
 
+/* ---- Purging and pinning a part of the prefix tree ---- */
+
+enum cairn_scope {
+    CAIRN_SCOPE_LAYOUT = 0, /* everything; there is no hash */
+    CAIRN_SCOPE_FROM = 1,   /* the boundary with the hash, and all that continues it */
+    CAIRN_SCOPE_TO = 2,     /* the prefix that ends at that boundary */
+};
+
+/* The objects that a call has changed, or would change. */
+struct cairn_tally {
+    uint64_t objects;
+    uint64_t bytes;
+};
+
+/*
+ * These need the role admin, and are durable when they return. An unknown boundary is CAIRN_MISS.
+ * `tally` may be NULL.
+ *
+ * A purge deletes pinned objects too, voids the layout's puts begun before it, and does not take
+ * CAIRN_SCOPE_TO.
+ */
+CAIRN_API enum cairn_status cairn_purge_scope(struct cairn_cache *cache, enum cairn_scope scope,
+                                              const uint8_t *hash, size_t hash_bytes,
+                                              const struct cairn_options *options,
+                                              struct cairn_tally *tally);
+/* Keeps the objects that are there now from eviction, with the prefix before them. Beyond the
+ * server's limits it pins nothing, and fails with CAIRN_LIMIT. */
+CAIRN_API enum cairn_status cairn_pin(struct cairn_cache *cache, enum cairn_scope scope,
+                                      const uint8_t *hash, size_t hash_bytes,
+                                      const struct cairn_options *options,
+                                      struct cairn_tally *tally);
+/* Undoes that, but for the prefix before other pinned objects. */
+CAIRN_API enum cairn_status cairn_unpin(struct cairn_cache *cache, enum cairn_scope scope,
+                                        const uint8_t *hash, size_t hash_bytes,
+                                        const struct cairn_options *options,
+                                        struct cairn_tally *tally);
+
 /* ---- Inspection ---- */
 
 struct cairn_page {
@@ -368,6 +411,43 @@ CAIRN_API enum cairn_status cairn_server_status(struct cairn_client *client,
 /* The server's layouts and their use as a JSON array. Free `json` with cairn_free(). */
 CAIRN_API enum cairn_status cairn_server_layouts(struct cairn_client *client,
                                                  const struct cairn_options *options, char **json);
+
+/* The caller's tenant and what it takes, or for an admin all tenants, as a JSON array. */
+CAIRN_API enum cairn_status cairn_server_tenants(struct cairn_client *client,
+                                                 const struct cairn_options *options, char **json);
+/* The tenant's latest lookups, newest first, each with why it missed, as a JSON array. */
+CAIRN_API enum cairn_status cairn_server_lookups(struct cairn_client *client,
+                                                 const struct cairn_options *options, char **json);
+/* What cairn_lookup() would find and why, as a JSON object. It is no use of the objects, and does
+ * not register the layout. Free the `json` of these three with cairn_free(). */
+CAIRN_API enum cairn_status cairn_explain(struct cairn_client *client, const char *layout_json,
+                                          const struct cairn_chain *chain, int64_t limit_tokens,
+                                          const struct cairn_options *options, char **json);
+
+/* A node of the prefix tree. It may have no objects, if one below it has. */
+struct cairn_boundary {
+    uint64_t whole_groups; /* a bit for each group that has all its shards here */
+    uint64_t bytes;
+    uint64_t reserved[2];
+    uint32_t objects;
+    uint32_t pinned_objects;
+    uint32_t end_token; /* 0: not placed */
+    uint8_t hash_bytes;
+    uint8_t parent_bytes;
+    uint8_t hash[CAIRN_HASH_BYTES_MAX];
+    uint8_t parent[CAIRN_HASH_BYTES_MAX];
+};
+
+struct cairn_boundary_page {
+    uint64_t cursor;
+    size_t count;
+    const struct cairn_boundary *boundaries;
+};
+
+/* Like cairn_list(), for the layout's boundaries. */
+CAIRN_API enum cairn_status cairn_list_boundaries(struct cairn_cache *cache, uint64_t cursor,
+                                                  const struct cairn_options *options,
+                                                  struct cairn_boundary_page **page);
 
 struct cairn_path {
     /* For host memory "mapped", "stream" or "rdma". For GPU memory "cuda-dma" (to and from the

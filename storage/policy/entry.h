@@ -5,7 +5,7 @@
 #include "storage/handle_list.h"
 #include "storage/policy/policy.h"
 
-enum listing {
+enum grace_listing {
     LISTED_NOWHERE,
     LISTED_FRESH,
     LISTED_DOOMED,
@@ -44,7 +44,7 @@ struct policy_entry {
     unsigned own_class : 7; /* classes.h */
     unsigned end_class : 6; /* of the last request's end; 0: none has come through yet */
     unsigned growth : 3;    /* the steps by which an end was new, or has since been passed */
-    unsigned listing : 2;   /* enum listing */
+    unsigned listing : 2;   /* enum grace_listing */
     unsigned round : 2;     /* in which it was listed as fresh */
     unsigned patience : 3;  /* further rounds for objects that are still on their way */
     /* A bit for each tier. The last two may stay set after the objects have gone. */

@@ -85,11 +85,16 @@ static void use(struct policy *policy, const struct use *use)
 
 static void make_room(struct policy *policy, enum tier tier, const struct evictor *evictor)
 {
+    const struct key *first_renewed = NULL;
     for (struct key *key = TAILQ_FIRST(&lru_of(policy)->lists[tier]), *next;
-         key && !evictor->is_done(evictor); key = next) {
+         key && key != first_renewed && !evictor->is_done(evictor); key = next) {
         next = TAILQ_NEXT(key, links[tier]);
-        if (evictor->may_evict(evictor, key->object))
+        if (evictor->may_evict(evictor, key->object)) {
             evictor->evict(evictor, key->object);
+        } else if (key->object->is_kept) {
+            renew(lru_of(policy), key->object);
+            first_renewed = first_renewed ? first_renewed : key;
+        }
     }
 }
 

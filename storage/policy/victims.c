@@ -24,6 +24,7 @@ struct round {
     const struct evictor *evictor;
     /* The unplaced nodes up to this one may not go, so each is looked at once a round. */
     struct node *last_spared;
+    const struct node *first_renewed; /* and those from this one on */
 };
 
 static bool is_chosen(const struct round *round, const struct object *object, uint64_t groups)
@@ -249,13 +250,20 @@ static bool evict_unplaced(struct round *round, uint64_t least_age)
 {
     struct ranking *ranking = round->ranking;
     struct handle_list *list = &ranking->tiers[round->tier].unplaced;
-    for (struct node *node; (node = handle_list_next(list, round->last_spared));) {
+    for (struct node *node;
+         (node = handle_list_next(list, round->last_spared)) && node != round->first_renewed;) {
         if (age_of(ranking, node->policy.unplaced_time) < least_age &&
             !members_is_overdue(ranking, node, round->tier))
             break;
         if (evict_all_of(round, node))
             return true;
-        round->last_spared = node;
+        if (!node_has_kept_object(node)) {
+            round->last_spared = node;
+            continue;
+        }
+        /* Or every round would begin by stepping over all that are pinned. */
+        members_use_unplaced(ranking, node);
+        round->first_renewed = round->first_renewed ? round->first_renewed : node;
     }
     return false;
 }

@@ -66,6 +66,11 @@ static void parse_replies(struct slice bytes)
     assert(in.failed || info.hash_bytes <= CAIRN_HASH_BYTES_MAX);
 
     in = reader_of(bytes);
+    struct cairn_boundary boundary;
+    read_boundary(&in, &boundary);
+    assert(in.failed || boundary.parent_bytes <= CAIRN_HASH_BYTES_MAX);
+
+    in = reader_of(bytes);
     struct error reason;
     read_reason(&in, &reason);
     parse_grant(bytes);

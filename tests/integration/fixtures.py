@@ -28,7 +28,7 @@ from protocol import (
     string,
     ticket_body,
 )
-from servers import BUILD, PATIENCE_S, PYTHON_PACKAGES, Server
+from servers import BUILD, PATIENCE_S, PYTHON_PACKAGES, Server, Tool
 
 SIZES = {"ram": "8MiB", "disk": "16MiB"}
 # The layout, the prompt's name and its blocks. The last is in RocksDB's log, the others in tables.
@@ -45,6 +45,10 @@ def make_store(server):
             Prompt(client.open(layout), blocks, name).store()
             if name == "inline":
                 assert put_keys(client.open(BLOBS), [KEPT, DELETED], BLOB_BYTES).ok
+            if name == "extents":
+                Tool("cairnctl", server.address("unix")).run(
+                    "pin", "--layout", client.open(layout).fingerprint
+                )
             if name == "log":
                 assert client.open(BLOBS).delete([DELETED]).ok
         server.stop()

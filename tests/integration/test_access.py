@@ -195,6 +195,34 @@ def test_tenants_share_nothing_even_after_a_restart(guarded, transport):
     assert ours.cache.client.status()["tenant"]["objects"] == 4
 
 
+def test_the_operators_commands_keep_to_roles_and_tenants(guarded):
+    server = guarded.start(disk="64MiB", more="[tenant red]\nquota = 64KiB").server
+    ours = Prompt(guarded.connect("writer").open(hybrid()), 3).store()
+    ours.restore()
+    theirs = Prompt(guarded.connect("other").open(hybrid(identity={"dtype": "fp8"})), 3)
+    theirs.hit_tokens()
+    ctl = Tool("cairnctl", server.address("unix"))
+
+    def ask(name, *command):
+        return ctl.json(*command, CAIRN_SECRET=secret_of(name))
+
+    assert [one["cause"] for one in ask("other", "misses")["recent"]] == ["never_stored"]
+    assert [one["name"] for one in ask("reader", "usage")["tenants"]] == ["red"]
+    seen = ask("other", "usage")
+    assert {one["name"]: one["objects"] for one in seen["tenants"]}["red"] == 4
+    assert [one["objects"] for one in seen["layouts"]] == [0]
+    for command in (["pin"], ["unpin"], ["purge", "--yes"]):
+        refusal = ctl.error(*command, "--layout=test", CAIRN_SECRET=secret_of("writer"))
+        assert "needs the role admin" in refusal
+    assert ask("admin", "pin", "--layout=test")["objects"] == 4
+    Prompt(ours.cache, 4, "more").store()
+    refusal = ctl.error("pin", "--layout=test", CAIRN_SECRET=secret_of("admin"))
+    assert "half of the tenant's quota" in refusal
+    server.stop()
+    listed = run_program("cairnctl", "keys", "--dir", server.directory, "--tenant", "red")
+    assert listed.stdout.count(b"test#") == 9
+
+
 def test_what_was_stored_without_secrets_is_the_default_tenants(guarded, start_server, connect):
     server = guarded.server = start_server(disk="64MiB")
     assert put_keys(connect(server).open(BLOBS), keys(1), SIZE).ok

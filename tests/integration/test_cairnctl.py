@@ -21,8 +21,8 @@ from servers import (
     server_environment,
 )
 
-COMMANDS = ["status", "layouts", "fingerprint", "keys", "inspect", "get", "put", "delete", "flush"]
-COMMANDS += ["verify"]
+COMMANDS = ["status", "layouts", "fingerprint", "keys", "inspect", "explain", "misses", "tree"]
+COMMANDS += ["usage", "get", "put", "delete", "purge", "pin", "unpin", "flush", "verify"]
 SIZE = 4 * KIB
 HASH = "0123456789abcdef"
 
@@ -163,9 +163,9 @@ def test_keys_lists_positions_and_tiers(ctl, server, prompt):
     }
     server.crash_and_restart()
     titles, *shown = rows(ctl.text("keys"))
-    assert titles == ["KIND", "END_TOKEN", "BYTES", "TIER", "KEY"]
+    assert titles == ["KIND", "END_TOKEN", "BYTES", "TIER", "USABLE", "KEY"]
     assert sorted(shown) == sorted(
-        [kind, str(end_token), str(SIZE), "disk", key] for kind, end_token, _, key in listed
+        [kind, str(end_token), str(SIZE), "disk", "yes", key] for kind, end_token, _, key in listed
     )
 
 

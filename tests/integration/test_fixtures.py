@@ -28,6 +28,7 @@ def test_the_store_of_version_1_is_whole_and_hits(server, connect):
     for layout, name, blocks in PROMPTS:
         assert Prompt(client.open(layout), blocks, name).restore() == blocks * BLOCK
     assert get_keys(client.open(BLOBS), [KEPT, DELETED], BLOB_BYTES) == ["ok", "miss"]
+    assert client.status()["pinned_objects"] == 3
     assert "damaged" not in server.log()
 
 

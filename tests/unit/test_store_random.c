@@ -22,6 +22,7 @@ static struct key {
     uint32_t floor;     /* older stamps are deleted for good */
     uint32_t deleted;   /* the next stamp at the last delete */
     bool must_be_there; /* it is flushed, and the disk has room for everything */
+    bool is_pinned;     /* and on the disk, so that only damage may take it */
 } keys[KEYS];
 
 static struct transfer {
@@ -160,6 +161,37 @@ static void purge(void)
     store_purge(rig.store, rig.space);
     for (size_t i = 0; i < KEYS; i++)
         note_deleted(&keys[i]);
+}
+
+static void note_pins(void)
+{
+    for (size_t i = 0; i < KEYS; i++) {
+        uint32_t flags = count_present(key_range(i)) ? info_of(key_range(i)).flags : 0;
+        keys[key_index(key_range(i), 0)].is_pinned =
+            (flags & CAIRN_INFO_PINNED) && (flags & CAIRN_INFO_ON_DISK);
+    }
+}
+
+static void pin_some(void)
+{
+    struct range range = key_range(random_below(KEYS));
+    uint64_t hash = prompt_hash(range.prompt, range.block);
+    struct scope scope = {random_below(CAIRN_SCOPE_TO + 1), {(uint8_t *)&hash, sizeof hash}};
+    struct cairn_tally tally;
+    struct error error;
+    uint64_t before = STATS.pinned_objects;
+    bool keeps = one_in(2);
+    enum cairn_status status = store_pin(rig.store, rig.space, scope, keeps, &tally, &error);
+    REQUIRE(status == CAIRN_OK || status == CAIRN_MISS || (keeps && status == CAIRN_LIMIT));
+    uint64_t changed = status == CAIRN_OK ? tally.objects : 0;
+    REQUIRE(STATS.pinned_objects == (keeps ? before + changed : before - changed));
+    note_pins();
+}
+
+static void check_pins(void)
+{
+    for (size_t i = 0; STATS.damaged_objects == 0 && i < KEYS; i++)
+        REQUIRE(!keys[i].is_pinned || (info_of(key_range(i)).flags & CAIRN_INFO_ON_DISK));
 }
 
 static void begin_pending(struct pending *pending)
@@ -309,7 +341,12 @@ static void check_lookup(void)
             count_present(RANGE(prompt, block, 1, SNAPSHOT_1)))
             expected = block;
     }
-    REQUIRE(look_up(prompt, random_below(2000)).hit.tokens == expected * BLOCK_TOKENS);
+    struct lookup lookup = look_up(prompt, random_below(2000));
+    struct diagnosis found = lookup.diagnosis;
+    REQUIRE(lookup.hit.tokens == expected * BLOCK_TOKENS);
+    for (enum miss_cause cause = 0; cause < MISS_CAUSES; cause++)
+        found.hit_tokens += found.lost_tokens[cause];
+    REQUIRE(found.hit_tokens == found.possible_tokens);
 }
 
 static void hold_some(void)
@@ -390,6 +427,8 @@ static void take_step(uint32_t job_share)
         cut_power();
     else if (one_in(80))
         purge();
+    else if (one_in(12))
+        pin_some();
     else if (one_in(8))
         begin_watch();
     else if (one_in(3))
@@ -402,6 +441,7 @@ static void take_step(uint32_t job_share)
     for (size_t i = 0; i < WAITS; i++)
         collect_pending(&pendings[i]);
     check_watch();
+    check_pins();
     REQUIRE(own_facts()->bytes <= MAX(quota_bytes, recovered_bytes));
     REQUIRE(STATS.ram_bytes <= rig.config.pool_bytes && STATS.disk_bytes <= rig.config.disk_bytes);
     REQUIRE(fake_disk.used_pages * PAGE_BYTES <= STATS.disk_bytes);
@@ -460,10 +500,12 @@ TEST_ROUNDS(random_operations_keep_the_promises, EVICTIONS *setting("CAIRN_TEST_
     ASSERT_OK(flush());
     rig_settle();
     struct store_stats stats = STATS;
-    const struct space_facts *facts = space_facts(rig.space);
     ck_assert_uint_eq(stats.objects + stats.nodes + stats.holds + stats.claims, 0);
     ck_assert_uint_eq(stats.ram_bytes + stats.unwritten_objects, 0);
-    ck_assert_uint_eq(facts->objects + facts->ram_bytes + facts->disk_bytes, 0);
+    ck_assert_uint_eq(stats.pinned_objects + stats.pinned_bytes + rig.store->kept_charge_bytes, 0);
+    ck_assert_uint_eq(space_facts(rig.space)->objects, 0);
+    for (uint32_t i = 0; i < LAYOUT_GROUPS_MAX; i++)
+        ck_assert_mem_eq(&rig.space->group_usage[i], &(struct usage){0}, sizeof(struct usage));
     ck_assert_uint_eq(stats.disk_bytes, empty_disk_bytes);
     ck_assert_uint_eq(fake_disk.used_pages + fake_disk.tables[TABLE_PAYLOADS].count, 0);
     ck_assert_uint_eq(fake_disk.tables[TABLE_RECORDS].count, 1 + has_neighbour);

@@ -28,6 +28,8 @@ static const struct request_body BODY = {
     .cursor = 12,
     .tokens = 13,
     .id = 14,
+    .scope = CAIRN_SCOPE_FROM,
+    .hash = {(const uint8_t *)"boundary", 8},
     .layout_json = {(const uint8_t *)"{}", 2},
     .chain = {HASH, 8, 1},
     .batch = {true, {HASH, 8, 1}, 1, (struct batch_entry[]){{2, 3, 16, {HASH, 8}, 0x99}}},
@@ -37,9 +39,10 @@ static const struct request_body BODY = {
     .segment_count = 1,
 };
 
-/* In the order of the operations' numbers, from 1. */
 #define ZEROS_31_HEX "00000000000000000000000000000000000000000000000000000000000000"
+#define SCOPE_HEX (LAYOUT_HEX "05000000 01000000 08 626f756e64617279")
 
+/* In the order of the operations' numbers, from 1. */
 static const char *const REQUESTS[] = {
     "434149524e4b560a 01000000 0200000000000000",
     "",
@@ -66,6 +69,13 @@ static const char *const REQUESTS[] = {
     (LAYOUT_HEX BATCH_HEX),
     "0e00000000000000",
     ("0e00000000000000 a1" ZEROS_31_HEX "b2" ZEROS_31_HEX),
+    "",
+    "",
+    ("02000000 7b7d feffffffffffffff" CHAIN_HEX),
+    (LAYOUT_HEX "0c00000000000000"),
+    SCOPE_HEX,
+    SCOPE_HEX,
+    SCOPE_HEX,
 };
 
 /* Parses a copy of just that size, so that a sanitizer sees any read past it. What parses must be
@@ -260,10 +270,25 @@ static void pass_info(struct reader *in, struct writer *out)
                               .hash_bytes = 8,
                               .parent_bytes = 8,
                               .hash = {0xaa},
-                              .parent = {0xbb}};
+                              .parent = {0xbb},
+                              .checksum = 8};
     if (in)
         read_info(in, &info);
     write_info(out, &info);
+}
+
+static void pass_boundary(struct reader *in, struct writer *out)
+{
+    struct cairn_boundary boundary = {.whole_groups = 5,
+                                      .bytes = 4,
+                                      .objects = 2,
+                                      .pinned_objects = 3,
+                                      .end_token = 1,
+                                      .hash_bytes = 8,
+                                      .hash = {0xaa}};
+    if (in)
+        read_boundary(in, &boundary);
+    write_boundary(out, &boundary);
 }
 
 static const struct {
@@ -277,8 +302,10 @@ static const struct {
      "01000000 02000000 0300000000000000 01000000 04000000 05000000 06000000 01000000 01"},
     {pass_results, "02000000 0102 02000000 6e6f"},
     {pass_grant, "0100000000000000 0200000000000000 01 01000000 1000000000000000 3000000000000000"},
-    {pass_info, "3600 01000000 02000000 03000000 04000000 05000000 0600000000000000 "
-                "0700000000000000 08 aa00000000000000 08 bb00000000000000"},
+    {pass_info, "3e00 01000000 02000000 03000000 04000000 05000000 0600000000000000 "
+                "0700000000000000 08 aa00000000000000 08 bb00000000000000 0800000000000000"},
+    {pass_boundary, "2600 01000000 02000000 03000000 0400000000000000 0500000000000000 "
+                    "08 aa00000000000000 00"},
 };
 
 TEST_ROUNDS(a_reply_is_pinned_and_parses_only_whole, COUNT_OF(REPLIES))

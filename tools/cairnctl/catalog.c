@@ -8,28 +8,6 @@
 #include <strings.h>
 #include <sys/stat.h>
 
-typedef enum cairn_status fetch_fn(struct cairn_client *, const struct cairn_options *, char **);
-
-static enum cairn_status fetch_json(struct invocation *run, fetch_fn *fetch, json_t **value)
-{
-    char *text = NULL;
-    enum cairn_status status = cli_connect(run);
-    if (status == CAIRN_OK)
-        status = cli_check(run, fetch(run->client, NULL, &text));
-    if (status != CAIRN_OK)
-        return status;
-    json_error_t syntax;
-    *value = json_loads(text, 0, &syntax);
-    cairn_free(text);
-    return *value ? CAIRN_OK
-                  : FAIL(&run->error, CAIRN_PROTOCOL_ERROR, "the server's JSON: %s", syntax.text);
-}
-
-enum cairn_status catalog_server_status(struct invocation *run, json_t **status)
-{
-    return fetch_json(run, cairn_server_status, status);
-}
-
 typedef bool match_fn(const json_t *entry, const char *text);
 
 static bool has_name(const json_t *entry, const char *name)
@@ -40,6 +18,20 @@ static bool has_name(const json_t *entry, const char *name)
 static bool has_fingerprint_prefix(const json_t *entry, const char *prefix)
 {
     return strncasecmp(field_text(entry, "fingerprint"), prefix, strlen(prefix)) == 0;
+}
+
+/* NAME#FINGERPRINT, as the commands print it. */
+static bool has_label(const json_t *entry, const char *label)
+{
+    size_t length = strlen(field_text(entry, "name"));
+    return strncmp(label, field_text(entry, "name"), length) == 0 && label[length] == '#' &&
+           has_fingerprint_prefix(entry, label + length + 1);
+}
+
+static bool is_file(const char *path)
+{
+    struct stat facts;
+    return stat(path, &facts) == 0 && !S_ISDIR(facts.st_mode);
 }
 
 /* Drops the entries that do not match, unless none does. */
@@ -83,10 +75,9 @@ static enum cairn_status narrow_to_file(json_t *entries, const char *path, struc
 static enum cairn_status narrow_to_selector(json_t *entries, const char *selector,
                                             struct error *error)
 {
-    struct stat facts;
-    if (narrow(entries, has_name, selector))
+    if (narrow(entries, has_name, selector) || narrow(entries, has_label, selector))
         return CAIRN_OK;
-    if (stat(selector, &facts) == 0 && !S_ISDIR(facts.st_mode))
+    if (is_file(selector))
         return narrow_to_file(entries, selector, error);
     if (!narrow(entries, has_fingerprint_prefix, selector))
         return FAIL(error, CAIRN_UNKNOWN_LAYOUT,
@@ -99,13 +90,87 @@ static enum cairn_status narrow_to_selector(json_t *entries, const char *selecto
     return CAIRN_OK;
 }
 
+enum cairn_status catalog_select(struct invocation *run, const char *selector, json_t **entries)
+{
+    enum cairn_status status = source_report(run, REPORT_LAYOUTS, entries);
+    return status == CAIRN_OK && selector ? narrow_to_selector(*entries, selector, &run->error)
+                                          : status;
+}
+
+/* Takes over the entries. */
+static enum cairn_status take_only(struct invocation *run, enum cairn_status status,
+                                   json_t *entries, json_t **entry)
+{
+    const json_t *first = json_array_get(entries, 0), *second = json_array_get(entries, 1);
+    if (status == CAIRN_OK && !first)
+        status = FAIL(&run->error, CAIRN_UNKNOWN_LAYOUT, "the store has no layout");
+    else if (status == CAIRN_OK && second)
+        status = FAIL(&run->error, CAIRN_INVALID,
+                      "%zu layouts fit, such as %.100s#%.8s and %.100s#%.8s; give --layout one of "
+                      "those that cairnctl layouts lists",
+                      json_array_size(entries), field_text(first, "name"),
+                      field_text(first, "fingerprint"), field_text(second, "name"),
+                      field_text(second, "fingerprint"));
+    *entry = status == CAIRN_OK ? json_incref(json_array_get(entries, 0)) : NULL;
+    json_decref(entries);
+    return status;
+}
+
+enum cairn_status catalog_choose(struct invocation *run, const char *selector, json_t **entry)
+{
+    json_t *entries = NULL;
+    enum cairn_status status = catalog_select(run, selector, &entries);
+    return take_only(run, status, entries, entry);
+}
+
+enum cairn_status catalog_choose_any(struct invocation *run, const char *selector,
+                                     struct layout **layout)
+{
+    if (selector && is_file(selector))
+        return file_read_layout(selector, layout, &run->error);
+    json_t *entry = NULL;
+    enum cairn_status status = catalog_choose(run, selector, &entry);
+    if (status == CAIRN_OK)
+        status = catalog_parse(run, entry, layout);
+    json_decref(entry);
+    return status;
+}
+
+enum cairn_status catalog_choose_by_key(struct invocation *run, const struct key *key,
+                                        json_t **entry)
+{
+    char fingerprint[2 * CAIRN_FINGERPRINT_BYTES + 1];
+    hex_format(fingerprint, key->fingerprint.bytes, CAIRN_FINGERPRINT_BYTES);
+    json_t *entries = NULL;
+    enum cairn_status status = source_report(run, REPORT_LAYOUTS, &entries);
+    if (status == CAIRN_OK)
+        status = narrow_to_layout(entries, key->name, fingerprint, &run->error);
+    return take_only(run, status, entries, entry);
+}
+
+const json_t *catalog_find(const json_t *entries, const char *fingerprint)
+{
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        if (strcmp(field_text(json_array_get(entries, i), "fingerprint"), fingerprint) == 0)
+            return json_array_get(entries, i);
+    }
+    return NULL;
+}
+
+enum cairn_status catalog_parse(struct invocation *run, const json_t *entry, struct layout **layout)
+{
+    char *json = json_dumps(json_object_get(entry, "layout"), JSON_COMPACT);
+    enum cairn_status status =
+        json ? layout_parse(json, strlen(json), layout, &run->error) : FAIL_NO_MEMORY(&run->error);
+    free(json);
+    return status;
+}
+
 enum cairn_status catalog_each(struct listing *listing, const char *selector,
                                catalog_visit_fn *visit)
 {
     json_t *entries = NULL;
-    enum cairn_status status = fetch_json(listing->run, cairn_server_layouts, &entries);
-    if (status == CAIRN_OK && selector)
-        status = narrow_to_selector(entries, selector, &listing->run->error);
+    enum cairn_status status = catalog_select(listing->run, selector, &entries);
     for (size_t i = 0; status == CAIRN_OK && i < json_array_size(entries); i++)
         status = visit(listing, json_array_get(entries, i));
     if (status == CAIRN_OK)
@@ -128,14 +193,10 @@ enum cairn_status catalog_open(struct invocation *run, const json_t *entry,
 enum cairn_status catalog_open_key(struct invocation *run, const struct key *key,
                                    struct cairn_cache **cache)
 {
-    char fingerprint[2 * CAIRN_FINGERPRINT_BYTES + 1];
-    hex_format(fingerprint, key->fingerprint.bytes, CAIRN_FINGERPRINT_BYTES);
-    json_t *entries = NULL;
-    enum cairn_status status = fetch_json(run, cairn_server_layouts, &entries);
+    json_t *entry = NULL;
+    enum cairn_status status = catalog_choose_by_key(run, key, &entry);
     if (status == CAIRN_OK)
-        status = narrow_to_layout(entries, key->name, fingerprint, &run->error);
-    if (status == CAIRN_OK)
-        status = catalog_open(run, json_array_get(entries, 0), cache);
-    json_decref(entries);
+        status = catalog_open(run, entry, cache);
+    json_decref(entry);
     return status;
 }

@@ -1,12 +1,11 @@
 /*
- * The server's layouts, as the entries of cairn_server_layouts(). Opening a layout registers it,
+ * The store's layouts, as the entries of cairn_server_layouts(). Opening a layout registers it,
  * so commands open only what they have found here.
  */
 #ifndef CAIRN_TOOLS_CAIRNCTL_CATALOG_H
 #define CAIRN_TOOLS_CAIRNCTL_CATALOG_H
 
-#include "keys/key.h"
-#include "tools/common/output.h"
+#include "tools/cairnctl/source.h"
 
 /* The row of a --layout option whose value goes to catalog_each(). */
 #define SELECTOR_OPTION(selector)                                                                  \
@@ -23,12 +22,26 @@ typedef enum cairn_status catalog_visit_fn(struct listing *listing, json_t *entr
 enum cairn_status catalog_each(struct listing *listing, const char *selector,
                                catalog_visit_fn *visit);
 
+/* The same entries as an array, for json_decref(), after a failure too. */
+enum cairn_status catalog_select(struct invocation *run, const char *selector, json_t **entries);
+/* The one that is selected, or with NULL the only one. For json_decref(). */
+enum cairn_status catalog_choose(struct invocation *run, const char *selector, json_t **entry);
+/* Likewise, but a file may have a layout that the store lacks. For layout_free(). */
+enum cairn_status catalog_choose_any(struct invocation *run, const char *selector,
+                                     struct layout **layout);
+/* The one that the key names. For json_decref(). */
+enum cairn_status catalog_choose_by_key(struct invocation *run, const struct key *key,
+                                        json_t **entry);
+
+/* The entry with this fingerprint, or NULL. */
+const json_t *catalog_find(const json_t *entries, const char *fingerprint);
+
+enum cairn_status catalog_parse(struct invocation *run, const json_t *entry,
+                                struct layout **layout);
+/* These two need a server. */
 enum cairn_status catalog_open(struct invocation *run, const json_t *entry,
                                struct cairn_cache **cache);
 enum cairn_status catalog_open_key(struct invocation *run, const struct key *key,
                                    struct cairn_cache **cache);
-
-/* The server's status, for json_decref(). */
-enum cairn_status catalog_server_status(struct invocation *run, json_t **status);
 
 #endif

@@ -36,7 +36,7 @@ static enum cairn_status flush_layout(struct listing *listing, json_t *entry)
 static enum cairn_status require_disk(struct invocation *run)
 {
     json_t *report = NULL;
-    enum cairn_status status = catalog_server_status(run, &report);
+    enum cairn_status status = source_report(run, REPORT_STATUS, &report);
     if (status == CAIRN_OK && strcmp(field_text(report, "disk"), "none") == 0)
         status = FAIL(&run->error, CAIRN_NO_DISK, "%s", cairn_status_text(CAIRN_NO_DISK));
     json_decref(report);

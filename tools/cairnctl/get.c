@@ -10,6 +10,7 @@ static const char *output_path;
 
 static const struct cli_option OPTIONS[] = {
     {"--output", "FILE", "The same as the second argument", .alias = "-o", .text = &output_path},
+    STOPPED_OPTIONS,
     {0},
 };
 
@@ -20,11 +21,7 @@ static enum cairn_status save(struct invocation *run, const struct found_object 
     struct cairn_segment segment = {malloc(MAX(found->info.bytes, 1)), found->info.bytes};
     if (!segment.address)
         return FAIL_NO_MEMORY(&run->error);
-    struct cairn_object object = object_of_key(&found->key);
-    object.segments = &segment;
-    object.segment_count = 1;
-    enum cairn_status status =
-        object_outcome(run, cairn_get(found->cache, NULL, &object, 1, NULL), &object);
+    enum cairn_status status = shelf_read(run, &found->shelf, &found->key, segment, 0);
     if (status == CAIRN_OK)
         status = file_write(path, (struct slice){segment.address, segment.bytes}, &run->error);
     free(segment.address);
@@ -43,11 +40,12 @@ static enum cairn_status get(struct invocation *run)
     if (to_stdout && isatty(STDOUT_FILENO))
         return MISUSE(run, "an object's bytes would garble the terminal; name a FILE or a pipe");
     struct found_object found;
-    enum cairn_status status = object_find(run, run->operands[0], &found);
+    enum cairn_status status = object_find(run, run->operands[0], NULL, &found);
     if (status == CAIRN_OK)
         status = save(run, &found, to_stdout ? "-" : path);
     if (status == CAIRN_OK && !to_stdout)
         status = object_report(run, &found.key, found.info.bytes, "saved");
+    shelf_close(&found.shelf);
     return status;
 }
 

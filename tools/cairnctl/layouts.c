@@ -5,7 +5,7 @@
 
 static const char *selector;
 
-static const struct cli_option OPTIONS[] = {SELECTOR_OPTION(selector), {0}};
+static const struct cli_option OPTIONS[] = {SELECTOR_OPTION(selector), STOPPED_OPTIONS, {0}};
 
 static const struct column COLUMNS[] = {
     {"FINGERPRINT", "fingerprint", -2 * CAIRN_FINGERPRINT_BYTES},

@@ -16,11 +16,16 @@ enum cairn_status object_outcome(struct invocation *run, enum cairn_status call,
 
 struct found_object {
     struct key key;
-    struct cairn_cache *cache;
+    struct shelf shelf;
     struct cairn_info info;
 };
 
-enum cairn_status object_find(struct invocation *run, const char *text, struct found_object *found);
+/* These two also take a key as vLLM logs it, and look for that in the selected layouts, or else in
+ * those of its model. Close the shelf after a failure too. */
+enum cairn_status object_resolve(struct invocation *run, const char *text, const char *selector,
+                                 struct key *key, struct shelf *shelf);
+enum cairn_status object_find(struct invocation *run, const char *text, const char *selector,
+                              struct found_object *found);
 
 /* What get and put print. */
 enum cairn_status object_report(struct invocation *run, const struct key *key, uint64_t bytes,

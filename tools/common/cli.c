@@ -33,6 +33,12 @@ static bool set_value(const struct cli_option *option, const char *text, struct 
         *option->text = text;
         return true;
     }
+    if (option->list && option->list->count == CLI_LIST_MAX)
+        return FAIL(error, false, "it may be given at most %d times", CLI_LIST_MAX);
+    if (option->list) {
+        option->list->all[option->list->count++] = text;
+        return true;
+    }
     if (option->ms)
         return seconds_parse(text, option->ms) ||
                FAIL(error, false, "\"%s\" is not a positive number of seconds", text);

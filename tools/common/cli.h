@@ -6,7 +6,15 @@
 
 #include <stdbool.h>
 
-/* Exactly one of the four pointers is set: it gives the type, and where the value goes. */
+#define CLI_LIST_MAX 31
+
+/* The values of an option that may be repeated. */
+struct cli_list {
+    const char *all[CLI_LIST_MAX];
+    size_t count;
+};
+
+/* Exactly one of the five pointers is set: it gives the type, and where the value goes. */
 struct cli_option {
     const char *name;        /* "--layout"; NULL ends a table */
     const char *placeholder; /* "FILE"; NULL for a flag */
@@ -15,6 +23,7 @@ struct cli_option {
     const char *initial; /* as a user would type it */
     bool *flag;
     const char **text;
+    struct cli_list *list;
     uint32_t *ms;
     uint64_t *count; /* from 1 to `most` */
     uint64_t most;

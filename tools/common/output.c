@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -10,6 +11,7 @@
 #define JSON_FLAGS (JSON_ENSURE_ASCII | JSON_ENCODE_ANY)
 #define NAME_WIDTH 22
 #define INDENT_WIDTH 2
+#define LINE_WIDTH 96
 #define CELL_BYTES 1024
 
 const char *field_text(const json_t *object, const char *name)
@@ -39,6 +41,29 @@ static void print_text(int width, const char *text)
     snprintf(cell, sizeof cell, "%s", text);
     text_make_printable(cell);
     printf("%*s", width, cell);
+}
+
+void output_text(const char *format, ...)
+{
+    char text[CELL_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    print_text(0, text);
+}
+
+void output_paragraph(const char *text)
+{
+    for (size_t column = 0; *text; text += strspn(text, " ")) {
+        size_t word = strcspn(text, " ");
+        bool breaks = column > 0 && column + 1 + word > LINE_WIDTH;
+        fputs(breaks ? "\n" : column > 0 ? " " : "", stdout);
+        column = breaks || column == 0 ? word : column + 1 + word;
+        output_text("%.*s", (int)word, text);
+        text += word;
+    }
+    putchar('\n');
 }
 
 /* A field named "bytes" is one object's size, which people need exactly. Totals are rounded. */

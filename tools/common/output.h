@@ -15,6 +15,11 @@ enum cairn_status output_json(struct invocation *run, json_t *value);
 /* As text, an object is one field a line. */
 enum cairn_status output_record(struct invocation *run, json_t *record);
 
+/* Part of a line, which may quote anything. */
+void output_text(const char *format, ...) PRINTF_LIKE(1);
+/* Likewise a whole paragraph, broken into lines at its spaces. */
+void output_paragraph(const char *text);
+
 struct column {
     const char *title; /* NULL ends a table */
     const char *field;

@@ -26,6 +26,9 @@ static uint64_t walked_bytes;
 
 void die(const char *format, ...)
 {
+    /* All lanes fail together, and only one may run exit(). */
+    static pthread_mutex_t dying = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+    pthread_mutex_lock(&dying);
     char text[1024];
     va_list arguments;
     va_start(arguments, format);

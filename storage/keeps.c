@@ -1,0 +1,120 @@
+/* Pinning and unpinning, within their limits. */
+#include "storage/keeps.h"
+
+#include "base/text.h"
+#include "storage/index.h"
+#include "storage/journal.h"
+#include "storage/selection.h"
+#include "storage/spill.h"
+#include "storage/tenants.h"
+
+#include <inttypes.h>
+
+#define BYTES_SHARE 2   /* of the last tier, and of a quota */
+#define ENTRIES_SHARE 4 /* since each may need a node too */
+
+struct growth {
+    uint64_t objects;
+    uint64_t page_bytes;
+    uint64_t charge_bytes;
+};
+
+static void add_growth(struct growth *growth, const struct store *store,
+                       const struct object *object)
+{
+    growth->objects++;
+    growth->page_bytes += quota_charge_bytes(object->bytes);
+    growth->charge_bytes += kept_charge_bytes(store, object);
+}
+
+static enum cairn_status check_bytes(uint64_t bytes, uint64_t whole, const char *of,
+                                     struct error *error)
+{
+    if (bytes <= whole / BYTES_SHARE)
+        return CAIRN_OK;
+    return FAIL(error, CAIRN_LIMIT, "pins would take %s, and may take half of %s: %s",
+                size_format(bytes).text, of, size_format(whole / BYTES_SHARE).text);
+}
+
+static enum cairn_status check_limits(const struct store *store, const struct tenant *tenant,
+                                      const struct growth *growth, struct error *error)
+{
+    uint64_t objects_max = store->config.entries_max / ENTRIES_SHARE;
+    if (store->stats.pinned_objects + growth->objects > objects_max)
+        return FAIL(error, CAIRN_LIMIT,
+                    "at most %" PRIu64 " objects may be pinned, a quarter of --max-entries",
+                    objects_max);
+    enum cairn_status status = check_bytes(tenant->kept_bytes + growth->page_bytes,
+                                           tenant->facts.quota_bytes, "the tenant's quota", error);
+    if (status != CAIRN_OK)
+        return status;
+    uint64_t bytes = store->kept_charge_bytes + growth->charge_bytes;
+    return store_has_disk(store)
+               ? check_bytes(bytes, store->disk.capacity_bytes, "--disk less its reserve", error)
+               : check_bytes(bytes, store->config.pool_bytes, "--ram", error);
+}
+
+bool keeps_restore(struct store *store, struct object *object)
+{
+    struct growth growth = {0};
+    struct error ignored;
+    add_growth(&growth, store, object);
+    if (check_limits(store, object_space(object)->facts.tenant, &growth, &ignored) != CAIRN_OK)
+        return false;
+    object_set_kept(store, object, true);
+    return true;
+}
+
+/* Pinning again also writes what a failing disk had left unwritten. */
+static void change(struct store *store, struct object *object, bool keeps)
+{
+    if (object->is_kept != keeps) {
+        object_set_kept(store, object, keeps);
+        journal_record_keep(store, object);
+    }
+    if (!keeps || !store_has_disk(store))
+        return;
+    if (object->disk_state == DISK_NONE)
+        spill_enqueue(store, object, false);
+    else
+        object_require_write(store, object);
+}
+
+static struct growth survey(const struct selection *selection, bool keeps,
+                            struct cairn_tally *tally)
+{
+    struct growth growth = {0};
+    for (size_t i = 0; i < selection->nodes.count; i++) {
+        const struct node *node = selection_node(selection, i);
+        for (uint32_t k = 0; k < node->object_count; k++) {
+            const struct object *object = node_object(node, k);
+            if (object->is_kept == keeps)
+                continue;
+            add_growth(&growth, selection->store, object);
+            tally->objects++;
+            tally->bytes += object->bytes;
+        }
+    }
+    return growth;
+}
+
+enum cairn_status store_pin(struct store *store, struct space *space, struct scope scope,
+                            bool keeps, struct cairn_tally *tally, struct error *error)
+{
+    struct selection selection;
+    *tally = (struct cairn_tally){0};
+    enum cairn_status status = selection_open(&selection, store, space, scope,
+                                              keeps ? ANCESTORS_ALL : ANCESTORS_UNNEEDED, error);
+    if (status != CAIRN_OK)
+        return status;
+    struct growth growth = survey(&selection, keeps, tally);
+    if (keeps && growth.objects > 0)
+        status = check_limits(store, space->facts.tenant, &growth, error);
+    for (size_t i = 0; status == CAIRN_OK && !scope.is_dry_run && i < selection.nodes.count; i++) {
+        const struct node *node = selection_node(&selection, i);
+        for (uint32_t k = 0; k < node->object_count; k++)
+            change(store, node_object(node, k), keeps);
+    }
+    selection_close(&selection);
+    return status;
+}

@@ -1,0 +1,32 @@
+/* The part of a layout's tree that an operator has named. */
+#ifndef CAIRN_STORAGE_SELECTION_H
+#define CAIRN_STORAGE_SELECTION_H
+
+#include "storage/state.h"
+#include "storage/words.h"
+
+/* What becomes of the boundaries above the named one. */
+enum ancestors {
+    ANCESTORS_NONE,
+    ANCESTORS_ALL,
+    ANCESTORS_UNNEEDED, /* those above no kept object that stays out of the selection */
+};
+
+/* It has a reference to each of its nodes. */
+struct selection {
+    struct store *store;
+    struct words nodes;
+};
+
+/* Nodes have no links to their children, so this looks at the whole tree. */
+enum cairn_status selection_open(struct selection *selection, struct store *store,
+                                 struct space *space, struct scope scope, enum ancestors ancestors,
+                                 struct error *error);
+void selection_close(struct selection *selection);
+
+static inline struct node *selection_node(const struct selection *selection, size_t index)
+{
+    return handle_item(selection->store->arena, (handle_t)selection->nodes.all[index]);
+}
+
+#endif

@@ -1,0 +1,180 @@
+/* cairnctl purge, pin and unpin, which all act on a layout or on a part of its tree. */
+#include "base/json.h"
+#include "tools/cairnctl/commands.h"
+#include "tools/cairnctl/forest.h"
+#include "tools/cairnctl/object.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <strings.h>
+#include <unistd.h>
+
+typedef enum cairn_status change_fn(struct cairn_cache *, enum cairn_scope, const uint8_t *, size_t,
+                                    const struct cairn_options *, struct cairn_tally *);
+
+static const char *selector, *from, *to;
+static bool is_dry_run, is_confirmed;
+
+/* clang-format off */
+#define SCOPE_OPTIONS \
+    {"--layout", "LAYOUT", "A name, a file, or the start of a fingerprint", .text = &selector}, \
+    {"--from", "BOUNDARY", "Only this one and what continues it: a key, a hash or its start", \
+     .text = &from}, \
+    {"--dry-run", NULL, "Count, and change nothing", .alias = "-n", .flag = &is_dry_run}
+/* clang-format on */
+
+static const struct cli_option PURGE_OPTIONS[] = {
+    SCOPE_OPTIONS, {"--yes", NULL, "Do not ask first", .alias = "-y", .flag = &is_confirmed}, {0}};
+static const struct cli_option PIN_OPTIONS[] = {
+    SCOPE_OPTIONS, {"--to", "BOUNDARY", "Only the prefix that ends at this one", .text = &to}, {0}};
+
+struct target {
+    struct shelf shelf;
+    enum cairn_scope scope;
+    uint8_t hash[CAIRN_HASH_BYTES_MAX];
+    size_t hash_bytes;
+};
+
+static enum cairn_status find_by_key(struct invocation *run, const char *text,
+                                     struct target *target)
+{
+    struct key key;
+    enum cairn_status status = object_resolve(run, text, selector, &key, &target->shelf);
+    if (status == CAIRN_OK)
+        memcpy(target->hash, key.hash, target->hash_bytes = key.hash_bytes);
+    return status;
+}
+
+static enum cairn_status find_by_digits(struct invocation *run, const char *digits,
+                                        struct target *target)
+{
+    struct forest forest;
+    struct boundary *found;
+    enum cairn_status status = forest_load(run, &target->shelf, &forest);
+    if (status == CAIRN_OK)
+        status = forest_find_prefix(&forest, digits, &found, &run->error);
+    if (status == CAIRN_OK)
+        memcpy(target->hash, found->hash.data, target->hash_bytes = found->hash.bytes);
+    forest_free(&forest);
+    return status;
+}
+
+static enum cairn_status find_target(struct invocation *run, struct target *target)
+{
+    const char *boundary = from ? from : to;
+    *target = (struct target){.scope = from ? CAIRN_SCOPE_FROM
+                                       : to ? CAIRN_SCOPE_TO
+                                            : CAIRN_SCOPE_LAYOUT};
+    if (from && to)
+        return MISUSE(run, "give --from or --to, not both");
+    if (boundary && strchr(boundary, '@'))
+        return find_by_key(run, boundary, target);
+    if (!selector)
+        return MISUSE(run, "--layout is missing");
+    json_t *entry = NULL;
+    enum cairn_status status = catalog_choose(run, selector, &entry);
+    if (status == CAIRN_OK)
+        status = shelf_open(run, entry, &target->shelf);
+    json_decref(entry);
+    return status == CAIRN_OK && boundary ? find_by_digits(run, boundary, target) : status;
+}
+
+static enum cairn_status apply(struct invocation *run, const struct target *target,
+                               change_fn *change, bool only_counts, struct cairn_tally *tally)
+{
+    return cli_check(run,
+                     change(target->shelf.cache, target->scope, target->hash, target->hash_bytes,
+                            CAIRN_OPTIONS(.flags = only_counts ? CAIRN_DRY_RUN : 0), tally));
+}
+
+/* The question goes to standard error, so that --json stays JSON. */
+static enum cairn_status confirm(struct invocation *run, const struct target *target)
+{
+    struct cairn_tally tally;
+    enum cairn_status status = apply(run, target, cairn_purge_scope, true, &tally);
+    if (status != CAIRN_OK)
+        return status;
+    char hash[2 * CAIRN_HASH_BYTES_MAX + 1];
+    hex_format(hash, target->hash, target->hash_bytes);
+    fprintf(stderr, "Delete %" PRIu64 " objects (%s) of %s#%.8s%s%.16s? [y/N] ", tally.objects,
+            size_format(tally.bytes).text, target->shelf.layout->name,
+            target->shelf.layout->fingerprint_hex, *hash ? ", from the boundary " : "", hash);
+    char answer[16] = "";
+    bool has_answer = fgets(answer, sizeof answer, stdin) != NULL;
+    if (!has_answer || !isatty(STDIN_FILENO))
+        fputc('\n', stderr);
+    answer[strcspn(answer, "\r\n")] = '\0';
+    if (strcasecmp(answer, "y") == 0 || strcasecmp(answer, "yes") == 0)
+        return CAIRN_OK;
+    return FAIL(&run->error, CAIRN_CANCELLED, "nothing was deleted%s",
+                has_answer ? "" : ", since no answer came; --yes does not ask");
+}
+
+static enum cairn_status change_target(struct invocation *run, change_fn *change,
+                                       const char *result)
+{
+    struct target target;
+    struct cairn_tally tally;
+    enum cairn_status status = find_target(run, &target);
+    if (status == CAIRN_OK && change == cairn_purge_scope && !is_dry_run && !is_confirmed)
+        status = confirm(run, &target);
+    if (status == CAIRN_OK)
+        status = apply(run, &target, change, is_dry_run, &tally);
+    if (status == CAIRN_OK) {
+        json_t *record = json_pack("{ss ss ss}", "result", is_dry_run ? "dry_run" : result,
+                                   "layout", target.shelf.layout->name, "fingerprint",
+                                   target.shelf.layout->fingerprint_hex);
+        record =
+            with_hash(record, to ? "to" : "from", (struct slice){target.hash, target.hash_bytes});
+        record = with_count(record, "objects", tally.objects);
+        status = output_record(run, with_count(record, "object_bytes", tally.bytes));
+    }
+    shelf_close(&target.shelf);
+    return status;
+}
+
+static enum cairn_status purge(struct invocation *run)
+{
+    return change_target(run, cairn_purge_scope, "purged");
+}
+
+static enum cairn_status pin(struct invocation *run)
+{
+    return change_target(run, cairn_pin, "pinned");
+}
+
+static enum cairn_status unpin(struct invocation *run)
+{
+    return change_target(run, cairn_unpin, "unpinned");
+}
+
+const struct command PURGE_COMMAND = {
+    .name = "purge",
+    .usage = "--layout LAYOUT [--from BOUNDARY] [--dry-run] [--yes]",
+    .summary = "Delete a layout's objects, or those from a boundary down, for good",
+    .details = "Asks first. Deletes pinned objects too, and voids the layout's puts under way.",
+    .example = "cairnctl purge --layout qwen3-next-80b --from 9f2c41d07be35a86 --dry-run",
+    .options = PURGE_OPTIONS,
+    .run = purge,
+};
+
+const struct command PIN_COMMAND = {
+    .name = "pin",
+    .usage = "--layout LAYOUT [--from BOUNDARY | --to BOUNDARY] [--dry-run]",
+    .summary = "Keep what is stored now from eviction, through restarts too",
+    .details = "--from also pins the prefix before it. Pins may take half of the disk, or without\n"
+               "one half of the RAM.",
+    .example = "cairnctl pin --layout qwen3-next-80b --to 9f2c41d07be35a86",
+    .options = PIN_OPTIONS,
+    .run = pin,
+};
+
+const struct command UNPIN_COMMAND = {
+    .name = "unpin",
+    .usage = "--layout LAYOUT [--from BOUNDARY | --to BOUNDARY] [--dry-run]",
+    .summary = "Undo a pin",
+    .details = "The prefix before other pinned objects stays pinned.",
+    .example = "cairnctl unpin --layout qwen3-next-80b",
+    .options = PIN_OPTIONS,
+    .run = unpin,
+};
