@@ -21,6 +21,8 @@ static const char *variable(const char *name)
 static enum cairn_status take_secret(struct identity *identity, const char *text, size_t bytes,
                                      struct error *error)
 {
+    if (text_is_utf16(text, bytes))
+        return FAIL(error, CAIRN_INVALID, TEXT_UTF16_REFUSAL);
     const char *first = text + text_bom_bytes(text, bytes);
     const char *end = text + bytes;
     while (first < end && isspace((unsigned char)*first))

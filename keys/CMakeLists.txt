@@ -1,3 +1,3 @@
-add_library(cairn_keys STATIC batch.c chain.c fingerprint.c hit.c key.c layout.c sizes.c)
+add_library(cairn_keys STATIC batch.c chain.c document.c fingerprint.c hit.c key.c layout.c sizes.c)
 target_link_libraries(cairn_keys
     PUBLIC cairn_base dependency::crypto dependency::jansson dependency::xxhash)

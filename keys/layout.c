@@ -2,12 +2,13 @@
 #include "keys/layout.h"
 
 #include "base/text.h"
+#include "keys/document.h"
 #include "keys/fingerprint.h"
 
 #include <inttypes.h>
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 static const struct {
     const char *name;
@@ -29,8 +30,36 @@ const char *group_kind_name(enum group_kind kind)
     return KINDS[kind].name;
 }
 
-/* Sets the text and yields false. */
-#define REFUSE(error, ...) FAIL((error), false, __VA_ARGS__)
+/* What is wrong and where, so that the message can have the line. */
+struct fault {
+    struct error *error;
+    bool is_in_group;
+    uint32_t group;
+    const char *field; /* NULL: the group or the layout as a whole */
+};
+
+/* Sets the field and the text, and yields false. */
+#define REFUSE(fault, name, ...) ((fault)->field = (name), FAIL((fault)->error, false, __VA_ARGS__))
+
+static bool blame_group(struct fault *fault, uint32_t group)
+{
+    fault->is_in_group = true;
+    fault->group = group;
+    error_prefix(fault->error, "group %u", group);
+    return false;
+}
+
+static void add_line(const struct fault *fault, struct document_place place)
+{
+    if (fault->is_in_group) {
+        document_enter(&place, "groups", 0);
+        document_enter(&place, NULL, fault->group);
+    }
+    if (fault->field)
+        document_enter(&place, fault->field, 0);
+    if (document_line(&place) != 0)
+        error_prefix(fault->error, "line %zu", document_line(&place));
+}
 
 /* A null stands for a field that is left out. */
 static json_t *field(const json_t *object, const char *name)
@@ -46,94 +75,116 @@ static bool says_nothing(const char *name, const json_t *value)
 }
 
 static bool check_fields(json_t *object, const char *const *known, const char *owner,
-                         struct error *error)
+                         struct fault *fault)
 {
     const char *name;
     json_t *value;
     json_object_foreach (object, name, value) {
+        struct text_nearest nearest = {.given = name};
         const char *const *match = known;
         while (*match && strcmp(*match, name) != 0)
-            match++;
+            text_nearest_consider(&nearest, *match++);
         if (!*match && !says_nothing(name, value))
-            return REFUSE(error, "unknown field \"%.80s\" for %s", name, owner);
+            return REFUSE(fault, name, "unknown field \"%.80s\" for %s; the nearest is \"%s\"",
+                          name, owner, nearest.name);
     }
     return true;
 }
 
 /* Leaves `count` alone if the field is left out, and then requires it to be a default already. */
 static bool read_count(const json_t *object, const char *name, uint32_t max, uint32_t *count,
-                       struct error *error)
+                       struct fault *fault)
 {
     const json_t *value = field(object, name);
     if (!value)
-        return *count != 0 || REFUSE(error, "\"%s\" is missing", name);
-    json_int_t number = json_integer_value(value);
-    if (number < 1 || number > max)
-        return REFUSE(error, "\"%s\" must be an integer from 1 to %u", name, max);
+        return *count != 0 || REFUSE(fault, name, "\"%s\" is missing", name);
+    json_int_t number;
+    if (!document_integer(value, &number) || number < 1 || number > max)
+        return REFUSE(fault, name, "\"%s\" must be an integer from 1 to %u%s", name, max,
+                      json_is_string(value) ? ", without quotes" : "");
     *count = (uint32_t)number;
     return true;
 }
 
-static bool read_kind(const json_t *object, enum group_kind *kind, struct error *error)
+static bool read_bytes(const json_t *object, uint64_t *bytes, struct fault *fault)
 {
+    const json_t *value = field(object, "bytes");
+    json_int_t number;
+    bool is_size = document_integer(value, &number);
+    *bytes = (uint64_t)number;
+    if (json_is_string(value))
+        is_size = size_parse(json_string_value(value), bytes);
+    return !value || (is_size && *bytes >= 1 && *bytes <= OBJECT_BYTES_MAX) ||
+           REFUSE(fault, "bytes",
+                  "\"bytes\" must be an integer from 1 to %" PRIu64 ", or a size such as \"4 MiB\"",
+                  OBJECT_BYTES_MAX);
+}
+
+/* Without a kind a group has no list of fields to check, so a mistyped "kind" is found here. */
+static bool refuse_kindless(json_t *object, struct fault *fault)
+{
+    const char *meant = document_mistyped_name(object, "kind");
+    return meant ? REFUSE(fault, meant, "unknown field \"%.80s\"; the nearest is \"kind\"", meant)
+                 : REFUSE(fault, NULL, "\"kind\" is missing");
+}
+
+static bool read_kind(json_t *object, enum group_kind *kind, struct fault *fault)
+{
+    if (!field(object, "kind"))
+        return refuse_kindless(object, fault);
     const char *name = json_string_value(field(object, "kind"));
     for (size_t i = 0; name && i < COUNT_OF(KINDS); i++) {
-        if (strcmp(name, KINDS[i].name) == 0) {
+        if (strcasecmp(name, KINDS[i].name) == 0) {
             *kind = (enum group_kind)i;
             return true;
         }
     }
-    return REFUSE(error,
+    return REFUSE(fault, "kind",
                   "\"kind\" must be attention, recurrent, window, chunked or blob, not \"%.80s\"",
                   name ? name : "");
 }
 
-static bool read_group(json_t *object, struct group *group, struct error *error)
+static bool read_group(json_t *object, struct group *group, struct fault *fault)
 {
     if (!json_is_object(object))
-        return REFUSE(error, "it must be a JSON object");
+        return REFUSE(fault, NULL, "it must be a JSON object");
     group->shards = 1;
-    if (!read_kind(object, &group->kind, error) ||
-        !check_fields(object, KINDS[group->kind].fields, KINDS[group->kind].name, error) ||
-        !read_count(object, "shards", LAYOUT_SLOTS_MAX, &group->shards, error))
+    if (!read_kind(object, &group->kind, fault) ||
+        !check_fields(object, KINDS[group->kind].fields, KINDS[group->kind].name, fault) ||
+        !read_count(object, "shards", LAYOUT_SLOTS_MAX, &group->shards, fault))
         return false;
 
     const json_t *lookahead = field(object, "lookahead");
     if (lookahead && !json_is_boolean(lookahead))
-        return REFUSE(error, "\"lookahead\" must be true or false");
+        return REFUSE(fault, "lookahead", "\"lookahead\" must be true or false");
     group->lookahead = json_is_true(lookahead);
 
-    const json_t *bytes = field(object, "bytes");
-    group->bytes = (uint64_t)json_integer_value(bytes);
-    if (bytes && (group->bytes < 1 || group->bytes > OBJECT_BYTES_MAX))
-        return REFUSE(error, "\"bytes\" must be an integer from 1 to %" PRIu64, OBJECT_BYTES_MAX);
-
-    return (group->kind == GROUP_BLOB ||
-            read_count(object, "block_tokens", TOKENS_MAX, &group->block_tokens, error)) &&
+    return read_bytes(object, &group->bytes, fault) &&
+           (group->kind == GROUP_BLOB ||
+            read_count(object, "block_tokens", TOKENS_MAX, &group->block_tokens, fault)) &&
            (group->kind != GROUP_WINDOW ||
-            read_count(object, "window_tokens", TOKENS_MAX, &group->window_tokens, error)) &&
+            read_count(object, "window_tokens", TOKENS_MAX, &group->window_tokens, fault)) &&
            (group->kind != GROUP_CHUNKED ||
-            read_count(object, "chunk_tokens", TOKENS_MAX, &group->chunk_tokens, error));
+            read_count(object, "chunk_tokens", TOKENS_MAX, &group->chunk_tokens, fault));
 }
 
-static bool read_groups(const json_t *root, struct layout *layout, struct error *error)
+static bool read_groups(const json_t *root, struct layout *layout, struct fault *fault)
 {
     const json_t *groups = field(root, "groups");
     if (json_array_size(groups) < 1 || json_array_size(groups) > LAYOUT_GROUPS_MAX)
-        return REFUSE(error, "\"groups\" must be a list of 1 to %d groups", LAYOUT_GROUPS_MAX);
+        return REFUSE(fault, "groups", "\"groups\" must be a list of 1 to %d groups",
+                      LAYOUT_GROUPS_MAX);
     layout->group_count = (uint32_t)json_array_size(groups);
     for (uint32_t i = 0; i < layout->group_count; i++) {
         struct group *group = &layout->groups[i];
-        if (!read_group(json_array_get(groups, i), group, error)) {
-            error_prefix(error, "group %u", i);
-            return false;
-        }
+        if (!read_group(json_array_get(groups, i), group, fault))
+            return blame_group(fault, i);
         group->first_slot = layout->slot_count;
         layout->slot_count += group->shards;
     }
     return layout->slot_count <= LAYOUT_SLOTS_MAX ||
-           REFUSE(error, "the groups have %u shards in all; the limit is %d", layout->slot_count,
-                  LAYOUT_SLOTS_MAX);
+           REFUSE(fault, "groups", "the groups have %u shards in all; the limit is %d",
+                  layout->slot_count, LAYOUT_SLOTS_MAX);
 }
 
 static uint64_t gcd(uint64_t a, uint64_t b)
@@ -146,13 +197,13 @@ static uint64_t gcd(uint64_t a, uint64_t b)
     return a;
 }
 
-static bool read_tokens(const json_t *root, struct layout *layout, struct error *error)
+static bool read_tokens(const json_t *root, struct layout *layout, struct fault *fault)
 {
     bool only_blobs = true;
     for (uint32_t i = 0; i < layout->group_count; i++)
         only_blobs &= layout->groups[i].kind == GROUP_BLOB;
     layout->unit_tokens = only_blobs;
-    if (!read_count(root, "unit_tokens", TOKENS_MAX, &layout->unit_tokens, error))
+    if (!read_count(root, "unit_tokens", TOKENS_MAX, &layout->unit_tokens, fault))
         return false;
 
     uint64_t multiple = layout->unit_tokens;
@@ -161,29 +212,30 @@ static bool read_tokens(const json_t *root, struct layout *layout, struct error 
         if (block == 0)
             continue;
         if (block % layout->unit_tokens != 0)
-            return REFUSE(error,
-                          "group %u: \"block_tokens\" (%u) must be a multiple of "
-                          "\"unit_tokens\" (%u)",
-                          i, block, layout->unit_tokens);
+            return REFUSE(fault, "block_tokens",
+                          "\"block_tokens\" (%u) must be a multiple of \"unit_tokens\" (%u)", block,
+                          layout->unit_tokens) ||
+                   blame_group(fault, i);
         layout->step_tokens = (uint32_t)gcd(layout->step_tokens, block);
         multiple = multiple / gcd(multiple, block) * block;
         if (multiple > TOKENS_MAX)
-            return REFUSE(error, "the \"block_tokens\" have no common multiple up to %d",
+            return REFUSE(fault, "groups", "the \"block_tokens\" have no common multiple up to %d",
                           TOKENS_MAX);
     }
     layout->align_tokens = (uint32_t)multiple;
-    if (!read_count(root, "align_tokens", TOKENS_MAX, &layout->align_tokens, error))
+    if (!read_count(root, "align_tokens", TOKENS_MAX, &layout->align_tokens, fault))
         return false;
     return layout->align_tokens % layout->unit_tokens == 0 ||
-           REFUSE(error, "\"align_tokens\" (%u) must be a multiple of \"unit_tokens\" (%u)",
+           REFUSE(fault, "align_tokens",
+                  "\"align_tokens\" (%u) must be a multiple of \"unit_tokens\" (%u)",
                   layout->align_tokens, layout->unit_tokens);
 }
 
-static bool read_name(const json_t *root, struct layout *layout, struct error *error)
+static bool read_name(const json_t *root, struct layout *layout, struct fault *fault)
 {
     const char *name = json_string_value(field(root, "name"));
     if (!name || !*name || strlen(name) > LAYOUT_NAME_BYTES_MAX || !text_is_printable(name))
-        return REFUSE(error,
+        return REFUSE(fault, "name",
                       "\"name\" must be a string of 1 to %d bytes, without control characters",
                       LAYOUT_NAME_BYTES_MAX);
     memcpy(layout->name, name, strlen(name) + 1);
@@ -225,13 +277,18 @@ static json_t *describe(const struct layout *layout, json_t *identity)
                      (json_int_t)layout->align_tokens, "groups", groups);
 }
 
-static enum cairn_status read_layout(json_t *root, struct layout *layout, struct error *error)
+static enum cairn_status read_layout(json_t *root, struct document_place text,
+                                     struct layout *layout, struct error *error)
 {
+    struct fault fault = {error};
     if (!json_is_object(root))
         return FAIL(error, CAIRN_BAD_LAYOUT, "it must be a JSON object");
-    if (!check_fields(root, LAYOUT_FIELDS, "a layout", error) || !read_name(root, layout, error) ||
-        !read_groups(root, layout, error) || !read_tokens(root, layout, error))
+    if (!check_fields(root, LAYOUT_FIELDS, "a layout", &fault) ||
+        !read_name(root, layout, &fault) || !read_groups(root, layout, &fault) ||
+        !read_tokens(root, layout, &fault)) {
+        add_line(&fault, text);
         return CAIRN_BAD_LAYOUT;
+    }
 
     json_t *normal = describe(layout, field(root, "identity"));
     if (!normal)
@@ -258,14 +315,15 @@ enum cairn_status layout_parse(const char *json, size_t bytes, struct layout **l
     if (bytes == 0 || bytes > LAYOUT_JSON_BYTES_MAX)
         return FAIL(error, CAIRN_BAD_LAYOUT, "layout: it has %zu bytes; expected 1 to %" PRIu64,
                     bytes, LAYOUT_JSON_BYTES_MAX);
-    size_t bom = text_bom_bytes(json, bytes);
     json_error_t syntax;
-    json_t *root = json_loadb(json + bom, bytes - bom, JSON_REJECT_DUPLICATES, &syntax);
+    json_t *root = document_load(json, bytes, JSON_REJECT_DUPLICATES, &syntax);
     if (!root)
         return FAIL(error, CAIRN_BAD_LAYOUT, "layout: line %d, column %d: %s", syntax.line,
                     syntax.column, syntax.text);
     struct layout *parsed = calloc(1, sizeof *parsed);
-    enum cairn_status status = parsed ? read_layout(root, parsed, error) : FAIL_NO_MEMORY(error);
+    struct document_place text = {json, bytes};
+    enum cairn_status status =
+        parsed ? read_layout(root, text, parsed, error) : FAIL_NO_MEMORY(error);
     json_decref(root);
     if (status != CAIRN_OK) {
         error_prefix(error, "layout");

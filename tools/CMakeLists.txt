@@ -6,6 +6,10 @@ add_executable(cairnctl
     cairnctl/layouts.c cairnctl/main.c cairnctl/object.c cairnctl/put.c cairnctl/status.c
     cairnctl/verify.c)
 target_link_libraries(cairnctl PRIVATE cairn_static cairn_storage)
+target_sources(cairnctl PRIVATE
+    cairnctl/doctor.c cairnctl/doctor_gpu.c cairnctl/doctor_machine.c cairnctl/doctor_rdma.c
+    cairnctl/doctor_server.c)
+target_link_libraries(cairnctl PRIVATE cairn_rdma)
 add_executable(cairn-bench
     bench/buffers.c bench/crew.c bench/handoff.c bench/main.c bench/pattern.c bench/plot.c
     bench/prefix.c bench/rank.c bench/replay.c bench/samples.c bench/simulation.c bench/sweep.c

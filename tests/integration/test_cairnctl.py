@@ -22,7 +22,7 @@ from servers import (
 )
 
 COMMANDS = ["status", "layouts", "fingerprint", "keys", "inspect", "get", "put", "delete", "flush"]
-COMMANDS += ["verify"]
+COMMANDS += ["doctor", "verify"]
 SIZE = 4 * KIB
 HASH = "0123456789abcdef"
 

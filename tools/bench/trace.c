@@ -3,18 +3,38 @@
 
 #include "base/text.h"
 #include "base/xxh3.h"
+#include "keys/document.h"
 #include "tools/common/files.h"
 
-#include <jansson.h>
 #include <stdlib.h>
 
-static enum cairn_status add_request(struct trace *trace, const json_t *object, size_t line,
+#define ONE_A_LINE "; a trace has one request a line, as `jq -c` writes them"
+
+/* Other fields are ignored, so one is called unknown only where it seems to replace one of ours. */
+static enum cairn_status check_names(json_t *object, struct error *error)
+{
+    static const char *const NEEDED[] = {"input_length", "hash_ids"};
+    for (size_t i = 0; i < COUNT_OF(NEEDED); i++) {
+        const char *given =
+            json_object_get(object, NEEDED[i]) ? NULL : document_mistyped_name(object, NEEDED[i]);
+        if (given)
+            return FAIL(error, CAIRN_INVALID, "unknown field \"%.80s\"; the nearest is \"%s\"",
+                        given, NEEDED[i]);
+    }
+    return CAIRN_OK;
+}
+
+static enum cairn_status add_request(struct trace *trace, json_t *object, size_t line,
                                      struct error *error)
 {
     if (!json_is_object(object))
-        return FAIL(error, CAIRN_INVALID, "a request must be a JSON object");
-    json_int_t tokens = json_integer_value(json_object_get(object, "input_length"));
-    if (tokens < 1 || tokens > TOKENS_MAX)
+        return FAIL(error, CAIRN_INVALID, "a request must be a JSON object%s",
+                    json_is_object(json_array_get(object, 0)) ? ONE_A_LINE : "");
+    if (check_names(object, error) != CAIRN_OK)
+        return CAIRN_INVALID;
+    json_int_t tokens;
+    if (!document_integer(json_object_get(object, "input_length"), &tokens) || tokens < 1 ||
+        tokens > TOKENS_MAX)
         return FAIL(error, CAIRN_INVALID, "input_length must be an integer from 1 to %d",
                     TOKENS_MAX);
     const json_t *ids = json_object_get(object, "hash_ids");
@@ -30,10 +50,11 @@ static enum cairn_status add_request(struct trace *trace, const json_t *object, 
                     json_array_size(ids), request.tokens, request.blocks, request.blocks + 1,
                     TRACE_BLOCK_TOKENS);
     for (size_t i = 0; i < json_array_size(ids); i++) {
-        if (!json_is_integer(json_array_get(ids, i)))
+        json_int_t id;
+        if (!document_integer(json_array_get(ids, i), &id))
             return FAIL(error, CAIRN_INVALID, "hash_ids[%zu] is not an integer", i);
         if (i < request.blocks)
-            write_u64(&trace->ids, (uint64_t)json_integer_value(json_array_get(ids, i)));
+            write_u64(&trace->ids, (uint64_t)id);
     }
     write_raw(&trace->requests, &request, sizeof request);
     trace->count++;
@@ -41,20 +62,33 @@ static enum cairn_status add_request(struct trace *trace, const json_t *object, 
     return trace->ids.failed || trace->requests.failed ? FAIL_NO_MEMORY(error) : CAIRN_OK;
 }
 
-static enum cairn_status add_line(struct trace *trace, const char *text, size_t bytes, size_t line,
-                                  struct error *error)
+static enum cairn_status refuse_syntax(const char *text, const json_error_t *syntax,
+                                       struct error *error)
 {
-    /* On any line, since traces get joined with cat. */
-    size_t mark_bytes = text_bom_bytes(text, bytes);
-    text += mark_bytes;
-    bytes -= mark_bytes;
-    if (strspn(text, " \t\r\n") == bytes)
-        return CAIRN_OK;
-    json_error_t syntax;
-    json_t *object = json_loadb(text, bytes, JSON_DECODE_ANY, &syntax);
-    enum cairn_status status = object ? add_request(trace, object, line, error)
-                                      : FAIL(error, CAIRN_INVALID, "bad JSON: %s", syntax.text);
-    json_decref(object);
+    if (strncmp(text, "\x1f\x8b", 2) == 0)
+        return FAIL(error, CAIRN_INVALID, "it is compressed; pipe it from zcat, and name it -");
+    bool is_cut = json_error_code(syntax) == json_error_premature_end_of_input;
+    return FAIL(error, CAIRN_INVALID, "bad JSON: %s%s", syntax->text, is_cut ? ONE_A_LINE : "");
+}
+
+/* Traces get joined with cat, so a mark or a second request may follow on any line. */
+static enum cairn_status add_line(struct trace *trace, const char *text, size_t bytes, size_t line,
+                                  uint64_t limit, struct error *error)
+{
+    enum cairn_status status = CAIRN_OK;
+    for (size_t at = 0; status == CAIRN_OK && trace->count < limit;) {
+        at += strspn(text + at, " \t\r\n");
+        at += text_bom_bytes(text + at, bytes - at);
+        if (at + strspn(text + at, " \t\r\n") == bytes)
+            break;
+        json_error_t syntax;
+        json_t *object =
+            document_load(text + at, bytes - at, JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK, &syntax);
+        status = object ? add_request(trace, object, line, error)
+                        : refuse_syntax(text + at, &syntax, error);
+        json_decref(object);
+        at += (size_t)syntax.position;
+    }
     if (status != CAIRN_OK)
         error_prefix(error, "line %zu", line);
     return status;
@@ -69,7 +103,7 @@ static enum cairn_status add_lines(struct trace *trace, FILE *file, uint64_t lim
     for (size_t line = 1; status == CAIRN_OK && trace->count < limit && !feof(file); line++) {
         ssize_t bytes = getline(&text, &capacity, file);
         if (bytes >= 0)
-            status = add_line(trace, text, (size_t)bytes, line, error);
+            status = add_line(trace, text, (size_t)bytes, line, limit, error);
         else if (!feof(file))
             status = FAIL(error, CAIRN_SYSTEM_ERROR, "%m");
     }

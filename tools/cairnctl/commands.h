@@ -15,6 +15,7 @@
     X(PUT_COMMAND) \
     X(DELETE_COMMAND) \
     X(FLUSH_COMMAND) \
+    X(DOCTOR_COMMAND) \
     X(VERIFY_COMMAND)
 /* clang-format on */
 

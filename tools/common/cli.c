@@ -11,6 +11,7 @@
 #include <string.h>
 
 #define EXIT_USAGE 2
+#define OPTION_BYTES_SHOWN 80
 
 struct parser {
     const struct program *program;
@@ -33,6 +34,9 @@ static bool set_value(const struct cli_option *option, const char *text, struct 
         *option->text = text;
         return true;
     }
+    if (option->bytes)
+        return (size_parse(text, option->bytes) && *option->bytes > 0) ||
+               FAIL(error, false, "\"%s\" is not a size such as 512MiB or 4GiB", text);
     if (option->ms)
         return seconds_parse(text, option->ms) ||
                FAIL(error, false, "\"%s\" is not a positive number of seconds", text);
@@ -63,6 +67,27 @@ static const struct cli_option *find_option(const struct cli_option *table, cons
     return NULL;
 }
 
+static enum cairn_status refuse_option(struct parser *parser, const char *argument)
+{
+    /* Without its value, which may be long or a secret. */
+    char name[OPTION_BYTES_SHOWN];
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(argument, "="), argument);
+    for (const struct command *const *command = parser->program->commands;
+         *command && !parser->command; command++) {
+        if (find_option((*command)->options, name))
+            return MISUSE(&parser->run, "%s must come after a command that takes it, such as %s",
+                          name, (*command)->name);
+    }
+    struct text_nearest nearest = {.given = name};
+    const struct cli_option *tables[] = {parser->command ? parser->command->options : NULL,
+                                         parser->globals};
+    for (size_t i = 0; i < COUNT_OF(tables); i++) {
+        for (const struct cli_option *option = tables[i]; option && option->name; option++)
+            text_nearest_consider(&nearest, option->name);
+    }
+    return MISUSE(&parser->run, "unknown option \"%s\"; the nearest is \"%s\"", name, nearest.name);
+}
+
 /* Leaves `*at` on the last argument that it used. */
 static enum cairn_status take_option(struct parser *parser, char ***at)
 {
@@ -71,7 +96,7 @@ static enum cairn_status take_option(struct parser *parser, char ***at)
     if (!option && parser->command)
         option = find_option(parser->command->options, argument);
     if (!option)
-        return MISUSE(&parser->run, "unknown option \"%s\"", argument);
+        return refuse_option(parser, argument);
     const char *value = strchr(argument, '=');
     const char *next = (*at)[1];
     if (value)
@@ -90,14 +115,17 @@ static enum cairn_status take_command(struct parser *parser, const char *name)
         parser->help = true;
         return CAIRN_OK;
     }
+    struct text_nearest nearest = {.given = name};
     for (const struct command *const *command = parser->program->commands; *command; command++) {
+        text_nearest_consider(&nearest, (*command)->name);
         if (strcmp((*command)->name, name) == 0) {
             parser->command = *command;
             set_initial_values(parser->command->options, &parser->run.error);
             return CAIRN_OK;
         }
     }
-    return MISUSE(&parser->run, "unknown command \"%s\"", name);
+    return MISUSE(&parser->run, "unknown command \"%.80s\"; the nearest is \"%s\"", name,
+                  nearest.name);
 }
 
 /* The operands are gathered at the front of `arguments`, over those already read. */

@@ -6,7 +6,8 @@
 
 #include <stdbool.h>
 
-/* Exactly one of the four pointers is set: it gives the type, and where the value goes. */
+/* Exactly one of the pointers from `flag` on is set: it gives the type, and where the value goes.
+ */
 struct cli_option {
     const char *name;        /* "--layout"; NULL ends a table */
     const char *placeholder; /* "FILE"; NULL for a flag */
@@ -16,6 +17,7 @@ struct cli_option {
     bool *flag;
     const char **text;
     uint32_t *ms;
+    uint64_t *bytes;
     uint64_t *count; /* from 1 to `most` */
     uint64_t most;
 };

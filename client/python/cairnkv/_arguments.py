@@ -1,6 +1,7 @@
 """Turns Python's numbers, times, layouts and tokens into libcairn's."""
 
 import array
+import codecs
 import json
 import math
 import operator
@@ -72,12 +73,15 @@ def layout_json(layout: Layout) -> bytes:
     if isinstance(layout, Mapping):
         # Engines compute their sizes with numpy, whose integers json does not know.
         return json.dumps(dict(layout), default=operator.index).encode()
-    if isinstance(layout, str) and layout.lstrip().startswith("{"):
+    if isinstance(layout, str) and layout.removeprefix("\ufeff").lstrip().startswith("{"):
         return c_string(layout.encode(), "the layout")
     try:
-        return c_string(Path(layout).read_bytes(), "the layout")
+        saved = Path(layout).read_bytes()
     except OSError as error:
         raise ArgumentError(f"read the layout: {error}") from error
+    # Of UTF-16, which is full of NULs, libcairn needs only the mark to name the cause.
+    is_utf16 = saved.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return c_string(saved[:2] if is_utf16 else saved, "the layout")
 
 
 def shard_sizes(sizes: Mapping[tuple[int, int], int]) -> CData:

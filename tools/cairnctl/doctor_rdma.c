@@ -1,0 +1,94 @@
+/* The doctor's check of RDMA. The ports come from sysfs, which needs no library and no rights. */
+#include "tools/cairnctl/doctor.h"
+
+#include "rdma/transport.h"
+
+#include <arpa/inet.h>
+#include <glob.h>
+#include <string.h>
+
+#define DEVICES "/sys/class/infiniband/"
+
+struct port {
+    char card[64];
+    char number[16];
+    struct setting state; /* such as "4: ACTIVE" */
+    bool is_active;
+    char address[INET6_ADDRSTRLEN]; /* its card's first; "": it has none */
+};
+
+size_t doctor_card_count(void)
+{
+    size_t count = 0;
+    return cards_open(&count, &(struct error){0}) == CAIRN_OK ? count : 0;
+}
+
+static struct port read_port(const char *path, const struct card_address *addresses, size_t count)
+{
+    struct port port = {.state = doctor_setting("%s/state", path)};
+    sscanf(path, DEVICES "%63[^/]/ports/%15s", port.card, port.number);
+    port.is_active = strstr(port.state.text, "ACTIVE") != NULL;
+    for (size_t i = 0; i < count && !*port.address; i++) {
+        struct endpoint at = ip_endpoint(addresses[i].ip, 0);
+        if (strcmp(card_name(addresses[i].card), port.card) == 0)
+            inet_ntop(at.any.sa_family,
+                      at.any.sa_family == AF_INET ? (void *)&at.v4.sin_addr : &at.v6.sin6_addr,
+                      port.address, sizeof port.address);
+    }
+    return port;
+}
+
+static void report_port(struct doctor *doctor, const char *path, const struct port *port,
+                        enum finding if_unusable)
+{
+    const char *state = port->state.text + strspn(port->state.text, "0123456789: ");
+    if (port->is_active && *port->address)
+        doctor_report(doctor, FINDING_OK, NULL, "%s port %s is active at %s: %s, %s", port->card,
+                      port->number, port->address, doctor_setting("%s/link_layer", path).text,
+                      doctor_setting("%s/rate", path).text);
+    else if (port->is_active)
+        doctor_report(doctor, if_unusable,
+                      "give its interface an address with `ip address add` (on InfiniBand, after "
+                      "`modprobe ib_ipoib`); a container needs the host's network",
+                      "%s port %s is active, but has no IP address here", port->card, port->number);
+    else
+        doctor_report(doctor, if_unusable,
+                      strcmp(state, "INIT") == 0
+                          ? "start a subnet manager, such as opensm"
+                          : "check its cable, and bring its interface up with `ip link set`",
+                      "%s port %s is %s", port->card, port->number, state);
+}
+
+/* A spare port is common, so one that is unusable is a fault only if no other works. */
+static void check_ports(struct doctor *doctor, const glob_t *paths)
+{
+    struct card_address addresses[CARD_ADDRESSES_MAX];
+    size_t count = card_addresses(addresses);
+    bool has_usable = false;
+    for (size_t i = 0; i < paths->gl_pathc; i++) {
+        struct port port = read_port(paths->gl_pathv[i], addresses, count);
+        has_usable |= port.is_active && *port.address;
+    }
+    for (size_t i = 0; i < paths->gl_pathc; i++) {
+        struct port port = read_port(paths->gl_pathv[i], addresses, count);
+        report_port(doctor, paths->gl_pathv[i], &port,
+                    has_usable ? FINDING_WARNING : FINDING_FAULT);
+    }
+}
+
+void check_rdma(struct doctor *doctor)
+{
+    glob_t paths = {0};
+    struct error error;
+    size_t count;
+    if (glob(DEVICES "*/ports/*", 0, NULL, &paths) != 0)
+        doctor_report(doctor, FINDING_NOTE, NULL, "there is no card, which only rdma:// needs");
+    else if (cards_open(&count, &error) != CAIRN_OK)
+        doctor_report(doctor, FINDING_FAULT,
+                      "`apt install libibverbs1 librdmacm1 ibverbs-providers` and `modprobe "
+                      "rdma_ucm`; a container needs --device /dev/infiniband",
+                      "the kernel has a card, but %s", error.text);
+    else
+        check_ports(doctor, &paths);
+    globfree(&paths);
+}

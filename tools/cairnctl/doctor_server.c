@@ -1,0 +1,101 @@
+/* The doctor's check of what a running server reports. Its limits may differ from this process's.
+ */
+#include "tools/cairnctl/doctor.h"
+
+#include "base/text.h"
+#include "tools/cairnctl/catalog.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define AS_THE_SERVER "run `cairnctl doctor --dir DIR` as the server runs, to see why"
+
+const json_t *doctor_server(struct doctor *doctor)
+{
+    if (!doctor->server && !*doctor->silence.text &&
+        catalog_server_status(doctor->run, &doctor->server) != CAIRN_OK)
+        doctor->silence = doctor->run->error;
+    return doctor->server;
+}
+
+static bool says(const json_t *report, const char *name, const char *text)
+{
+    return strcmp(field_text(report, name), text) == 0;
+}
+
+static const char *named_address(const struct doctor *doctor)
+{
+    const char *address = doctor->run->server ? doctor->run->server : getenv("CAIRN_SERVER");
+    return address && *address ? address : NULL;
+}
+
+static void check_data_path(struct doctor *doctor)
+{
+    const char *address = named_address(doctor);
+    struct cairn_path path;
+    if (cairn_explain_path(doctor->run->client, &path, NULL, &path) != CAIRN_OK)
+        doctor_report(doctor, FINDING_FAULT,
+                      "see the server's log and, for rdma://, the check rdma",
+                      "it answers, but payloads cannot move: %s", cairn_last_error());
+    else if (strcmp(path.name, "stream") == 0 && address && strncmp(address, "unix:", 5) == 0)
+        doctor_report(doctor, FINDING_WARNING,
+                      "give this secret `mapping = yes`, if it may reach every tenant's objects",
+                      "%s", path.reason);
+    else
+        doctor_report(doctor, FINDING_OK, NULL, "the data path is %s", path.name);
+}
+
+static void check_disk(struct doctor *doctor, const json_t *report)
+{
+    uint64_t damaged = field_count(json_object_get(report, "counters"), "damaged_objects");
+    if (says(report, "disk", "failing"))
+        doctor_report(doctor, FINDING_FAULT,
+                      "its log has the cause, most often a full file system; it then recovers by "
+                      "itself",
+                      "its disk tier is failing, so nothing new is durable");
+    if (damaged > 0)
+        doctor_report(doctor, FINDING_WARNING,
+                      "check the drive; then stop the server and run `cairnctl verify`",
+                      "it has dropped %" PRIu64 " damaged object%s", damaged,
+                      damaged > 1 ? "s" : "");
+    if (says(report, "disk", "none"))
+        doctor_report(doctor, FINDING_NOTE, "give it --dir and --disk",
+                      "it has no disk tier, so a restart loses everything");
+    else if (json_is_false(json_object_get(report, "direct_io")))
+        doctor_report(doctor, FINDING_WARNING, "put its directories on ext4 or XFS",
+                      "its disk tier goes through the page cache");
+    if (says(report, "disk_io", "threads"))
+        doctor_report(doctor, FINDING_WARNING, "unless it has --disk-io threads, " AS_THE_SERVER,
+                      "its disk tier uses threads, and not io_uring");
+}
+
+static void check_pages(struct doctor *doctor, const json_t *report)
+{
+    uint64_t faulted = field_count(report, "ram_faulted_bytes");
+    uint64_t huge = field_count(report, "ram_huge_bytes");
+    if (huge < faulted / 2)
+        doctor_report(doctor, FINDING_WARNING,
+                      "unless it has --huge-pages off, reserve them with `sysctl vm.nr_hugepages`",
+                      "only %s of its %s of RAM are in huge pages", size_format(huge).text,
+                      size_format(faulted).text);
+}
+
+void check_server(struct doctor *doctor)
+{
+    const json_t *report = doctor_server(doctor);
+    if (!report) {
+        doctor_report(doctor, named_address(doctor) ? FINDING_FAULT : FINDING_NOTE,
+                      "start it, or check --server or CAIRN_SERVER, and the secret", "%s",
+                      doctor->silence.text);
+        return;
+    }
+    doctor_report(doctor, FINDING_OK, NULL, "Cairn %s answers", field_text(report, "version"));
+    check_data_path(doctor);
+    check_disk(doctor, report);
+    check_pages(doctor, report);
+    if (!says(report, "role", "admin"))
+        doctor_report(doctor, FINDING_NOTE, "use a secret with the role admin",
+                      "its pages and drives are not shown to the role %s",
+                      field_text(report, "role"));
+}
