@@ -17,7 +17,7 @@ static const char *variable(const char *name)
     return value && *value ? value : NULL;
 }
 
-/* Editors and shells put marks and line ends around it. */
+/* Editors and shells put marks, quotes and line ends around it. */
 static enum cairn_status take_secret(struct identity *identity, const char *text, size_t bytes,
                                      struct error *error)
 {
@@ -29,6 +29,9 @@ static enum cairn_status take_secret(struct identity *identity, const char *text
         first++;
     while (first < end && isspace((unsigned char)end[-1]))
         end--;
+    size_t quote_bytes = text_quote_bytes(first, (size_t)(end - first));
+    first += quote_bytes;
+    end -= quote_bytes;
     return credential_from_secret(&identity->credential,
                                   (struct slice){(const uint8_t *)first, end - first}, error);
 }

@@ -17,3 +17,5 @@ if(verbs_INCLUDE_DIR AND rdmacm_INCLUDE_DIR)
         ${verbs_INCLUDE_DIR} ${rdmacm_INCLUDE_DIR})
     target_link_libraries(verbs_double PRIVATE ${CMAKE_DL_LIBS})
 endif()
+
+add_executable(confine confine.c)

@@ -312,7 +312,7 @@ ONE = f"[secret a]\nsecret = {secret_of('a')}\nrole = read\n"
         ("role = read\n", r"line 1: expected \[secret NAME\]"),
         ("[secret a]\nsecret = 5ec7e7\n", "line 2: a secret is 16 to 128"),
         (f"[secret a]\nsecret = {secret_of('a')}\n", r"\[secret a\] has no role"),
-        (ONE + "rolle = read\n", 'line 4: unknown field "rolle"'),
+        (ONE + "rolle = read\n", 'line 4: unknown field "rolle"; the nearest is "role"'),
         (ONE + "role = admin\n", "line 4: a second role"),
         (ONE + ONE, r"line 5: a second \[secret a\]"),
         (ONE + ONE.replace("[secret a]", "[secret b]"), "has the same secret"),

@@ -164,6 +164,13 @@ def test_a_trace_may_come_from_windows_and_through_a_pipe(bench):
     ("line", "cause"),
     [
         ('{"input_length": 600, "hash_', "bad JSON"),
+        ('{"Input-Length": 1}', 'unknown field "Input-Length"; the nearest is "input_length"'),
+        (
+            '{"input_length": 1, "hash_id": []}',
+            'unknown field "hash_id"; the nearest is "hash_ids"',
+        ),
+        ('{"input_length": 600.5, "hash_ids": [1]}', "input_length must be an integer"),
+        ('{"input_length": 600, "hash_ids": [1e17]}', "hash_ids[0] is not an integer"),
         ("[1, 2]", "a request must be a JSON object"),
         ('{"hash_ids": [1]}', "input_length must be an integer"),
         ('{"input_length": "600", "hash_ids": [1, 2]}', "input_length must be an integer"),

@@ -344,7 +344,10 @@ def test_no_control_character_of_an_argument_reaches_the_terminal(ctl):
     ("arguments", "cause"),
     [
         ("", "a command is missing"),
-        ("stats", 'unknown command "stats"'),
+        ("stats", 'unknown command "stats"; the nearest is "status"'),
+        ("status --jsno", 'unknown option "--jsno"; the nearest is "--json"'),
+        ("keys --layuot=x", 'unknown option "--layuot"; the nearest is "--layout"'),
+        ("--repair verify", "--repair must come after a command that takes it, such as verify"),
         ("status --verbose", 'unknown option "--verbose"'),
         ("status now", 'unexpected argument "now"'),
         ("status --json=yes", "--json: it takes no value"),

@@ -47,6 +47,7 @@ static const char *const SPELLINGS[] = {
     "'name':'\\u006d' }\n",
     WITH_FIELDS("'name':'m','unit_tokens':16,'align_tokens':16,'identity':{}"),
     WITH_FIELDS("'name':'m','unit_tokens':16,'align_tokens':null,'identity':null"),
+    WITH_GROUPS("\r\n\r\n{'kind':'Attention','block_tokens':1.6e1,'shards':1.0}\r\n"),
     WITH_GROUPS("{'kind':'attention','block_tokens':16,'shards':1,'lookahead':false,'bytes':null}"),
 };
 
@@ -89,6 +90,7 @@ static const struct {
     {"{'kind':'recurrent','block_tokens':8},{'kind':'blob'}",
      "{'kind':'blob'},{'kind':'recurrent','block_tokens':8}"},
     {"-2", "-2.0", true},
+    {"'bytes':9", "'bytes':'9 B'", true},
     {"'\xc3\xa9':'x','z':[null,true,false,-2,0.5]", "'z':[null,true,false,-2,5e-1],'\\u00e9':'x'",
      true},
 };
@@ -137,6 +139,26 @@ static const char *const FAULTS[][2] = {
     {WITH_GROUPS("{'kind':'attention','block_tokens':1048576},"
                  "{'kind':'attention','block_tokens':1048560}"),
      "no common multiple"},
+    {WITH_GROUPS("{'kind':'attention','block_tokens':16.5}"), "must be an integer"},
+    {WITH_GROUPS("{'kind':'attention','block_tokens':16,'bytes':1e300}"), "\"bytes\""},
+    {WITH_GROUPS("{'kind':'attention','block_tokens':16,'bytes':'5G'}"), "or a size such as"},
+    {WITH_GROUPS("{'kind':'attention','block_tokens':16,'bytes':'4,096'}"), "or a size such as"},
+    {WITH_GROUPS("{'kind':'window','window':8}"), "the nearest is \"window_tokens\""},
+    {WITH_GROUPS("{'knid':'blob'}"), "field \"knid\"; the nearest is \"kind\""},
+    {WITH_GROUPS("{'shards':1}"), "layout: group 0: \"kind\" is missing"},
+    {WITH_GROUPS("{'kind':'blob'},"), "remove the comma"},
+    {WITH_GROUPS("{'kind':'blob'} // images"), "JSON has no comments"},
+    {WITH_GROUPS("{'kind':'blob','lookahead':False}"), "JSON spells it false"},
+    {"\xff\xfe{", "UTF-16"},
+    /* Names and brackets inside earlier values must not lead the search for the line astray. */
+    {"\xef\xbb\xbf{'identity':{'nmae':['}',-1.5,true]},\r\n'name':'nmae',\r\n\r\n'nmae':1}",
+     "line 4: unknown field \"nmae\" for a layout; the nearest is \"name\""},
+    {WITH_GROUPS("\n{'kind':'blob','shards':1},\n{'kind':'blob',\n'shards':0}"),
+     "line 4: group 1: \"shards\""},
+    {WITH_GROUPS("\n{'kind':'blob'},\n{'kind':'attention'\n}"),
+     "line 3: group 1: \"block_tokens\""},
+    {WITH_GROUPS("{'kind':'attention',\n'block_tokens':24}"),
+     "line 2: group 0: \"block_tokens\" (24)"},
 };
 
 TEST_ROUNDS(a_refused_layout_names_its_fault, COUNT_OF(FAULTS))
