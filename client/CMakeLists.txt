@@ -18,7 +18,8 @@ add_library(cairn SHARED libcairn.o)
 add_library(cairn_static STATIC libcairn.o)
 foreach(library cairn cairn_static)
     add_dependencies(${library} cairn_object)
-    target_include_directories(${library} INTERFACE include)
+    target_include_directories(${library} INTERFACE
+        $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
     target_link_libraries(${library} PRIVATE
         dependency::ssl dependency::crypto dependency::jansson dependency::xxhash
         Threads::Threads ${CMAKE_DL_LIBS})
@@ -35,6 +36,7 @@ if(SKBUILD)
     install(TARGETS cairn LIBRARY DESTINATION cairnkv)
     install(FILES include/cairn.h DESTINATION cairnkv)
 else()
-    install(TARGETS cairn cairn_static)
+    install(TARGETS cairn EXPORT cairn INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+    install(TARGETS cairn_static)
     install(FILES include/cairn.h TYPE INCLUDE)
 endif()

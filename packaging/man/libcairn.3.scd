@@ -1,0 +1,49 @@
+libcairn(3) "Cairn" "Cairn Manual"
+
+# NAME
+
+libcairn - the client library of the Cairn KV-cache store
+
+# SYNOPSIS
+
+```
+#include <cairn.h>
+
+cc example.c $(pkg-config --cflags --libs cairn)
+```
+
+With CMake, use *find_package(cairn)* and link *cairn::cairn*.
+
+# DESCRIPTION
+
+A program connects, opens its model's layout, and hashes a prompt into a chain.
+It then looks up the longest prefix from which the model can resume, gets that
+hit's objects, and puts the ones that it computes.
+
+Every function may be called from any thread, and one that fails leaves its
+reason in *cairn_last_error*(). Those that take options have a deadline. They
+block, unless the options name a queue: they then return CAIRN_PENDING and later
+deliver one completion, and all that their other arguments point to must stay
+valid until then. Once a call has ended, nothing touches its buffers, which may
+lie in host memory or on a CUDA device.
+
+_/usr/share/doc/cairn/docs/c-api.md_ has a whole example.
+
+# INTERFACE
+
+@HEADER@
+
+# ENVIRONMENT
+
+*CAIRN_SERVER*
+	The server's address, if the program names none
+
+*CAIRN_SECRET_FILE*, *CAIRN_SECRET*
+	A file with the secret, or else the secret itself
+
+*CAIRN_TLS_CA_FILE*
+	The authorities to trust for tls://, in place of the system's
+
+# SEE ALSO
+
+*cairnctl*(1), *cairn-server*(8)
