@@ -1,6 +1,7 @@
 add_executable(cairn-server
-    access.c attach.c auth_file.c awaits.c connection.c handlers.c ini_file.c input.c listeners.c
-    log.c loop.c main.c options.c output.c report.c request.c server.c tickets.c transfers.c)
+    access.c attach.c auth_file.c awaits.c config.c connection.c handlers.c ini_file.c input.c
+    listeners.c log.c loop.c main.c option_types.c options.c output.c report.c request.c server.c
+    tickets.c transfers.c)
 target_link_libraries(cairn-server
     PRIVATE cairn_storage cairn_wire cairn_rdma dependency::event_core dependency::inih)
 install(TARGETS cairn-server)

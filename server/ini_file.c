@@ -59,7 +59,7 @@ static char *next_line(char *line, int room, void *argument)
 static int on_entry(void *argument, const char *section, const char *name, const char *value)
 {
     struct ini_reading *reading = argument;
-    struct ini_entry entry = {section, reading->section_line, name, value};
+    struct ini_entry entry = {section, reading->section_line, reading->line, name, value};
     reading->status = reading->visit(reading->context, &entry, reading->error);
     return reading->status == CAIRN_OK;
 }

@@ -7,6 +7,7 @@
 struct ini_entry {
     const char *section;   /* "" before the first */
     unsigned section_line; /* tells two sections of one name apart */
+    unsigned line;
     const char *name;
     const char *value;
 };

@@ -79,21 +79,29 @@ static bool is_repeated(const struct endpoint *endpoints, size_t index)
     return false;
 }
 
-static enum cairn_status bind_listener(struct listener *listener, bool may_be_public,
-                                       struct error *error)
+static enum cairn_status resolve(const struct address *address, bool may_be_public,
+                                 struct endpoint *endpoints, size_t *count, struct error *error)
+{
+    enum cairn_status status =
+        address_resolve(address, monotonic_ns() + RESOLVE_MS * NS_PER_MS, endpoints, count, error);
+    for (size_t i = 0; status == CAIRN_OK && !may_be_public && i < *count; i++) {
+        if (endpoints[i].any.sa_family != AF_UNIX && !endpoint_is_loopback(&endpoints[i]))
+            status = FAIL(error, CAIRN_DENIED,
+                          "all who can reach it could read and delete every object; give "
+                          "--auth-file, or --insecure on a network that you trust");
+    }
+    return status;
+}
+
+enum cairn_status listener_bind(struct listener *listener, bool may_be_public, struct error *error)
 {
     struct endpoint endpoints[ENDPOINTS_MAX];
     size_t count;
-    enum cairn_status status = address_resolve(
-        &listener->address, monotonic_ns() + RESOLVE_MS * NS_PER_MS, endpoints, &count, error);
+    enum cairn_status status = resolve(&listener->address, may_be_public, endpoints, &count, error);
     for (size_t i = 0; status == CAIRN_OK && i < count; i++) {
         struct endpoint endpoint = endpoints[i];
         if (is_repeated(endpoints, i))
             continue;
-        if (!may_be_public && endpoint.any.sa_family != AF_UNIX && !endpoint_is_loopback(&endpoint))
-            return FAIL(error, CAIRN_DENIED,
-                        "all who can reach it could read and delete every object; give "
-                        "--auth-file, or --insecure on a network that you trust");
         status = add_socket(listener, &endpoint, error);
         /* "localhost" has an IPv6 address also where IPv6 is off. */
         if (status != CAIRN_OK && count > 1 && (errno == EADDRNOTAVAIL || errno == EAFNOSUPPORT) &&
@@ -126,7 +134,7 @@ static enum cairn_status add_listener(struct listeners *listeners, const struct 
     *listener = (struct listener){*address};
     (twin ? twin : listener)->offers_rdma |= address->scheme == SCHEME_RDMA;
     if (twin || address->scheme == SCHEME_UNIX ||
-        bind_listener(listener, may_be_public, error) == CAIRN_OK)
+        listener_bind(listener, may_be_public, error) == CAIRN_OK)
         return CAIRN_OK;
     error_prefix(error, "listen on %s", address->text);
     return CAIRN_SYSTEM_ERROR;
@@ -213,14 +221,37 @@ static void on_connect(evutil_socket_t fd, short what, void *argument)
     }
 }
 
+static enum cairn_status find_socket_group(const struct options *options, gid_t *group,
+                                           struct error *error)
+{
+    *group = (gid_t)-1;
+    if (!options->socket_group || group_id_parse(options->socket_group, group))
+        return CAIRN_OK;
+    return FAIL(error, CAIRN_INVALID, "--socket-group: there is no group \"%s\"",
+                options->socket_group);
+}
+
+enum cairn_status listeners_check(const struct options *options, struct error *error)
+{
+    for (size_t i = 0; i < options->listen_count; i++) {
+        struct endpoint endpoints[ENDPOINTS_MAX];
+        size_t count;
+        if (resolve(&options->listen[i], options->insecure || options->auth_path, endpoints, &count,
+                    error) != CAIRN_OK) {
+            error_prefix(error, "listen on %s", options->listen[i].text);
+            return CAIRN_INVALID;
+        }
+    }
+    return find_socket_group(options, &(gid_t){0}, error);
+}
+
 /* The socket is the owner's alone until this, and takes no connections until after it. */
 static enum cairn_status open_to_others(const char *path, const struct options *options,
                                         struct error *error)
 {
-    gid_t group = (gid_t)-1;
-    if (options->socket_group && !group_id_parse(options->socket_group, &group))
-        return FAIL(error, CAIRN_INVALID, "--socket-group: there is no group \"%s\"",
-                    options->socket_group);
+    gid_t group;
+    if (find_socket_group(options, &group, error) != CAIRN_OK)
+        return CAIRN_INVALID;
     mode_t mode = options->socket_mode ? options->socket_mode : options->socket_group ? 0660 : 0600;
     if (lchown(path, (uid_t)-1, group) != 0 ||
         fchmodat(AT_FDCWD, path, mode, AT_SYMLINK_NOFOLLOW) != 0)
@@ -238,7 +269,7 @@ static enum cairn_status create_socket_file(struct listener *listener, struct er
     bool is_new = access(directory, F_OK) != 0;
     if (!make_directories(directory) || (is_new && is_shared && chmod(directory, 0711) != 0))
         return FAIL(error, CAIRN_SYSTEM_ERROR, "create its directory: %m");
-    enum cairn_status status = bind_listener(listener, false, error);
+    enum cairn_status status = listener_bind(listener, false, error);
     struct stat file;
     if (status == CAIRN_OK && lstat(listener->address.name, &file) == 0)
         listener->socket_inode = file.st_ino;

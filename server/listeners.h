@@ -22,6 +22,11 @@ struct listeners {
     struct listener all[LISTENERS_MAX];
 };
 
+/* Binds a socket to each of the address's endpoints. None of them listens yet. */
+enum cairn_status listener_bind(struct listener *listener, bool may_be_public, struct error *error);
+
+/* Checks the addresses and the sockets' group, and binds nothing. */
+enum cairn_status listeners_check(const struct options *options, struct error *error);
 /* Takes the ports, where clients are refused until listeners_start(). */
 enum cairn_status listeners_bind(struct listeners *listeners, const struct options *options,
                                  struct error *error);

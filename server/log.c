@@ -4,65 +4,102 @@
 #include "base/clock.h"
 #include "base/text.h"
 
+#include <inttypes.h>
+#include <jansson.h>
 #include <pthread.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #define LINE_BYTES_MAX 1024
-#define WARNINGS_PER_SECOND_MAX 10
 
-static void write_line(const char *level, const char *format, va_list arguments)
-    __attribute__((format(printf, 2, 0)));
+/* A flood at one level leaves the others their lines. */
+static struct level {
+    const char *name;
+    unsigned lines_per_second_max;
+    /* Under the mutex: */
+    uint64_t second;
+    unsigned lines;
+    uint64_t unreported;
+} levels[LOG_LEVELS] = {{"error", 100}, {"warning", 10}, {"info", 100}, {"debug", 1000}};
 
-static void write_line(const char *level, const char *format, va_list arguments)
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static atomic_uint_fast64_t omitted_lines;
+static _Atomic enum log_level chosen_level = LOG_INFO;
+static enum log_format chosen_format;
+
+void log_set_level(enum log_level level)
 {
-    char text[LINE_BYTES_MAX];
-    vsnprintf(text, sizeof text, format, arguments);
+    chosen_level = level;
+}
+
+void log_set_format(enum log_format format)
+{
+    chosen_format = format;
+}
+
+static void write_line(const struct level *level, char *text)
+{
     text_make_printable(text);
     char stamp[32];
     struct tm now;
     strftime(stamp, sizeof stamp, "%FT%TZ", gmtime_r(&(time_t){time(NULL)}, &now));
-    fprintf(stderr, "%s %s: %s\n", stamp, level, text);
-}
-
-#define WRITE_LINE(level, format)                                                                  \
-    do {                                                                                           \
-        va_list arguments;                                                                         \
-        va_start(arguments, format);                                                               \
-        write_line(level, format, arguments);                                                      \
-        va_end(arguments);                                                                         \
-    } while (0)
-
-void log_info(const char *format, ...)
-{
-    WRITE_LINE("info", format);
-}
-
-void log_error(const char *format, ...)
-{
-    WRITE_LINE("error", format);
-}
-
-static bool admit_warning(void)
-{
-    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-    static uint64_t second;
-    static unsigned count;
-    pthread_mutex_lock(&mutex);
-    uint64_t now = monotonic_ns() / NS_PER_S;
-    if (now != second) {
-        if (count > WARNINGS_PER_SECOND_MAX)
-            log_info("left out %u warnings", count - WARNINGS_PER_SECOND_MAX);
-        second = now;
-        count = 0;
+    if (chosen_format == LOG_TEXT) {
+        fprintf(stderr, "%s %s: %s\n", stamp, level->name, text);
+        return;
     }
-    bool admitted = ++count <= WARNINGS_PER_SECOND_MAX;
-    pthread_mutex_unlock(&mutex);
-    return admitted;
+    json_t *event = json_pack("{ss ss ss}", "time", stamp, "level", level->name, "message", text);
+    char *line = event ? json_dumps(event, JSON_COMPACT) : NULL;
+    if (line)
+        fprintf(stderr, "%s\n", line);
+    else
+        omitted_lines++;
+    free(line);
+    json_decref(event);
 }
 
-void log_warning(const char *format, ...)
+static bool admit(struct level *level)
 {
-    if (admit_warning())
-        WRITE_LINE("warning", format);
+    pthread_mutex_lock(&mutex);
+    uint64_t second = monotonic_ns() / NS_PER_S;
+    level->lines = second == level->second ? level->lines + 1 : 1;
+    level->second = second;
+    bool is_admitted = level->lines <= level->lines_per_second_max;
+    level->unreported += !is_admitted;
+    omitted_lines += !is_admitted;
+    pthread_mutex_unlock(&mutex);
+    return is_admitted;
+}
+
+void log_at(enum log_level level, const char *format, ...)
+{
+    if (level > chosen_level || !admit(&levels[level]))
+        return;
+    char text[LINE_BYTES_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    write_line(&levels[level], text);
+}
+
+void log_report_omissions(void)
+{
+    for (struct level *level = levels; level < levels + LOG_LEVELS; level++) {
+        pthread_mutex_lock(&mutex);
+        uint64_t count = level->unreported;
+        level->unreported = 0;
+        pthread_mutex_unlock(&mutex);
+        if (count == 0)
+            continue;
+        char text[64];
+        snprintf(text, sizeof text, "left out %" PRIu64 " lines of this level", count);
+        write_line(level, text);
+    }
+}
+
+uint64_t log_omitted_lines(void)
+{
+    return omitted_lines;
 }

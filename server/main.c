@@ -4,25 +4,13 @@
 
 #include <malloc.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 
 #define EXIT_USAGE 2
 
-int main(int count, char **arguments)
+static void prepare_process(void)
 {
-    static struct options options;
-    struct error error;
-    if (options_parse(&options, count, arguments, &error) != CAIRN_OK) {
-        fprintf(stderr, "cairn-server: %s\nTry cairn-server --help.\n", error.text);
-        return EXIT_USAGE;
-    }
-    if (options.help || options.version) {
-        if (options.help)
-            options_print_help(stdout);
-        else
-            puts("cairn-server " CAIRN_VERSION);
-        return 0;
-    }
     /* A KV cache gives away the prompts that made it. */
     umask(077);
     /* A closed log or a limit on file sizes should be an error, not the end. */
@@ -33,8 +21,41 @@ int main(int count, char **arguments)
     mallopt(M_MMAP_THRESHOLD, MIB);
     mallopt(M_TRIM_THRESHOLD, 4 * MIB);
 #endif
-    if (server_run(&options, &error) == CAIRN_OK)
-        return 0;
-    log_error("%s", error.text);
-    return 1;
+}
+
+static int run(const struct config *config)
+{
+    const struct options *options = &config->options;
+    if (options->help || options->version) {
+        if (options->help)
+            options_print_help(stdout);
+        else
+            puts("cairn-server " CAIRN_VERSION);
+        return EXIT_SUCCESS;
+    }
+    log_set_format(options->log_format);
+    log_set_level(options->log_level);
+    config_warn_of_stray_variables();
+    prepare_process();
+    struct error error;
+    if ((options->check_config ? server_check : server_run)(config, &error) != CAIRN_OK) {
+        log_error("%s", error.text);
+        return EXIT_FAILURE;
+    }
+    if (options->check_config)
+        puts("The configuration is valid.");
+    return EXIT_SUCCESS;
+}
+
+int main(int count, char **arguments)
+{
+    static struct config config;
+    struct error error;
+    int status = EXIT_USAGE;
+    if (config_load(&config, arguments + (count > 0), &error) == CAIRN_OK)
+        status = run(&config);
+    else
+        fprintf(stderr, "cairn-server: %s\nTry cairn-server --help.\n", error.text);
+    config_free(&config);
+    return status;
 }

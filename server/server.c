@@ -65,8 +65,10 @@ static void on_signal(evutil_socket_t fd, short what, void *argument)
     struct server *server = argument;
     if (signal.ssi_signo != SIGHUP)
         server->stopping = true;
-    else if (!server->stopping)
+    else if (!server->stopping) {
+        config_reload(server->config);
         access_reload(server);
+    }
 }
 
 static struct event *watch(struct server *server, int fd, event_callback_fn callback,
@@ -157,15 +159,15 @@ static enum cairn_status open_pool(struct server *server, struct error *error)
 {
     const struct options *options = server->options;
     uint64_t allowed = numa_allowed_nodes();
-    if (allowed && options->numa_nodes & ~allowed)
+    if (allowed && options->numa.nodes & ~allowed)
         return FAIL(error, CAIRN_INVALID, "--numa: node %d has no memory for this process",
-                    __builtin_ctzll(options->numa_nodes & ~allowed));
-    bool spreads = options->numa_auto && __builtin_popcountll(allowed) > 1 && !numa_has_policy();
+                    __builtin_ctzll(options->numa.nodes & ~allowed));
+    bool spreads = options->numa.is_auto && __builtin_popcountll(allowed) > 1 && !numa_has_policy();
     /* Half of the cores are left to the recovery and the first clients. */
     struct pool_options pool = {options->ram_bytes / PAGE_BYTES * PAGE_BYTES,
                                 options->huge_pages,
-                                spreads ? allowed : options->numa_nodes,
-                                options->numa_nodes != 0,
+                                spreads ? allowed : options->numa.nodes,
+                                options->numa.nodes != 0,
                                 machine_cores() / 2,
                                 machine_cores() < OVERLAP_CORES_MIN};
     return pool_open(&server->pool, &pool, error);
@@ -340,9 +342,18 @@ static void release(struct server *server)
     pool_close(&server->pool);
 }
 
-enum cairn_status server_run(const struct options *options, struct error *error)
+enum cairn_status server_check(const struct config *config, struct error *error)
 {
-    struct server server = {options, random_u64(), monotonic_ns()};
+    struct server server = {config, &config->options};
+    enum cairn_status status = access_load(&server, error);
+    auth_file_free(&server.auth);
+    tls_context_free(server.tls);
+    return status == CAIRN_OK ? listeners_check(server.options, error) : status;
+}
+
+enum cairn_status server_run(const struct config *config, struct error *error)
+{
+    struct server server = {config, &config->options, random_u64(), monotonic_ns()};
     enum cairn_status status = start(&server, error);
     if (status == CAIRN_OK) {
         log_info("ready: Cairn " CAIRN_VERSION " with %s of RAM",

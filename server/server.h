@@ -8,6 +8,7 @@
 #include "base/tls.h"
 #include "rdma/transport.h"
 #include "server/auth_file.h"
+#include "server/config.h"
 #include "server/listeners.h"
 #include "server/loop.h"
 #include "storage/disk_rocksdb.h"
@@ -17,7 +18,8 @@
 
 struct server {
     /* Fixed after the start, and read by all threads: */
-    const struct options *options;
+    const struct config *config;
+    const struct options *options; /* the config's */
     uint64_t boot_id;
     uint64_t started_ns;
     uint64_t descriptors_max; /* for connections */
@@ -57,6 +59,8 @@ struct server {
 };
 
 /* Serves until SIGTERM or SIGINT. Fails if it cannot start, or cannot flush at the end. */
-enum cairn_status server_run(const struct options *options, struct error *error);
+enum cairn_status server_run(const struct config *config, struct error *error);
+/* Finds what would stop a start, as far as it can without taking an address or the store. */
+enum cairn_status server_check(const struct config *config, struct error *error);
 
 #endif
