@@ -68,18 +68,34 @@ static enum cairn_status deliver(struct call *call, enum cairn_status status, st
     return status;
 }
 
-static enum cairn_status fetch_status(struct call *call, void *arguments)
+static enum cairn_status fetch_report(struct call *call, enum op op, void *arguments)
 {
     struct writer text = {0};
     struct exchange exchange;
-    enum cairn_status status =
-        exchange_start(&exchange, call, NULL, OP_STATUS, &(struct request_body){0});
+    enum cairn_status status = exchange_start(&exchange, call, NULL, op, &(struct request_body){0});
     if (status == CAIRN_OK) {
         struct slice json = read_string(&exchange.reply);
         write_raw(&text, json.data, json.bytes);
         status = exchange_end(&exchange, call);
     }
     return deliver(call, status, &text, ((struct inspect_arguments *)arguments)->json);
+}
+
+static enum cairn_status fetch_activity(struct call *call, void *arguments)
+{
+    return fetch_report(call, OP_ACTIVITY, arguments);
+}
+
+enum cairn_status cairn_server_activity(struct cairn_client *client,
+                                        const struct cairn_options *options, char **json)
+{
+    struct inspect_arguments inspect = {.json = json};
+    return call_run(client, options, fetch_activity, &inspect, sizeof inspect);
+}
+
+static enum cairn_status fetch_status(struct call *call, void *arguments)
+{
+    return fetch_report(call, OP_STATUS, arguments);
 }
 
 enum cairn_status cairn_server_status(struct cairn_client *client,

@@ -29,6 +29,7 @@ endif()
 
 if(NOT CAIRN_CLIENT_ONLY)
     require_library(event_core event2/event.h libevent-dev)
+    require_library(event_extra event2/http.h libevent-dev)
     require_library(inih ini.h libinih-dev)
     require_library(rocksdb rocksdb/c.h librocksdb-dev)
     require_library(uring liburing.h liburing-dev)

@@ -55,12 +55,12 @@ static bool still_holds(const struct server *server, const struct access *access
            strcmp(secret->tenant, tenant_facts(access->tenant)->name) == 0;
 }
 
-void access_reload(struct server *server)
+bool access_reload(struct server *server)
 {
     struct error error;
     if (access_load(server, &error) != CAIRN_OK) {
         log_error("reload: %s; nothing has changed", error.text);
-        return;
+        return false;
     }
     access_apply_quotas(server);
     unsigned closed = 0;
@@ -70,6 +70,7 @@ void access_reload(struct server *server)
             closed += connection_dismiss(connection);
     }
     log_info("reloaded, and closed %u connections", closed);
+    return true;
 }
 
 bool access_begin(struct connection *connection)
@@ -78,7 +79,7 @@ bool access_begin(struct connection *connection)
     if (server->options->auth_path)
         return nonce_create(&connection->access.challenge);
     connection->access = (struct access){ROLE_ADMIN, tenant_named(server, ""), true};
-    return connection->access.tenant != NULL;
+    return connection->access.tenant && connection_join(connection, connection->access.tenant);
 }
 
 void access_prove(struct connection *connection)
@@ -100,8 +101,10 @@ void access_prove(struct connection *connection)
     }
     struct proof ours;
     struct tenant *tenant = tenant_named(server, secret->tenant);
-    if (!tenant || !proof_create(&ours, &secret->credential, PROVER_SERVER, &access->challenge,
-                                 &body->nonce)) {
+    if (!tenant ||
+        !proof_create(&ours, &secret->credential, PROVER_SERVER, &access->challenge,
+                      &body->nonce) ||
+        !connection_join(connection, tenant)) {
         connection_fail(connection, CAIRN_NO_MEMORY, "the server is out of memory");
         return;
     }

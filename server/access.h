@@ -23,8 +23,8 @@ enum cairn_status access_load(struct server *server, struct error *error);
 /* Once there is a store. */
 void access_apply_quotas(struct server *server);
 /* Reads them again, and closes the connections whose secret has gone or changed its rights. A bad
- * file is logged and changes nothing. */
-void access_reload(struct server *server);
+ * file is logged, changes nothing and gives false. */
+bool access_reload(struct server *server);
 
 /* At the greeting: admits the connection, or makes its challenge. False if that fails. */
 bool access_begin(struct connection *connection);

@@ -233,11 +233,12 @@ void config_warn_of_stray_variables(void)
     }
 }
 
-void config_reload(const struct config *running)
+bool config_reload(const struct config *running)
 {
     struct config fresh;
     struct error error;
-    if (config_load(&fresh, running->arguments, &error) == CAIRN_OK) {
+    bool is_good = config_load(&fresh, running->arguments, &error) == CAIRN_OK;
+    if (is_good) {
         log_set_level(fresh.options.log_level);
         for (const struct option *option = OPTIONS; option < OPTIONS + OPTION_COUNT; option++) {
             if (!option->reloads && option_differs(option, &running->options, &fresh.options))
@@ -247,4 +248,5 @@ void config_reload(const struct config *running)
         log_error("reload: %s; the options stay as they were", error.text);
     }
     config_free(&fresh);
+    return is_good;
 }

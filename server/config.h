@@ -18,7 +18,7 @@ void config_free(struct config *config);
 /* Logs the variables that look like ours and name no option. */
 void config_warn_of_stray_variables(void);
 /* Reads the file again, applies the log level, and logs what would need a restart. A bad file is
- * logged and changes nothing. */
-void config_reload(const struct config *running);
+ * logged, changes nothing and gives false. */
+bool config_reload(const struct config *running);
 
 #endif

@@ -99,6 +99,7 @@ void connection_open(const struct listener *listener, int fd)
                   "the server has %" PRIu64 " connections, which is its limit "
                   "(--max-connections, ulimit -n)",
                   server->connection_count);
+        server->refused_connections++;
         log_warning("refused a connection: %s", error.text);
         if (!has_tls)
             output_last_words(fd, NULL, CAIRN_LIMIT, error.text);
@@ -113,10 +114,21 @@ void connection_open(const struct listener *listener, int fd)
     server->connection_count++;
     server->descriptor_count = descriptors;
     name_peer(connection);
+    log_debug("%s has connected to %s", connection->peer, listener->address.text);
     socket_tune(fd, connection->is_local);
     if ((has_tls && !(connection->tls = tls_open(server->tls, fd, NULL))) ||
         !connection_watch(connection))
         connection_fail(connection, CAIRN_NO_MEMORY, "the server is out of memory");
+}
+
+bool connection_join(struct connection *connection, const struct tenant *tenant)
+{
+    char peer[PEER_BYTES];
+    /* A host's connections differ in their ports. */
+    size_t length = strcspn(connection->peer, connection->is_local ? "" : " ");
+    snprintf(peer, sizeof peer, "%.*s", (int)length, connection->peer);
+    connection->client = activity_join(&connection->server->activity, tenant, peer);
+    return connection->client != NULL;
 }
 
 static void on_forgotten(struct task *task)
@@ -128,7 +140,9 @@ static void on_forgotten(struct task *task)
 static void on_closed(struct task *task)
 {
     struct connection *connection = CONTAINER_OF(task, struct connection, closing_task);
+    log_debug("the connection of %s has ended", connection->peer);
     handlers_cancel(connection);
+    activity_leave(&connection->server->activity, connection->client);
     LIST_REMOVE(connection, link);
     connection->server->connection_count--;
     connection->server->descriptor_count -= descriptors_of(connection->offers_rdma);

@@ -32,7 +32,7 @@ struct connection {
     int fd;          /* -1 once it is closed */
     struct tls *tls; /* may be NULL */
     struct access access;
-    char peer[64];
+    char peer[PEER_BYTES];
     bool is_local;
     bool offers_rdma;
     bool is_greeted;
@@ -64,6 +64,7 @@ struct connection {
     uint32_t await_count;
 
     /* The index thread's: */
+    struct client *client; /* NULL until it is admitted */
     struct request_list waiting;
     struct request *awaits; /* those of them that CANCEL can name, by id */
     LIST_ENTRY(connection) link;
@@ -72,8 +73,10 @@ struct connection {
     struct task closing_task;
 };
 
-/* connection.c. The first three are for the index thread. */
+/* connection.c. The first four are for the index thread. */
 void connection_open(const struct listener *listener, int fd);
+/* Counts an admitted connection among its client's. False without memory. */
+bool connection_join(struct connection *connection, const struct tenant *tenant);
 /* Has the connection closed on its own thread. False if that was asked for before. */
 bool connection_dismiss(struct connection *connection);
 void connections_close_all(struct server *server);

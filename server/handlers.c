@@ -1,6 +1,7 @@
 /* Answers requests from the store. */
 #include "server/handlers.h"
 
+#include "server/activity_report.h"
 #include "server/awaits.h"
 #include "server/connection.h"
 #include "server/report.h"
@@ -65,6 +66,9 @@ static enum cairn_status handle_lookup(struct handling *context)
         }
     }
     write_lookup_reply(context->reply, &reply);
+    int64_t tokens = chain_tokens(&body->chain, facts->layout->unit_tokens);
+    activity_note_lookup(context->request->connection->client,
+                         (uint64_t)MAX(0, MIN(body->limit_tokens, tokens)), lookup.hit.tokens);
     return CAIRN_OK;
 }
 
@@ -176,6 +180,11 @@ static enum cairn_status write_json(struct handling *context, char *json)
     return CAIRN_OK;
 }
 
+static enum cairn_status handle_activity(struct handling *context)
+{
+    return write_json(context, activity_report(context->request->connection));
+}
+
 static enum cairn_status handle_status(struct handling *context)
 {
     return write_json(context,
@@ -202,16 +211,27 @@ static enum cairn_status handle_list(struct handling *context)
 }
 
 static handler_fn *const HANDLERS[] = {
-    [OP_PING] = handle_ping,           [OP_OPEN] = handle_open,
-    [OP_LOOKUP] = handle_lookup,       [OP_RELEASE_HOLD] = handle_release_hold,
-    [OP_EXISTS] = handle_batch,        [OP_RELEASE] = handle_batch,
-    [OP_STAT] = handle_batch,          [OP_DELETE] = handle_batch,
-    [OP_PURGE] = handle_purge,         [OP_FLUSH] = handle_flush,
-    [OP_GET] = handle_transfer,        [OP_PUT] = handle_transfer,
-    [OP_FINISH] = handle_redeem,       [OP_ABORT] = handle_redeem,
-    [OP_STATUS] = handle_status,       [OP_LAYOUTS] = handle_layouts,
-    [OP_LIST] = handle_list,           [OP_AWAIT_HIT] = handle_await,
-    [OP_AWAIT_OBJECTS] = handle_await, [OP_CANCEL] = handle_cancel,
+    [OP_ACTIVITY] = handle_activity,
+    [OP_PING] = handle_ping,
+    [OP_OPEN] = handle_open,
+    [OP_LOOKUP] = handle_lookup,
+    [OP_RELEASE_HOLD] = handle_release_hold,
+    [OP_EXISTS] = handle_batch,
+    [OP_RELEASE] = handle_batch,
+    [OP_STAT] = handle_batch,
+    [OP_DELETE] = handle_batch,
+    [OP_PURGE] = handle_purge,
+    [OP_FLUSH] = handle_flush,
+    [OP_GET] = handle_transfer,
+    [OP_PUT] = handle_transfer,
+    [OP_FINISH] = handle_redeem,
+    [OP_ABORT] = handle_redeem,
+    [OP_STATUS] = handle_status,
+    [OP_LAYOUTS] = handle_layouts,
+    [OP_LIST] = handle_list,
+    [OP_AWAIT_HIT] = handle_await,
+    [OP_AWAIT_OBJECTS] = handle_await,
+    [OP_CANCEL] = handle_cancel,
 };
 
 static enum cairn_status handle(struct handling *context)

@@ -39,9 +39,9 @@ static void *run_thread(void *argument)
     return NULL;
 }
 
-bool loop_start_thread(struct loop *loop)
+bool loop_start_thread(struct loop *loop, const char *name)
 {
-    loop->has_thread = thread_start(&loop->thread, "cairn-io", run_thread, loop);
+    loop->has_thread = thread_start(&loop->thread, name, run_thread, loop);
     return loop->has_thread;
 }
 

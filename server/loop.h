@@ -29,7 +29,7 @@ struct loop {
 
 /* On failure errno has the cause, and the loop can be closed. */
 bool loop_open(struct loop *loop);
-bool loop_start_thread(struct loop *loop);
+bool loop_start_thread(struct loop *loop, const char *name);
 /* Ends the loop's thread, after the tasks that were posted before. */
 void loop_stop_thread(struct loop *loop);
 /* Does nothing for a loop of all zeros. */

@@ -1,6 +1,7 @@
 /* One request and its reply. */
 #include "server/request.h"
 
+#include "base/clock.h"
 #include "server/connection.h"
 #include "server/transfers.h"
 
@@ -21,7 +22,8 @@ struct request *request_create(struct connection *connection, const struct frame
     struct request *request = malloc(sizeof *request);
     if (!request)
         return NULL;
-    *request = (struct request){.connection = connection, .header = *header, .passed_fd = -1};
+    *request = (struct request){
+        .connection = connection, .header = *header, .arrived_ns = monotonic_ns(), .passed_fd = -1};
     request->body_capacity = MIN(header->body_bytes, SMALL_BODY_BYTES_MAX);
     request->body_bytes = malloc(request->body_capacity + 1);
     frame_begin(&request->reply);
@@ -82,5 +84,10 @@ static void on_returned(struct task *task)
 
 void request_return(struct request *request)
 {
-    loop_post(request->connection->loop, &request->task, on_returned);
+    struct connection *connection = request->connection;
+    /* A granted transfer counts when it is finished. */
+    if (!request->transfer)
+        activity_note(&connection->server->activity, connection->client, request->header.op,
+                      request->arrived_ns);
+    loop_post(connection->loop, &request->task, on_returned);
 }

@@ -13,6 +13,7 @@ struct request {
     struct task task;
     struct connection *connection;
     struct frame_header header;
+    uint64_t arrived_ns; /* its header */
     uint8_t *body_bytes;
     size_t body_capacity; /* grows as the body arrives */
     struct request_body body;

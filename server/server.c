@@ -56,19 +56,23 @@ static void on_jobs_finished(evutil_socket_t fd, short what, void *argument)
     workers_collect(argument);
 }
 
-static void on_signal(evutil_socket_t fd, short what, void *argument)
+static void on_hangup(evutil_socket_t fd, short what, void *argument)
 {
     (void)what;
-    struct signalfd_siginfo signal;
-    if (read(fd, &signal, sizeof signal) != sizeof signal)
-        return;
     struct server *server = argument;
-    if (signal.ssi_signo != SIGHUP)
-        server->stopping = true;
-    else if (!server->stopping) {
-        config_reload(server->config);
-        access_reload(server);
-    }
+    struct signalfd_siginfo signal;
+    if (read(fd, &signal, sizeof signal) != sizeof signal || server->stopping)
+        return;
+    monitor_note_reload(&server->monitor, false);
+    /* A bad config file must not keep a secret from being revoked. */
+    server->reload_failed = !config_reload(server->config);
+    server->reload_failed |= !access_reload(server);
+    monitor_note_reload(&server->monitor, true);
+}
+
+static void on_libevent_message(int severity, const char *text)
+{
+    log_at(severity >= EVENT_LOG_WARN ? LOG_WARNING : LOG_DEBUG, "libevent: %s", text);
 }
 
 static struct event *watch(struct server *server, int fd, event_callback_fn callback,
@@ -88,20 +92,21 @@ static enum cairn_status start_loops(struct server *server, struct error *error)
 {
     sigset_t handled;
     sigemptyset(&handled);
-    sigaddset(&handled, SIGTERM);
-    sigaddset(&handled, SIGINT);
     sigaddset(&handled, SIGHUP);
-    pthread_sigmask(SIG_BLOCK, &handled, NULL);
     int signals = signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK);
+    sigaddset(&handled, SIGTERM); /* these two are the monitor's */
+    sigaddset(&handled, SIGINT);
+    pthread_sigmask(SIG_BLOCK, &handled, NULL);
+    event_set_log_callback(on_libevent_message);
     size_t count = server->options->io_threads ? server->options->io_threads
                                                : MIN(machine_cores(), DEFAULT_IO_THREADS_MAX);
     server->io_loops = calloc(count, sizeof *server->io_loops);
     bool started = signals >= 0 && server->io_loops && loop_open(&server->index) &&
-                   (server->signal_event = watch(server, signals, on_signal, server)) &&
+                   (server->signal_event = watch(server, signals, on_hangup, server)) &&
                    (server->timer = evtimer_new(server->index.base, on_timer, NULL));
     while (started && server->io_loop_count < count) {
         struct loop *loop = &server->io_loops[server->io_loop_count++];
-        started = loop_open(loop) && loop_start_thread(loop);
+        started = loop_open(loop) && loop_start_thread(loop, "cairn-io");
     }
     return started ? CAIRN_OK : FAIL(error, CAIRN_SYSTEM_ERROR, "start the event loops: %m");
 }
@@ -233,6 +238,8 @@ static enum cairn_status start(struct server *server, struct error *error)
     raise_limits(server);
     enum cairn_status status = start_loops(server, error);
     if (status == CAIRN_OK)
+        status = monitor_start(&server->monitor, server, error);
+    if (status == CAIRN_OK)
         status = access_load(server, error);
     /* A taken port is reported before the recovery, which may be long. */
     if (status == CAIRN_OK)
@@ -322,6 +329,7 @@ static void release(struct server *server)
 {
     listeners_close(&server->listeners);
     quarantine_clear(server);
+    activity_free(&server->activity);
     store_destroy(server->store);
     auth_file_free(&server->auth);
     tls_context_free(server->tls);
@@ -336,6 +344,7 @@ static void release(struct server *server)
     for (size_t i = 0; i < server->io_loop_count; i++)
         loop_close(&server->io_loops[i]);
     free(server->io_loops);
+    monitor_stop(&server->monitor);
     loop_close(&server->index);
     for (size_t i = 0; i < CARDS_MAX; i++)
         region_deregister(server->pool_regions[i]);
@@ -354,13 +363,16 @@ enum cairn_status server_check(const struct config *config, struct error *error)
 enum cairn_status server_run(const struct config *config, struct error *error)
 {
     struct server server = {config, &config->options, random_u64(), monotonic_ns()};
+    activity_init(&server.activity);
     enum cairn_status status = start(&server, error);
     if (status == CAIRN_OK) {
+        monitor_note_ready(&server.monitor);
         log_info("ready: Cairn " CAIRN_VERSION " with %s of RAM",
                  size_format(server.pool.bytes).text);
         run_until(&server, is_stopping, &server);
         status = stop(&server, error);
     }
+    monitor_note_closing(&server.monitor, status == CAIRN_OK ? EXIT_SUCCESS : EXIT_FAILURE);
     release(&server);
     return status;
 }

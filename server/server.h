@@ -11,6 +11,7 @@
 #include "server/config.h"
 #include "server/listeners.h"
 #include "server/loop.h"
+#include "server/monitor.h"
 #include "storage/disk_rocksdb.h"
 #include "storage/pool.h"
 #include "storage/store.h"
@@ -33,6 +34,7 @@ struct server {
     struct disk_traits disk_traits;
     unsigned disk_threads;
 
+    struct monitor monitor;                /* with a thread of its own */
     atomic_uint_fast64_t large_body_bytes; /* of all connections' requests */
     atomic_uint_fast64_t await_bytes;
 
@@ -40,6 +42,9 @@ struct server {
     struct auth_file auth;
     struct tls_context *tls;
     uint64_t refused_proofs;
+    uint64_t refused_connections;
+    bool reload_failed;
+    struct activity activity;
     struct store *store;
     struct disk *disk;
     struct workers *workers;

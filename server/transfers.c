@@ -24,10 +24,23 @@ void transfer_drop(struct transfer *transfer)
     free(transfer);
 }
 
+static uint32_t count_status(const struct transfer *transfer, enum cairn_status status)
+{
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < transfer->count; i++)
+        count += transfer->statuses[i] == status;
+    return count;
+}
+
 static void finish(struct transfer *transfer)
 {
+    struct client *client = transfer->client;
+    activity_note_moved(client, transfer->is_put, count_status(transfer, CAIRN_PENDING),
+                        transfer->bytes);
     claim_finish(transfer->claim);
     transfer->claim = NULL;
+    activity_note(&transfer->server->activity, client, transfer->is_put ? OP_PUT : OP_GET,
+                  transfer->arrived_ns);
 }
 
 static void write_statuses(struct request *request, const struct transfer *transfer)
@@ -57,6 +70,8 @@ static void on_claim_ready(void *context)
     struct server *server = transfer->server;
     enum data_path path = request->connection->path;
     bool is_granted = memchr(transfer->statuses, CAIRN_PENDING, transfer->count) != NULL;
+    if (!transfer->is_put)
+        transfer->client->key.tenant->get_misses += count_status(transfer, CAIRN_MISS);
     claim_spans(transfer->claim, &transfer->spans);
     transfer->bytes = transfer->spans.bytes;
     request->sends_payload = is_granted && path == PATH_STREAM && !transfer->is_put;
@@ -85,6 +100,8 @@ bool transfer_start(struct request *request, struct space *space)
     struct transfer *transfer = malloc(sizeof *transfer + body->batch.count);
     if (transfer) {
         *transfer = (struct transfer){.server = server,
+                                      .client = request->connection->client,
+                                      .arrived_ns = request->arrived_ns,
                                       .is_put = request->header.op == OP_PUT,
                                       .begun = body->begun ? MIN(body->begun, sequence) : sequence,
                                       .verdicts.statuses = transfer->statuses,

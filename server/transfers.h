@@ -14,6 +14,8 @@ enum transfer_end {
 struct transfer {
     struct task task;
     struct server *server;
+    struct client *client; /* valid up to a finish, which precedes its connection's end */
+    uint64_t arrived_ns;
     struct claim *claim;
     bool is_put;
     uint64_t ticket; /* 0: none */

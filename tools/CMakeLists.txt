@@ -5,6 +5,7 @@ add_executable(cairnctl
     cairnctl/catalog.c cairnctl/delete.c cairnctl/flush.c cairnctl/get.c cairnctl/keys.c
     cairnctl/layouts.c cairnctl/main.c cairnctl/object.c cairnctl/put.c cairnctl/status.c
     cairnctl/verify.c)
+target_sources(cairnctl PRIVATE cairnctl/sample.c cairnctl/top.c)
 target_link_libraries(cairnctl PRIVATE cairn_static cairn_storage)
 add_executable(cairn-bench
     bench/buffers.c bench/crew.c bench/handoff.c bench/main.c bench/pattern.c bench/plot.c

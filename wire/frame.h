@@ -36,6 +36,7 @@ enum op {
     OP_AWAIT_OBJECTS = 23,
     OP_CANCEL = 24,
     OP_PROVE = 25,
+    OP_ACTIVITY = 36,
 };
 
 /* Lies in memory as it does on the wire. The body follows it, and then the payload. */

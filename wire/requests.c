@@ -62,6 +62,7 @@ static const enum field BODIES[][6] = {
     [OP_AWAIT_OBJECTS] = {FINGERPRINT, BATCH},
     [OP_CANCEL] = {ID},
     [OP_PROVE] = {ID, NONCE, PROOF},
+    [OP_ACTIVITY] = {FLAGS},
 };
 
 #define PLAIN(member) offsetof(struct request_body, member), sizeof((struct request_body){0}.member)
@@ -95,7 +96,8 @@ _Static_assert(sizeof(struct cairn_shard_size) == 16, "sizes are copied as they 
 
 bool op_is_known(uint16_t op)
 {
-    return op >= OP_HELLO && op < COUNT_OF(BODIES);
+    /* Numbers are left free below ACTIVITY, from which on every body has a field. */
+    return op >= OP_HELLO && op < COUNT_OF(BODIES) && (op <= OP_PROVE || BODIES[op][0] != END);
 }
 
 bool op_names_layout(enum op op)

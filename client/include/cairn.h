@@ -365,6 +365,10 @@ CAIRN_API enum cairn_status cairn_list(struct cairn_cache *cache, uint64_t curso
 /* The server's limits, use and counters as a JSON object. Free `json` with cairn_free(). */
 CAIRN_API enum cairn_status cairn_server_status(struct cairn_client *client,
                                                 const struct cairn_options *options, char **json);
+/* Counters, latency histograms and clients as a JSON object: the whole server's for an admin, and
+ * else the tenant's. Free `json` with cairn_free(). */
+CAIRN_API enum cairn_status cairn_server_activity(struct cairn_client *client,
+                                                  const struct cairn_options *options, char **json);
 /* The server's layouts and their use as a JSON array. Free `json` with cairn_free(). */
 CAIRN_API enum cairn_status cairn_server_layouts(struct cairn_client *client,
                                                  const struct cairn_options *options, char **json);

@@ -6,6 +6,8 @@ add_executable(peer peer.c)
 target_link_libraries(peer PRIVATE cairn_static cairn_base)
 target_link_options(peer PRIVATE LINKER:--wrap=sendmsg,--wrap=recvmsg,--wrap=SSL_write_ex,--wrap=SSL_read_ex)
 
+add_library(disk_double MODULE ../vllm/disk_double.c)
+
 if(TARGET unit_runner)
     add_executable(queue-suite queue_suite.c)
     target_link_libraries(queue-suite PRIVATE cairn_static unit_runner)

@@ -7,6 +7,7 @@
 /* clang-format off */
 #define COMMANDS(X) \
     X(STATUS_COMMAND) \
+    X(TOP_COMMAND) \
     X(LAYOUTS_COMMAND) \
     X(FINGERPRINT_COMMAND) \
     X(KEYS_COMMAND) \
