@@ -5,6 +5,7 @@ add_executable(cairnctl
     cairnctl/catalog.c cairnctl/delete.c cairnctl/flush.c cairnctl/get.c cairnctl/keys.c
     cairnctl/layouts.c cairnctl/main.c cairnctl/object.c cairnctl/put.c cairnctl/status.c
     cairnctl/verify.c)
+target_sources(cairnctl PRIVATE cairnctl/sample.c cairnctl/top.c)
 target_link_libraries(cairnctl PRIVATE cairn_static cairn_storage)
 target_sources(cairnctl PRIVATE
     cairnctl/doctor.c cairnctl/doctor_gpu.c cairnctl/doctor_machine.c cairnctl/doctor_rdma.c
