@@ -26,7 +26,8 @@ foreach(program cairn-server cairnctl cairn-bench)
 endforeach()
 install(FILES completion/cairn.zsh RENAME _cairn
         DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/vendor-completions)
-install(DIRECTORY ../layouts ../monitoring DESTINATION ${CMAKE_INSTALL_DATADIR}/cairn)
+install(DIRECTORY ../layouts ../monitoring DESTINATION ${CMAKE_INSTALL_DATADIR}/cairn
+        PATTERN *_test.yml EXCLUDE)
 install(DIRECTORY ../docs TYPE DOC)
 install(FILES ../README.md TYPE DOC)
 

@@ -21,12 +21,24 @@ struct ini_reading {
     struct error *error;
 };
 
+/* With LF for CRLF and for a bare CR. */
+static int read_character(FILE *file)
+{
+    int next = getc(file);
+    if (next != '\r')
+        return next;
+    if ((next = getc(file)) != '\n')
+        ungetc(next, file);
+    return '\n';
+}
+
 /* False at the end of the file. */
 static bool read_line(struct ini_reading *reading, char *line, size_t room)
 {
     size_t length = 0;
     int next;
-    while ((next = getc(reading->file)) != EOF && next != '\n' && next != '\0' && length + 1 < room)
+    while ((next = read_character(reading->file)) != EOF && next != '\n' && next != '\0' &&
+           length + 1 < room)
         line[length++] = (char)next;
     line[length] = '\0';
     reading->line++;

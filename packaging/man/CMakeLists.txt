@@ -1,19 +1,20 @@
 find_program(SCDOC scdoc)
-if(NOT SCDOC OR CMAKE_CROSSCOMPILING)
-    message(STATUS "The man pages are left out: they need scdoc, and programs that run here")
+if(NOT SCDOC OR CMAKE_CROSSCOMPILING OR CAIRN_SANITIZE)
+    message(STATUS "The man pages are left out: they need scdoc, and a native, unsanitized build")
     return()
 endif()
 
 # SOURCE is the program whose --help, or the header whose text, fills the page in.
 function(add_page page source)
     add_custom_command(OUTPUT ${page}
-        COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/expand ${CMAKE_CURRENT_SOURCE_DIR}/${page}.scd ${source}
-                >${page}.scd
-        COMMAND ${SCDOC} <${page}.scd >${page}
+        COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/expand ${CMAKE_CURRENT_SOURCE_DIR}/${page}.scd
+                ${source} > ${page}.scd
+        COMMAND ${SCDOC} < ${page}.scd > ${page}
         DEPENDS expand ${page}.scd ${source} ${ARGN}
         VERBATIM)
     string(REGEX MATCH "[0-9]$" section ${page})
-    install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${page} DESTINATION ${CMAKE_INSTALL_MANDIR}/man${section})
+    install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${page}
+            DESTINATION ${CMAKE_INSTALL_MANDIR}/man${section})
     set(pages ${pages} ${page} PARENT_SCOPE)
 endfunction()
 

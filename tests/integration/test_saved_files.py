@@ -115,7 +115,7 @@ def test_a_trace_in_another_form_is_refused_with_the_cure(bench, save, content, 
 
 
 def test_a_secret_may_stand_in_quotes_or_come_from_windows(start_server, tmp_path, save):
-    (tmp_path / "auth").write_text(f"[secret a]\nsecret = \"{SECRET}\"\nrole = 'read'\n")
+    (tmp_path / "auth").write_text(f"[secret a]\rsecret = \"{SECRET}\"\r\nrole = 'read'\n")
     ctl = Tool("cairnctl", start_server(f"--auth-file={tmp_path}/auth").address("unix"))
     for text in (SECRET, f"\ufeff\r\n {SECRET}\r\n\r\n", f"'{SECRET}'\n"):
         assert ctl.json("status", CAIRN_SECRET_FILE=save(text))["role"] == "read"
