@@ -53,6 +53,16 @@ size_t text_bom_bytes(const char *text, size_t bytes)
     return bytes >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
 }
 
+bool text_is_utf16(const char *text, size_t bytes)
+{
+    return bytes >= 2 && (memcmp(text, "\xff\xfe", 2) == 0 || memcmp(text, "\xfe\xff", 2) == 0);
+}
+
+size_t text_quote_bytes(const char *text, size_t bytes)
+{
+    return bytes >= 2 && (*text == '"' || *text == '\'') && text[bytes - 1] == *text;
+}
+
 static const char HEX_DIGITS[] = "0123456789abcdef";
 
 #define NAME_COMPARED_MAX 64

@@ -12,6 +12,11 @@ bool text_is_printable(const char *text);
 void text_make_printable(char *text);
 /* The length of a UTF-8 byte-order mark at the start of the text, or 0. */
 size_t text_bom_bytes(const char *text, size_t bytes);
+/* By its byte-order mark, as PowerShell and Notepad write it. */
+bool text_is_utf16(const char *text, size_t bytes);
+#define TEXT_UTF16_REFUSAL "it is UTF-16; save the file as UTF-8"
+/* 1 if the text stands in a pair of single or double quotes, else 0. */
+size_t text_quote_bytes(const char *text, size_t bytes);
 
 /* The search for the known name that someone probably meant. Start it as {.given = their_word}. */
 struct text_nearest {

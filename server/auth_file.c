@@ -5,6 +5,7 @@
 #include "server/ini_file.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <strings.h>
 
 #define SECTIONS_MAX 4096
@@ -150,6 +151,19 @@ static const struct {
     {"mapping", true, set_mapping}, {"quota", false, set_quota},
 };
 
+static enum cairn_status set_field(struct parser *parser, size_t field, const char *value,
+                                   struct error *error)
+{
+    size_t quote_bytes = text_quote_bytes(value, strlen(value));
+    char *bare = strndup(value + quote_bytes, strlen(value) - 2 * quote_bytes);
+    if (!bare)
+        return FAIL_NO_MEMORY(error);
+    enum cairn_status status = FIELDS[field].set(parser, bare, error);
+    explicit_bzero(bare, strlen(bare));
+    free(bare);
+    return status;
+}
+
 static enum cairn_status on_entry(void *context, const struct ini_entry *entry, struct error *error)
 {
     struct parser *parser = context;
@@ -158,19 +172,23 @@ static enum cairn_status on_entry(void *context, const struct ini_entry *entry, 
         if (status != CAIRN_OK)
             return status;
     }
+    struct text_nearest nearest = {.given = entry->name};
     for (size_t i = 0; i < COUNT_OF(FIELDS); i++) {
-        if (strcasecmp(entry->name, FIELDS[i].name) != 0 ||
-            FIELDS[i].is_of_secret != (parser->secret != NULL))
+        if (FIELDS[i].is_of_secret != (parser->secret != NULL))
+            continue;
+        text_nearest_consider(&nearest, FIELDS[i].name);
+        if (strcasecmp(entry->name, FIELDS[i].name) != 0)
             continue;
         if (parser->seen >> i & 1)
             return FAIL(error, CAIRN_INVALID, "a second %s in this section", FIELDS[i].name);
         parser->seen |= 1U << i;
-        return FIELDS[i].set(parser, entry->value, error);
+        return set_field(parser, i, entry->value, error);
     }
     /* A bare secret that ends in "=" looks like a field's name. */
     bool is_quotable = strlen(entry->name) < SECRET_BYTES_MIN - 2;
-    return FAIL(error, CAIRN_INVALID, "unknown field \"%s\"; this section has %s",
-                is_quotable ? entry->name : "...",
+    return FAIL(error, CAIRN_INVALID,
+                "unknown field \"%s\"; the nearest is \"%s\" (this section has %s)",
+                is_quotable ? entry->name : "...", nearest.name,
                 parser->secret ? "secret, role, tenant and mapping" : "quota");
 }
 

@@ -70,8 +70,8 @@ static char *keep_value(struct config *config, const char *text, size_t length)
         text++;
     while (length > 0 && isspace((unsigned char)text[length - 1]))
         length--;
-    bool is_quoted = length >= 2 && (*text == '"' || *text == '\'') && text[length - 1] == *text;
-    char *copy = strndup(text + is_quoted, length - (is_quoted ? 2 : 0));
+    size_t quote_bytes = text_quote_bytes(text, length);
+    char *copy = strndup(text + quote_bytes, length - 2 * quote_bytes);
     write_raw(&config->texts, &copy, sizeof copy);
     if (!config->texts.failed)
         return copy;

@@ -21,12 +21,24 @@ struct ini_reading {
     struct error *error;
 };
 
+/* With LF for CRLF and for a bare CR. */
+static int read_character(FILE *file)
+{
+    int next = getc(file);
+    if (next != '\r')
+        return next;
+    if ((next = getc(file)) != '\n')
+        ungetc(next, file);
+    return '\n';
+}
+
 /* False at the end of the file. */
 static bool read_line(struct ini_reading *reading, char *line, size_t room)
 {
     size_t length = 0;
     int next;
-    while ((next = getc(reading->file)) != EOF && next != '\n' && next != '\0' && length + 1 < room)
+    while ((next = read_character(reading->file)) != EOF && next != '\n' && next != '\0' &&
+           length + 1 < room)
         line[length++] = (char)next;
     line[length] = '\0';
     reading->line++;
@@ -41,11 +53,21 @@ static bool read_line(struct ini_reading *reading, char *line, size_t room)
     return next != EOF || length > 0;
 }
 
+/* Text that was copied from a web page has them. */
+static void replace_no_break_spaces(char *line)
+{
+    for (char *at = line; (at = strstr(at, "\xc2\xa0"));) {
+        *at = ' ';
+        memmove(at + 1, at + 2, strlen(at + 2) + 1);
+    }
+}
+
 static char *next_line(char *line, int room, void *argument)
 {
     struct ini_reading *reading = argument;
     if (reading->status != CAIRN_OK || !read_line(reading, line, (size_t)room))
         return NULL;
+    replace_no_break_spaces(line);
     const char *start = line + text_bom_bytes(line, strlen(line));
     start += strspn(start, " \t");
     memmove(line, start, strlen(start) + 1);

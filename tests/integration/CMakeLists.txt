@@ -7,6 +7,7 @@ target_link_libraries(peer PRIVATE cairn_static cairn_base)
 target_link_options(peer PRIVATE LINKER:--wrap=sendmsg,--wrap=recvmsg,--wrap=SSL_write_ex,--wrap=SSL_read_ex)
 
 add_library(disk_double MODULE ../vllm/disk_double.c)
+set_target_properties(disk_double PROPERTIES C_VISIBILITY_PRESET default)
 
 if(TARGET unit_runner)
     add_executable(queue-suite queue_suite.c)
