@@ -17,16 +17,21 @@ static const char *variable(const char *name)
     return value && *value ? value : NULL;
 }
 
-/* Editors and shells put marks and line ends around it. */
+/* Editors and shells put marks, quotes and line ends around it. */
 static enum cairn_status take_secret(struct identity *identity, const char *text, size_t bytes,
                                      struct error *error)
 {
+    if (text_is_utf16(text, bytes))
+        return FAIL(error, CAIRN_INVALID, TEXT_UTF16_REFUSAL);
     const char *first = text + text_bom_bytes(text, bytes);
     const char *end = text + bytes;
     while (first < end && isspace((unsigned char)*first))
         first++;
     while (first < end && isspace((unsigned char)end[-1]))
         end--;
+    size_t quote_bytes = text_quote_bytes(first, (size_t)(end - first));
+    first += quote_bytes;
+    end -= quote_bytes;
     return credential_from_secret(&identity->credential,
                                   (struct slice){(const uint8_t *)first, end - first}, error);
 }

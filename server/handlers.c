@@ -2,6 +2,7 @@
 #include "server/handlers.h"
 
 #include "base/json.h"
+#include "server/activity_report.h"
 #include "server/awaits.h"
 #include "server/connection.h"
 #include "server/report.h"
@@ -69,6 +70,9 @@ static enum cairn_status handle_lookup(struct handling *context)
         }
     }
     write_lookup_reply(context->reply, &reply);
+    int64_t tokens = chain_tokens(&body->chain, facts->layout->unit_tokens);
+    activity_note_lookup(context->request->connection->client,
+                         (uint64_t)MAX(0, MIN(body->limit_tokens, tokens)), lookup.hit.tokens);
     return CAIRN_OK;
 }
 
@@ -180,6 +184,11 @@ static enum cairn_status write_json(struct handling *context, char *json)
     return CAIRN_OK;
 }
 
+static enum cairn_status handle_activity(struct handling *context)
+{
+    return write_json(context, activity_report(context->request->connection));
+}
+
 static enum cairn_status handle_status(struct handling *context)
 {
     return write_json(context,
@@ -279,7 +288,7 @@ static handler_fn *const HANDLERS[] = {
     [OP_TENANTS] = handle_tenants,     [OP_LOOKUPS] = handle_lookups,
     [OP_EXPLAIN] = handle_explain,     [OP_BOUNDARIES] = handle_boundaries,
     [OP_PURGE_SCOPE] = handle_scope,   [OP_PIN] = handle_scope,
-    [OP_UNPIN] = handle_scope,
+    [OP_UNPIN] = handle_scope,         [OP_ACTIVITY] = handle_activity,
 };
 
 static enum cairn_status handle(struct handling *context)

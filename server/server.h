@@ -8,8 +8,10 @@
 #include "base/tls.h"
 #include "rdma/transport.h"
 #include "server/auth_file.h"
+#include "server/config.h"
 #include "server/listeners.h"
 #include "server/loop.h"
+#include "server/monitor.h"
 #include "storage/disk_rocksdb.h"
 #include "storage/pool.h"
 #include "storage/store.h"
@@ -17,7 +19,8 @@
 
 struct server {
     /* Fixed after the start, and read by all threads: */
-    const struct options *options;
+    const struct config *config;
+    const struct options *options; /* the config's */
     uint64_t boot_id;
     uint64_t started_ns;
     uint64_t descriptors_max; /* for connections */
@@ -31,6 +34,7 @@ struct server {
     struct disk_traits disk_traits;
     unsigned disk_threads;
 
+    struct monitor monitor;                /* with a thread of its own */
     atomic_uint_fast64_t large_body_bytes; /* of all connections' requests */
     atomic_uint_fast64_t await_bytes;
 
@@ -38,6 +42,9 @@ struct server {
     struct auth_file auth;
     struct tls_context *tls;
     uint64_t refused_proofs;
+    uint64_t refused_connections;
+    bool reload_failed;
+    struct activity activity;
     struct store *store;
     struct disk *disk;
     struct workers *workers;
@@ -57,6 +64,8 @@ struct server {
 };
 
 /* Serves until SIGTERM or SIGINT. Fails if it cannot start, or cannot flush at the end. */
-enum cairn_status server_run(const struct options *options, struct error *error);
+enum cairn_status server_run(const struct config *config, struct error *error);
+/* Finds what would stop a start, as far as it can without taking an address or the store. */
+enum cairn_status server_check(const struct config *config, struct error *error);
 
 #endif

@@ -43,6 +43,7 @@ enum op {
     OP_PURGE_SCOPE = 30,
     OP_PIN = 31,
     OP_UNPIN = 32,
+    OP_ACTIVITY = 33,
 };
 
 /* Lies in memory as it does on the wire. The body follows it, and then the payload. */

@@ -71,6 +71,7 @@ static const enum field BODIES[][6] = {
     [OP_PURGE_SCOPE] = {FINGERPRINT, FLAGS, SCOPE, HASH},
     [OP_PIN] = {FINGERPRINT, FLAGS, SCOPE, HASH},
     [OP_UNPIN] = {FINGERPRINT, FLAGS, SCOPE, HASH},
+    [OP_ACTIVITY] = {END},
 };
 
 #define PLAIN(member) offsetof(struct request_body, member), sizeof((struct request_body){0}.member)

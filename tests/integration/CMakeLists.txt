@@ -6,6 +6,9 @@ add_executable(peer peer.c)
 target_link_libraries(peer PRIVATE cairn_static cairn_base)
 target_link_options(peer PRIVATE LINKER:--wrap=sendmsg,--wrap=recvmsg,--wrap=SSL_write_ex,--wrap=SSL_read_ex)
 
+add_library(disk_double MODULE ../vllm/disk_double.c)
+set_target_properties(disk_double PROPERTIES C_VISIBILITY_PRESET default)
+
 if(TARGET unit_runner)
     add_executable(queue-suite queue_suite.c)
     target_link_libraries(queue-suite PRIVATE cairn_static unit_runner)
@@ -17,3 +20,5 @@ if(verbs_INCLUDE_DIR AND rdmacm_INCLUDE_DIR)
         ${verbs_INCLUDE_DIR} ${rdmacm_INCLUDE_DIR})
     target_link_libraries(verbs_double PRIVATE ${CMAKE_DL_LIBS})
 endif()
+
+add_executable(confine confine.c)

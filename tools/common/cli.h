@@ -14,7 +14,7 @@ struct cli_list {
     size_t count;
 };
 
-/* Exactly one of the five pointers is set: it gives the type, and where the value goes. */
+/* Exactly one pointer from `flag` on is set: it gives the type, and where the value goes. */
 struct cli_option {
     const char *name;        /* "--layout"; NULL ends a table */
     const char *placeholder; /* "FILE"; NULL for a flag */
@@ -25,6 +25,7 @@ struct cli_option {
     const char **text;
     struct cli_list *list;
     uint32_t *ms;
+    uint64_t *bytes;
     uint64_t *count; /* from 1 to `most` */
     uint64_t most;
 };
