@@ -23,8 +23,10 @@ DataPath = enum.IntEnum("DataPath", "STREAM MAPPED RDMA")
 class Code(enum.IntEnum):
     OK = 0
     MISS = 1
+    TOO_LARGE = 6
     VOIDED = 7
     UNKNOWN_LAYOUT = 11
+    BAD_LAYOUT = 12
     INVALID = 14
     LIMIT = 15
     UNSUPPORTED = 16

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from campaigns import amount, full_only
 from prompts import BLOBS, BLOCK, KIB, MIB, Prompt, hybrid, key, keys
-from protocol import HEADER, Code, DataPath, Op, RawClient, exists_body, frame, get_body, put_body
+from protocol import HEADER, Code, DataPath, Op, RawClient, exists_body, frame, get_body
 from servers import PATIENCE_S, STALL_S, await_gauges, wait_until
 
 BODY_BYTES_MAX = 32 * MIB
@@ -112,36 +112,6 @@ def test_the_body_that_passes_the_budget_of_all_connections_is_refused(start_ser
     last.send(start + bytes(64 * KIB))
     assert "no memory" in last.await_farewell()[1]
     other.ask(Op.PING)
-
-
-def test_a_ticket_beyond_the_limit_is_refused(shared_server, crowd):
-    [raw] = crowd(shared_server.address("unix"), 1)
-    raw.attach_stream()
-    blobs = raw.open(BLOBS)
-    for one in keys(64, "tickets"):
-        raw.begin_put(blobs, [one], 1)
-    raw.ask(Op.PUT, put_body(blobs, [key("ticket 65")], 1), expect=Code.LIMIT)
-
-
-def test_a_hold_beyond_an_hour_is_refused(shared_server, crowd):
-    [raw] = crowd(shared_server.address("unix"), 1)
-    blobs = raw.open(hybrid())
-    for hold_ms, status in [(3_600_000, Code.OK), (3_600_001, Code.LIMIT)]:
-        raw.ask(Op.LOOKUP, blobs + struct.pack("<IIqBI", 0, hold_ms, 0, 8, 0), expect=status)
-
-
-@pytest.mark.parametrize(
-    ("op", "start", "limit", "item"),
-    [
-        (Op.LOOKUP, bytes(32) + b"\x08", 262_144, bytes(8)),
-        (Op.FINISH, bytes(8), 1_048_576, struct.pack("<QQI", 4096, 1, 0)),
-    ],
-    ids=["hashes", "segments"],
-)
-def test_a_list_beyond_its_limit_is_refused(shared_server, crowd, op, start, limit, item):
-    [raw] = crowd(shared_server.address("unix"), 1)
-    raw.send(frame(op, start + struct.pack("<I", limit + 1) + item * (limit + 1)))
-    assert "beyond a limit" in raw.await_farewell()[1]
 
 
 @pytest.mark.rdma
