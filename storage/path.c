@@ -65,7 +65,7 @@ static enum cairn_status settle(struct path *path, struct node *node, uint32_t e
     if (node->end_token != 0 && !fits(path, node, end_token))
         return CAIRN_WRONG_POSITION;
     uint32_t depth = depth_before(path, end_token);
-    if (node->end_token == 0 && (path->may_grow || depth <= path->built)) {
+    if (node->end_token == 0 && path->may_place && (path->may_grow || depth <= path->built)) {
         struct node *parent;
         enum cairn_status status = get_ancestors(path, depth, &parent);
         if (status != CAIRN_OK)
@@ -80,13 +80,14 @@ static enum cairn_status settle(struct path *path, struct node *node, uint32_t e
     return CAIRN_OK;
 }
 
-void path_open(struct path *path, struct store *store, struct space *space,
-               const struct cairn_chain *chain)
+static void match(struct path *path, struct store *store, struct space *space,
+                  const struct cairn_chain *chain, bool may_place)
 {
     const struct layout *layout = space->layout;
     uint64_t tokens = MIN((uint64_t)chain->count * layout->unit_tokens, TOKENS_MAX);
     uint32_t depth = layout->step_tokens ? (uint32_t)(tokens / layout->step_tokens) : 0;
     *path = (struct path){store, space, chain, calloc(depth + 1, sizeof(struct node *)), depth};
+    path->may_place = may_place;
     path->may_grow = room_has_entries(store);
     if (!path->spine)
         cut(path, 0, CAIRN_NO_MEMORY);
@@ -97,6 +98,18 @@ void path_open(struct path *path, struct store *store, struct space *space,
         if (status != CAIRN_OK)
             cut(path, MIN(i, path->depth), status);
     }
+}
+
+void path_open(struct path *path, struct store *store, struct space *space,
+               const struct cairn_chain *chain)
+{
+    match(path, store, space, chain, true);
+}
+
+void path_peek(struct path *path, struct store *store, struct space *space,
+               const struct cairn_chain *chain)
+{
+    match(path, store, space, chain, false);
 }
 
 void path_close(struct path *path)

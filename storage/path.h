@@ -15,10 +15,14 @@ struct path {
     uint32_t depth;        /* of the spine, up to the first contradiction */
     uint32_t built;        /* the nodes before this one all exist */
     enum cairn_status end; /* what lies beyond `depth` */
-    bool may_grow;         /* the index was below its limit, so missing ancestors may be added */
+    bool may_place;
+    bool may_grow; /* the index was below its limit, so missing ancestors may be added */
 };
 
 void path_open(struct path *path, struct store *store, struct space *space,
+               const struct cairn_chain *chain);
+/* The same, but it places nothing: a place is for good, and this chain may be a guess. */
+void path_peek(struct path *path, struct store *store, struct space *space,
                const struct cairn_chain *chain);
 void path_close(struct path *path);
 

@@ -111,6 +111,7 @@ struct diagnosis {
     uint32_t attention_tokens;
     uint32_t lost_tokens[MISS_CAUSES]; /* from the hit to the possible one */
     struct obstacle first;             /* if any are lost */
+    uint32_t contradicted_token;       /* the tree has the chain's hash elsewhere, or 0 */
     bool is_stranger;                  /* not even the chain's start is known */
     struct fingerprint other_layout;   /* for the causes that involve one */
 };

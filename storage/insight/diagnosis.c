@@ -38,33 +38,72 @@ enum miss_cause diagnose_absence(struct path *path, uint32_t group, uint32_t end
     const struct space *space = path->space;
     const struct node *node = path_node_at(path, end_token);
     uint32_t shards = node ? node->groups[group].shards : 0;
-    if (shards > 0) /* or all are there, but too large for the RAM */
+    if (shards > 0)
         return shards < space->shards_needed[group] ? MISS_MISSING_SHARD : MISS_EVICTED;
     return departures_find(path->store, space, group,
                            chain_hash_at(path->chain, space->layout->unit_tokens, end_token));
 }
 
-/* Where each group's objects would end, in a store that is otherwise whole. */
-static bool is_within_reach(void *reach, uint32_t group, uint32_t end_token)
+/* For the hit rule's view of a store that has more than the real one. */
+struct premise {
+    struct path *path;
+    const struct hit *real;
+};
+
+static bool has_everything(void *premise, uint32_t group, uint32_t end_token)
 {
-    return end_token <= ((const uint32_t *)reach)[group];
+    (void)premise, (void)group, (void)end_token;
+    return true;
 }
 
-static uint32_t imagined_hit(const struct path *path, const struct hit *real, uint32_t limit)
+static bool has_all_but_attention(void *context, uint32_t group, uint32_t end_token)
 {
-    const struct space *space = path->space;
-    uint32_t reach[LAYOUT_GROUPS_MAX];
-    for (uint32_t i = 0; i < space->layout->group_count; i++)
-        reach[i] = real && (space->shape.attention_groups & group_bit(i)) ? real->reach[i] : limit;
+    const struct premise *premise = context;
+    return !(premise->path->space->shape.attention_groups & group_bit(group)) ||
+           end_token <= premise->real->reach[group];
+}
+
+static bool has_known_attention(void *context, uint32_t group, uint32_t end_token)
+{
+    const struct premise *premise = context;
+    return has_all_but_attention(context, group, end_token) ||
+           diagnose_absence(premise->path, group, end_token) != MISS_NEVER_STORED;
+}
+
+static struct hit imagine(struct premise premise, uint32_t limit,
+                          bool (*has)(void *premise, uint32_t group, uint32_t end_token))
+{
+    const struct space *space = premise.path->space;
     struct hit hit;
-    hit_find(&(struct coverage){space->layout, space_groups(space), limit, is_within_reach, reach},
-             limit, &hit);
-    return hit.tokens;
+    hit_find(&(struct coverage){space->layout, space_groups(space), limit, has, &premise}, limit,
+             &hit);
+    return hit;
 }
 
-uint32_t diagnose_attention_hit(const struct path *path, const struct hit *hit, uint32_t limit)
+uint32_t diagnose_attention_hit(struct path *path, const struct hit *hit, uint32_t limit)
 {
-    return path->space->shape.attention_groups ? imagined_hit(path, hit, limit) : 0;
+    if (!path->space->shape.attention_groups)
+        return 0;
+    return imagine((struct premise){path, hit}, limit, has_all_but_attention).tokens;
+}
+
+static uint32_t first_group(uint64_t groups)
+{
+    return (uint32_t)__builtin_ctzll(groups);
+}
+
+/* Only the first obstacle is put into words. */
+static struct obstacle with_shards(const struct inquiry *inquiry, struct obstacle obstacle)
+{
+    const struct node *node = path_node_at(inquiry->path, obstacle.end_token);
+    if (!node || obstacle.cause != MISS_MISSING_SHARD)
+        return obstacle;
+    uint32_t first_slot = inquiry->layout->groups[obstacle.group].first_slot;
+    obstacle.shards = node->groups[obstacle.group].shards;
+    while (inquiry->space->sizes[first_slot + obstacle.absent_shard] == 0 ||
+           node_find_object(node, first_slot + obstacle.absent_shard))
+        obstacle.absent_shard++;
+    return obstacle;
 }
 
 static void blame(struct inquiry *inquiry, struct obstacle obstacle, uint64_t until)
@@ -75,23 +114,14 @@ static void blame(struct inquiry *inquiry, struct obstacle obstacle, uint64_t un
     if (end <= inquiry->explained)
         return;
     if (inquiry->explained == diagnosis->hit_tokens)
-        diagnosis->first = obstacle;
+        diagnosis->first = with_shards(inquiry, obstacle);
     diagnosis->lost_tokens[obstacle.cause] += end - inquiry->explained;
     inquiry->explained = end;
 }
 
 static struct obstacle obstacle_at(struct inquiry *inquiry, uint32_t group, uint32_t end_token)
 {
-    struct obstacle obstacle = {diagnose_absence(inquiry->path, group, end_token), group,
-                                end_token};
-    const struct node *node = path_node_at(inquiry->path, end_token);
-    uint32_t first_slot = inquiry->layout->groups[group].first_slot;
-    obstacle.shards = node ? node->groups[group].shards : 0;
-    while (obstacle.cause == MISS_MISSING_SHARD && obstacle.shards > 0 &&
-           (inquiry->space->sizes[first_slot + obstacle.absent_shard] == 0 ||
-            node_find_object(node, first_slot + obstacle.absent_shard)))
-        obstacle.absent_shard++;
-    return obstacle;
+    return (struct obstacle){diagnose_absence(inquiry->path, group, end_token), group, end_token};
 }
 
 /* Where the last object ends that the group lacks to resume at `tokens`, or 0. `checked` keeps a
@@ -103,8 +133,6 @@ static uint32_t last_gap(struct inquiry *inquiry, uint32_t index, uint32_t token
     if (group->kind == GROUP_RECURRENT)
         return path_is_whole(inquiry->path, index, tokens) ? 0 : tokens;
     uint32_t block = group->block_tokens;
-    if (tokens % block != 0)
-        return tokens;
     if (group->lookahead && tokens + block <= inquiry->limit &&
         !path_is_whole(inquiry->path, index, tokens + block))
         return tokens + block;
@@ -123,7 +151,7 @@ static struct obstacle state_obstacle(struct inquiry *inquiry, uint32_t tokens, 
     struct obstacle found = {MISS_NO_SNAPSHOT, .end_token = tokens};
     for (uint64_t groups = shape->snapshot_groups | shape->window_groups; groups != 0;
          groups &= groups - 1) {
-        uint32_t group = (uint32_t)__builtin_ctzll(groups);
+        uint32_t group = first_group(groups);
         uint32_t gap = last_gap(inquiry, group, tokens, &checked[group]);
         struct obstacle obstacle = gap ? obstacle_at(inquiry, group, gap) : found;
         if (obstacle.cause == MISS_NEVER_STORED)
@@ -139,6 +167,14 @@ static bool is_known(struct inquiry *inquiry, uint32_t tokens)
     return inquiry->space->shape.attention_groups || path_node_at(inquiry->path, tokens);
 }
 
+static bool ends_window_blocks(const struct inquiry *inquiry, uint32_t tokens)
+{
+    uint64_t groups = inquiry->space->shape.window_groups;
+    while (groups != 0 && tokens % inquiry->layout->groups[first_group(groups)].block_tokens == 0)
+        groups &= groups - 1;
+    return groups == 0;
+}
+
 static void blame_resume_state(struct inquiry *inquiry, uint32_t top)
 {
     uint32_t checked[LAYOUT_GROUPS_MAX];
@@ -147,6 +183,8 @@ static void blame_resume_state(struct inquiry *inquiry, uint32_t top)
     uint32_t known = 0;
     for (uint32_t tokens = top; tokens > inquiry->explained;
          tokens -= inquiry->layout->align_tokens) {
+        if (!ends_window_blocks(inquiry, tokens))
+            continue;
         struct obstacle obstacle = state_obstacle(inquiry, tokens, checked);
         if (obstacle.cause != MISS_NO_SNAPSHOT) {
             blame(inquiry, obstacle, tokens);
@@ -160,33 +198,69 @@ static void blame_resume_state(struct inquiry *inquiry, uint32_t top)
     blame(inquiry, highest, known);
 }
 
-static uint32_t shortest_attention_group(const struct inquiry *inquiry)
+/* The longest hit that an attention group allows, if its blocks end at `reach`. */
+static uint32_t served_tokens(const struct inquiry *inquiry, uint32_t index, uint32_t reach)
 {
-    uint64_t groups = inquiry->space->shape.attention_groups;
-    while (inquiry->hit->reach[__builtin_ctzll(groups)] != inquiry->hit->attention_tokens)
-        groups &= groups - 1;
-    return (uint32_t)__builtin_ctzll(groups);
+    const struct group *group = &inquiry->layout->groups[index];
+    uint32_t ahead = group->lookahead ? MIN(inquiry->layout->align_tokens, group->block_tokens) : 0;
+    return reach - MIN(reach, ahead);
 }
 
-/* Returns the first block of which nothing is known. */
-static struct obstacle blame_attention(struct inquiry *inquiry)
+/* Where the group's next block ends, or its tail at `last`. */
+static uint32_t next_end(const struct inquiry *inquiry, uint32_t index, uint32_t reach,
+                         uint32_t last)
 {
-    uint32_t index = shortest_attention_group(inquiry);
-    const struct group *group = &inquiry->layout->groups[index];
-    uint32_t block = group->block_tokens;
-    uint32_t step = layout_end_step(inquiry->layout, index);
-    uint32_t last = inquiry->limit / step * step;
-    uint32_t unserved = group->lookahead ? MIN(inquiry->layout->align_tokens, block) : 0;
-    struct obstacle hole = {MISS_NEVER_STORED, index, last};
-    for (uint32_t known = inquiry->hit->attention_tokens; known < last;) {
-        known = MIN(last, known / block * block + block);
-        if (!path_is_whole(inquiry->path, index, known) &&
-            (hole = obstacle_at(inquiry, index, known)).cause == MISS_NEVER_STORED)
-            break;
-        /* Whole blocks after a hole are lost to it. */
-        blame(inquiry, hole, known == last ? UINT32_MAX : known - MIN(known, unserved));
+    uint32_t block = inquiry->layout->groups[index].block_tokens;
+    return MIN(last, reach / block * block + block);
+}
+
+/* `known` is the hit if all attention blocks that are gone or partial were whole. Whole blocks
+ * after a hole are lost to it. */
+static void blame_attention(struct inquiry *inquiry, const struct hit *known)
+{
+    struct hit walk = *inquiry->hit;
+    struct obstacle hole = {MISS_NEVER_STORED};
+    for (uint32_t tokens = inquiry->explained; tokens < known->tokens;) {
+        tokens += inquiry->layout->align_tokens;
+        bool has_new_hole = false;
+        for (uint64_t groups = inquiry->space->shape.attention_groups; groups != 0;
+             groups &= groups - 1) {
+            uint32_t group = first_group(groups);
+            uint32_t *reach = &walk.reach[group];
+            while (served_tokens(inquiry, group, *reach) < tokens) {
+                *reach = next_end(inquiry, group, *reach, known->reach[group]);
+                if (has_new_hole || path_is_whole(inquiry->path, group, *reach))
+                    continue;
+                hole = obstacle_at(inquiry, group, *reach);
+                has_new_hole = true;
+            }
+        }
+        if (hole.cause != MISS_NEVER_STORED)
+            blame(inquiry, hole, tokens);
     }
-    return hole;
+}
+
+/* The first object that a longer hit than `known` needs, and of which nothing is known. */
+static struct obstacle find_unknown(const struct inquiry *inquiry, const struct hit *known)
+{
+    const struct shape *shape = &inquiry->space->shape;
+    if (!shape->attention_groups)
+        return (struct obstacle){MISS_NEVER_STORED,
+                                 first_group(shape->snapshot_groups | shape->window_groups),
+                                 inquiry->diagnosis->possible_tokens};
+    struct obstacle unknown = {MISS_NEVER_STORED};
+    uint32_t least = UINT32_MAX;
+    for (uint64_t groups = shape->attention_groups; groups != 0; groups &= groups - 1) {
+        uint32_t group = first_group(groups);
+        uint32_t reach = known->reach[group];
+        uint32_t step = layout_end_step(inquiry->layout, group);
+        uint32_t end = next_end(inquiry, group, reach, inquiry->limit / step * step);
+        if (end > reach && served_tokens(inquiry, group, reach) < least) {
+            least = served_tokens(inquiry, group, reach);
+            unknown = (struct obstacle){MISS_NEVER_STORED, group, end};
+        }
+    }
+    return unknown;
 }
 
 /* How many of the chain's hashes the other layout's tree goes along with, if more than `from`. */
@@ -203,28 +277,35 @@ static uint32_t shared_hashes(const struct inquiry *inquiry, const struct space 
     return shared;
 }
 
-static void blame_other_layouts(struct inquiry *inquiry, struct obstacle unknown, bool is_stranger)
+static void blame_other_layouts(struct inquiry *inquiry, struct obstacle unknown)
 {
     const struct space *space = inquiry->space;
     uint32_t unit = inquiry->layout->unit_tokens;
     /* Our own blocks may reach beyond what is explained, by a lookahead. */
-    uint32_t from = MAX(inquiry->explained, inquiry->hit->attention_tokens) / unit;
-    uint32_t most = 0;
+    uint32_t most = MAX(inquiry->explained, inquiry->hit->attention_tokens) / unit;
     const struct space *best = NULL, *kin = NULL;
     const struct space *other = LIST_FIRST(&space->facts.tenant->spaces);
     for (size_t i = 0; other && i < OTHER_LAYOUTS_MAX; i++, other = LIST_NEXT(other, in_tenant)) {
         if (other == space || other->facts.objects == 0)
             continue;
-        uint32_t shared = shared_hashes(inquiry, other, from);
+        /* Each starts where the best so far ended, so together they walk the chain once. */
+        uint32_t shared = shared_hashes(inquiry, other, most);
         best = shared > most ? other : best;
         most = MAX(most, shared);
         kin = !kin && space->family != 0 && other->family == space->family ? other : kin;
     }
-    if (!best && !(kin && is_stranger))
+    if (!best && !(kin && inquiry->diagnosis->is_stranger))
         return;
     unknown.cause = best ? MISS_OTHER_LAYOUT : MISS_OTHER_CHAIN_ROOT;
     inquiry->diagnosis->other_layout = (best ? best : kin)->layout->fingerprint;
     blame(inquiry, unknown, best ? (uint64_t)most * unit : UINT32_MAX);
+}
+
+/* Where the tree has one of the chain's hashes in another place, if by `end_token`; else 0. */
+static uint32_t contradicted_token(const struct path *path, uint32_t end_token)
+{
+    uint64_t token = ((uint64_t)path->depth + 1) * path->space->layout->step_tokens;
+    return path->end == CAIRN_WRONG_POSITION && token <= end_token ? (uint32_t)token : 0;
 }
 
 void diagnose(struct path *path, const struct hit *hit, uint32_t limit, struct diagnosis *diagnosis)
@@ -234,25 +315,24 @@ void diagnose(struct path *path, const struct hit *hit, uint32_t limit, struct d
     *diagnosis = (struct diagnosis){limit, hit->tokens, hit->tokens, hit->attention_tokens};
     if (limit - hit->tokens < layout->align_tokens)
         return;
-    diagnosis->possible_tokens = imagined_hit(path, NULL, limit);
+    struct premise premise = {path, hit};
+    diagnosis->possible_tokens = imagine(premise, limit, has_everything).tokens;
     if (diagnosis->possible_tokens == hit->tokens)
         return;
     struct inquiry inquiry = {path, space, layout, hit, limit, hit->tokens, diagnosis};
-    bool has_attention = space->shape.attention_groups != 0;
-    blame_resume_state(&inquiry,
-                       has_attention ? imagined_hit(path, hit, limit) : diagnosis->possible_tokens);
+    blame_resume_state(&inquiry, imagine(premise, limit, has_all_but_attention).tokens);
+    struct hit known = {0};
+    if (space->shape.attention_groups && inquiry.explained < diagnosis->possible_tokens) {
+        known = imagine(premise, limit, has_known_attention);
+        blame_attention(&inquiry, &known);
+    }
     if (inquiry.explained == diagnosis->possible_tokens)
         return;
-    struct obstacle unknown = {MISS_NEVER_STORED, (uint32_t)__builtin_ctzll(space_groups(space)),
-                               diagnosis->possible_tokens};
-    if (has_attention)
-        unknown = blame_attention(&inquiry);
-    if (inquiry.explained == diagnosis->possible_tokens)
-        return;
+    struct obstacle unknown = find_unknown(&inquiry, &known);
+    diagnosis->contradicted_token = contradicted_token(path, unknown.end_token);
     diagnosis->is_stranger =
-        inquiry.explained == 0 && hit->attention_tokens == 0 &&
+        inquiry.explained == 0 && known.attention_tokens == 0 && !diagnosis->contradicted_token &&
         (layout->step_tokens > limit || !path_node_at(path, layout->step_tokens));
-    blame_other_layouts(&inquiry, unknown, diagnosis->is_stranger);
-    unknown.cause = MISS_NEVER_STORED;
+    blame_other_layouts(&inquiry, unknown);
     blame(&inquiry, unknown, UINT32_MAX);
 }

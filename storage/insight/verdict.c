@@ -5,6 +5,9 @@
 
 #include <stdio.h>
 
+/* Each parses two layouts, and a report has many lookups. */
+#define COMPARISONS_MAX 16
+
 struct phrase {
     char text[2048];
 };
@@ -28,20 +31,27 @@ static json_t *describe_other(const struct store *store, const struct space *spa
     snprintf(pair, sizeof pair, "%s%s", space->layout->fingerprint_hex,
              other->layout->fingerprint_hex);
     if (!json_object_get(comparisons->by_pair, pair)) {
+        json_t *differences = json_object_size(comparisons->by_pair) < COMPARISONS_MAX
+                                  ? layout_differences(space->layout, other->layout)
+                                  : json_array();
         json_t *described = json_pack("{ss ss so}", "name", other->layout->name, "fingerprint",
-                                      other->layout->fingerprint_hex, "differences",
-                                      layout_differences(space->layout, other->layout));
+                                      other->layout->fingerprint_hex, "differences", differences);
         comparisons->by_pair = with_field(
             comparisons->by_pair ? comparisons->by_pair : json_object(), pair, described);
     }
     return json_incref(json_object_get(comparisons->by_pair, pair));
 }
 
+static void append_text(struct writer *out, const char *text)
+{
+    write_raw(out, text, strlen(text));
+}
+
 static void append_value(struct writer *out, const char *before, const json_t *value)
 {
     char *text = json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
-    write_raw(out, before, strlen(before));
-    write_raw(out, text, text ? strlen(text) : 0);
+    append_text(out, before);
+    append_text(out, text ? text : "");
     free(text);
 }
 
@@ -53,17 +63,17 @@ static struct phrase name_other(const json_t *other)
     for (size_t i = 0; i < json_array_size(differences); i++) {
         const json_t *difference = json_array_get(differences, i);
         const char *field = json_string_value(json_object_get(difference, "field"));
-        write_raw(&list, ", ", i > 0 ? 2 : 0);
-        write_raw(&list, field, strlen(field));
+        append_text(&list, i == 0 ? ", which differs in " : ", ");
+        append_text(&list, field);
         append_value(&list, " (", json_object_get(difference, "here"));
         append_value(&list, " here, ", json_object_get(difference, "there"));
-        write_raw(&list, " there)", 7);
+        append_text(&list, " there)");
     }
-    if (list.data)
-        snprintf(phrase.text, sizeof phrase.text, "the layout %s#%.8s, which differs in %.*s",
+    if (json_is_object(other))
+        snprintf(phrase.text, sizeof phrase.text, "the layout %s#%.8s%.*s",
                  json_string_value(json_object_get(other, "name")),
                  json_string_value(json_object_get(other, "fingerprint")), (int)list.bytes,
-                 (const char *)list.data);
+                 list.data ? (const char *)list.data : "");
     writer_free(&list);
     return phrase;
 }
@@ -83,7 +93,12 @@ static void write_cause(FILE *out, const struct space *space, const struct diagn
 {
     const struct obstacle *first = &diagnosis->first;
     struct phrase object = name_object(space->layout, first);
-    if (first->cause == MISS_NEVER_STORED && diagnosis->is_stranger)
+    if (first->cause == MISS_NEVER_STORED && diagnosis->contradicted_token > 0)
+        fprintf(out,
+                "the chain contradicts the prefix tree: its hash at token %u is known at another "
+                "token or after another hash. A chain has every hash from the prompt's start",
+                diagnosis->contradicted_token);
+    else if (first->cause == MISS_NEVER_STORED && diagnosis->is_stranger)
         fputs(
             "nothing of this prompt was ever stored, or it was stored from a different chain root "
             "(salt, hash function or PYTHONHASHSEED)",

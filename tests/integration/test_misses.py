@@ -161,6 +161,72 @@ def test_layouts_without_attention_and_with_windows(bench):
     assert bench.explain(prompt)["missing"] == [{"group": 1, "shard": 0, "end_token": 80}]
 
 
+def test_a_tail_that_is_gone_or_partial_is_blamed(bench):
+    tailed = layout(group("attention", 8, block_tokens=4 * BLOCK, shards=2), align_tokens=BLOCK)
+    prompt = bench.prompt(tailed, 12)
+    prompt.store([*prompt.positions(0, 4), (0, 1, 6 * BLOCK)])
+    reason = bench.check(prompt, 4, missing_shard=2, never_stored=6)
+    assert "at token 96 is missing shard 0" in reason
+    prompt.store([(0, 0, 6 * BLOCK)])
+    assert prompt.cache.delete([prompt.key(at) for at in prompt.positions(0, 6)]).ok
+    bench.check(prompt, 4, deleted=2, never_stored=6)
+
+
+def test_every_attention_group_bounds_what_a_cause_has_cost(bench):
+    prompt = bench.prompt(layout(group("attention", 8), group("attention", 8)), 6)
+    prompt.store(prompt.positions(0) + prompt.positions(1, 1, 2, 3))
+    assert prompt.cache.delete([prompt.key((0, 0, 2 * BLOCK))]).ok
+    bench.check(prompt, 1, deleted=2, never_stored=3)
+
+    wide = group("attention", 8, block_tokens=2 * BLOCK)
+    drafted = bench.prompt(layout(wide, group("attention", 8, lookahead=True)), 5, "drafted")
+    drafted.store(drafted.positions(0, 2, 4) + drafted.positions(1, 1, 2, 3, 4))
+    assert "group 1's attention block at token 80" in bench.check(drafted, 2, never_stored=2)
+
+
+def test_the_reason_names_an_object_that_a_hit_needs(bench):
+    mamba = bench.prompt(layout({"kind": "blob"}, group("recurrent", 8)), 2).store([(1, 0, BLOCK)])
+    assert "group 1's snapshot at token 32" in bench.check(mamba, 1, never_stored=1)
+
+    window = group("window", 8, block_tokens=2 * BLOCK, window_tokens=BLOCK)
+    tailed = bench.prompt(layout(group("attention", 8), window, align_tokens=BLOCK), 4, "tailed")
+    tailed.store(tailed.positions(0) + tailed.positions(1, 3))
+    assert "window block at token 64" in bench.check(tailed, 0, no_snapshot=4)
+
+    drafted = bench.prompt(layout(group("attention", 8, lookahead=True)), 3, "drafted")
+    assert drafted.store([(0, 0, BLOCK)]).cache.delete([drafted.key((0, 0, BLOCK))]).ok
+    assert "block at token 32 was never stored" in bench.check(drafted, 0, never_stored=2)
+
+
+def test_a_chain_that_contradicts_the_tree_is_named(bench):
+    prompt = bench.prompt(plain(8), 4)
+    prompt.store(prompt.positions(0))
+    prompt.chain = list(prompt.chain)[1:]
+    reason = bench.check(prompt, 0, never_stored=3)
+    assert "the chain contradicts the prefix tree: its hash at token 16" in reason
+    assert not bench.explain(prompt)["start_is_unknown"]
+
+
+def test_explaining_a_wrong_chain_places_nothing(bench):
+    prompt = bench.prompt(plain(8), 3)
+    assert prompt.cache.put_keys([(prompt.key(at), bytes(8)) for at in prompt.positions(0)]).ok
+    cut = bench.prompt(plain(8), 2)
+    cut.chain = list(prompt.chain)[1:]
+    bench.explain(cut)
+    assert bench.explain(prompt)["hit_tokens"] == prompt.tokens
+    assert [row["end_token"] for row in bench.ctl.json("keys")] == [None] * 3
+    assert prompt.hit_tokens() == prompt.tokens
+
+
+def test_one_report_compares_few_layouts(bench):
+    bench.prompt(hybrid(), 1).store()
+    for number in range(18):
+        bench.prompt(hybrid(identity={"weights": number}), 1).hit_tokens()
+    recent = bench.ctl.json("misses")["recent"]
+    assert [len(one["other_layout"]["differences"]) for one in recent] == [1] * 16 + [0] * 2
+    assert "stored only under the layout test#" in recent[-1]["reason"]
+
+
 def random_layout(dice, name):
     def one(kind):
         fields = {"block_tokens": BLOCK * dice.choice([1, 1, 2]), "shards": dice.choice([1, 2])}
