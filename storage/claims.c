@@ -319,6 +319,27 @@ static void give_up(struct claim *claim)
     enter_state(claim, CLAIM_AWAIT_CALLBACK);
 }
 
+/* A put that cannot fit beside the pins would evict in vain, and hold up others while it waits. */
+static enum cairn_status admit_write(const struct claim *claim, uint64_t bytes, bool index_has_room,
+                                     struct error *reason)
+{
+    const struct store *store = claim->store;
+    const struct tenant *tenant = claim->tenant;
+    bool fits = store_has_disk(store) ? spill_can_fit(store, bytes)
+                                      : store->kept_charge_bytes + round_up(bytes, PAGE_BYTES) <=
+                                            store->config.pool_bytes;
+    if (!fits)
+        return FAIL(reason, CAIRN_TOO_LARGE, "%" PRIu64 " bytes do not fit in the server's %s%s",
+                    bytes, store_has_disk(store) ? "--disk" : "--ram",
+                    store->kept_charge_bytes ? " beside its pins" : "");
+    if (tenant->kept_bytes + quota_charge_bytes(bytes) > tenant->facts.quota_bytes)
+        return FAIL(reason, CAIRN_TOO_LARGE, "%" PRIu64 " bytes are more than the tenant's quota%s",
+                    bytes, tenant->kept_bytes ? " has beside its pins" : "");
+    if (!index_has_room)
+        return FAIL(reason, CAIRN_FULL, "the index is at its limit of entries");
+    return CAIRN_AGAIN;
+}
+
 /* What can be known of the entry before any room is made: CAIRN_AGAIN if it may go ahead. */
 static enum cairn_status admit(const struct claim *claim, const struct item *item,
                                bool index_has_room, struct error *reason)
@@ -335,16 +356,8 @@ static enum cairn_status admit(const struct claim *claim, const struct item *ite
         return FAIL(reason, CAIRN_TOO_LARGE,
                     "%" PRIu64 " bytes are more than the server's --ram, or than 4 GiB",
                     item->bytes);
-    if (claim->options.write && store_has_disk(store) && !spill_can_fit(store, item->bytes))
-        return FAIL(reason, CAIRN_TOO_LARGE,
-                    "%" PRIu64 " bytes do not fit in the server's --disk%s", item->bytes,
-                    store->kept_charge_bytes ? " beside its pins" : "");
-    if (claim->options.write && quota_charge_bytes(item->bytes) > claim->tenant->facts.quota_bytes)
-        return FAIL(reason, CAIRN_TOO_LARGE, "%" PRIu64 " bytes are more than the tenant's quota",
-                    item->bytes);
-    if (claim->options.write && !index_has_room)
-        return FAIL(reason, CAIRN_FULL, "the index is at its limit of entries");
-    return CAIRN_AGAIN;
+    return claim->options.write ? admit_write(claim, item->bytes, index_has_room, reason)
+                                : CAIRN_AGAIN;
 }
 
 static void fill_items(struct claim *claim, struct space *space, const struct batch *batch,

@@ -11,7 +11,8 @@
 #include <inttypes.h>
 
 #define BYTES_SHARE 2   /* of the last tier, and of a quota */
-#define ENTRIES_SHARE 4 /* since each may need a node too */
+#define ENTRIES_SHARE 2 /* for the objects and their nodes */
+#define OBJECTS_SHARE 4 /* which a start can check alone */
 
 struct growth {
     uint64_t objects;
@@ -39,7 +40,7 @@ static enum cairn_status check_bytes(uint64_t bytes, uint64_t whole, const char 
 static enum cairn_status check_limits(const struct store *store, const struct tenant *tenant,
                                       const struct growth *growth, struct error *error)
 {
-    uint64_t objects_max = store->config.entries_max / ENTRIES_SHARE;
+    uint64_t objects_max = store->config.entries_max / OBJECTS_SHARE;
     if (store->stats.pinned_objects + growth->objects > objects_max)
         return FAIL(error, CAIRN_LIMIT,
                     "at most %" PRIu64 " objects may be pinned, a quarter of --max-entries",
@@ -52,6 +53,22 @@ static enum cairn_status check_limits(const struct store *store, const struct te
     return store_has_disk(store)
                ? check_bytes(bytes, store->disk.capacity_bytes, "--disk less its reserve", error)
                : check_bytes(bytes, store->config.pool_bytes, "--ram", error);
+}
+
+/* One deep snapshot keeps a node for each block before it. */
+static enum cairn_status check_nodes(const struct selection *selection, const struct growth *growth,
+                                     struct error *error)
+{
+    const struct store *store = selection->store;
+    uint64_t entries =
+        store->stats.pinned_objects + growth->objects + selection_count_kept_nodes(selection);
+    uint64_t entries_max = store->config.entries_max / ENTRIES_SHARE;
+    if (entries <= entries_max)
+        return CAIRN_OK;
+    return FAIL(error, CAIRN_LIMIT,
+                "pins and the boundaries before them would take %" PRIu64
+                " entries, and may take half of --max-entries: %" PRIu64,
+                entries, entries_max);
 }
 
 bool keeps_restore(struct store *store, struct object *object)
@@ -108,8 +125,9 @@ enum cairn_status store_pin(struct store *store, struct space *space, struct sco
     if (status != CAIRN_OK)
         return status;
     struct growth growth = survey(&selection, keeps, tally);
-    if (keeps && growth.objects > 0)
-        status = check_limits(store, space->facts.tenant, &growth, error);
+    if (keeps && growth.objects > 0 &&
+        (status = check_limits(store, space->facts.tenant, &growth, error)) == CAIRN_OK)
+        status = check_nodes(&selection, &growth, error);
     for (size_t i = 0; status == CAIRN_OK && !scope.is_dry_run && i < selection.nodes.count; i++) {
         const struct node *node = selection_node(&selection, i);
         for (uint32_t k = 0; k < node->object_count; k++)

@@ -82,3 +82,46 @@ void selection_close(struct selection *selection)
         node_unref(selection->store, selection_node(selection, i));
     words_free(&selection->nodes);
 }
+
+/* Gives the node and its ancestors the mark, and counts those that lacked it. */
+static uint64_t mark_path(struct node *node, bool is_needed)
+{
+    uint64_t count = 0;
+    for (; node && node->is_needed != is_needed; node = node_parent(node), count++)
+        node->is_needed = is_needed;
+    return count;
+}
+
+static bool has_kept_objects(const struct space *space)
+{
+    for (uint32_t i = 0; i < space->layout->group_count; i++) {
+        if (space->group_usage[i].pinned_bytes > 0)
+            return true;
+    }
+    return false;
+}
+
+static uint64_t mark_kept_paths(const struct selection *selection, bool is_needed)
+{
+    uint64_t count = 0;
+    for (size_t i = 0; i < selection->nodes.count; i++) {
+        if (selection_node(selection, i)->object_count > 0)
+            count += mark_path(selection_node(selection, i), is_needed);
+    }
+    const struct store *store = selection->store;
+    for (struct space *space = store->spaces; space; space = store_next_space(store, space)) {
+        for (uint64_t position = has_kept_objects(space) ? 0 : TREE_END; position != TREE_END;) {
+            struct node *node = tree_next_bucket(&space->tree, &position);
+            for (; node; node = node_next_in_bucket(node))
+                count += node_has_kept_object(node) ? mark_path(node, is_needed) : 0;
+        }
+    }
+    return count;
+}
+
+uint64_t selection_count_kept_nodes(const struct selection *selection)
+{
+    uint64_t count = mark_kept_paths(selection, true);
+    mark_kept_paths(selection, false);
+    return count;
+}

@@ -24,6 +24,10 @@ enum cairn_status selection_open(struct selection *selection, struct store *stor
                                  struct error *error);
 void selection_close(struct selection *selection);
 
+/* The store's nodes that could not be evicted if the selection were kept too: those with kept
+ * objects, and their ancestors. This looks at every tree that has any. */
+uint64_t selection_count_kept_nodes(const struct selection *selection);
+
 static inline struct node *selection_node(const struct selection *selection, size_t index)
 {
     return handle_item(selection->store->arena, (handle_t)selection->nodes.all[index]);

@@ -218,6 +218,8 @@ def test_the_operators_commands_keep_to_roles_and_tenants(guarded):
     Prompt(ours.cache, 4, "more").store()
     refusal = ctl.error("pin", "--layout=test", CAIRN_SECRET=secret_of("admin"))
     assert "half of the tenant's quota" in refusal
+    blobs = guarded.connect("writer").open({**BLOBS, "name": "blobs"})
+    assert "quota has beside its pins" in put_keys(blobs, keys(1), 52 * 1024, timeout=2).reason
     server.stop()
     listed = run_program("cairnctl", "keys", "--dir", server.directory, "--tenant", "red")
     assert listed.stdout.count(b"test#") == 9

@@ -261,6 +261,29 @@ def test_pins_are_bounded_and_all_or_nothing(start_server, connect):
         assert ctl.json("status")["pinned_objects"] == 0
 
 
+def test_the_boundaries_before_pins_count_towards_their_limit(start_server, connect):
+    server = start_server("--max-entries=400")
+    ctl, client = Tool("cairnctl", server.address("unix")), connect(server)
+    for name, blocks in (("first", 150), ("second", 100)):
+        prompt = Prompt(client.open(hybrid(8, name=name)), blocks)
+        prompt.store(prompt.positions(RECURRENT, blocks))
+    assert ctl.json("pin", "--layout=first")["objects"] == 1
+    assert "252 entries" in ctl.error("pin", "--layout=second")
+    ctl.run("unpin", "--layout=first")
+    assert ctl.json("pin", "--layout=second")["objects"] == 1
+
+
+def test_a_put_that_cannot_fit_beside_the_pins_is_refused_at_once(start_server, connect):
+    server = start_server(ram="1MiB")
+    cache = connect(server).open(BLOBS)
+    assert put_keys(cache, keys(1), 512 * KIB).ok
+    Tool("cairnctl", server.address("unix")).run("pin", "--layout=test")
+    refused = put_keys(cache, keys(1, "large"), 512 * KIB + 1, timeout=2)
+    assert refused == ["too_large"]
+    assert "--ram beside its pins" in refused.reason
+    assert put_keys(cache, keys(1, "large"), 512 * KIB).ok
+
+
 def test_a_smaller_disk_unpins_what_it_must(start_server, connect):
     server = start_server(ram="8MiB", disk="32MiB")
     ctl, cache = Tool("cairnctl", server.address("unix")), connect(server).open(BLOBS)
@@ -283,8 +306,7 @@ def read_stopped(server, *arguments, **options):
 
 
 def contents_of(directory):
-    files = [path for path in directory.rglob("*") if path.is_file()]
-    return {path: path.read_bytes() for path in files if not path.name.startswith("LOG")}
+    return {path: path.read_bytes() for path in directory.rglob("*") if path.is_file()}
 
 
 def test_a_stopped_store_answers_as_its_server_would_and_stays_as_it_is(
@@ -318,6 +340,10 @@ def test_a_stopped_store_answers_as_its_server_would_and_stays_as_it_is(
     with (server.directory / "extents-0").open("r+b") as extents:
         extents.write(bytes(20 * SIZE))
     assert b"fails its checksum" in read_stopped(server, "get", names[0], status=1).stderr
+
+    (server.directory / "extents-0").unlink()
+    assert b"dropped 20 objects" in read_stopped(server, "keys").stderr
+    assert not (server.directory / "extents-0").exists()
 
 
 def test_a_store_that_cannot_be_read_is_named(ctl, server, tmp_path):
