@@ -46,8 +46,12 @@ static enum cairn_status open_files(struct drives *drives, const struct disk_opt
         const struct label *label = &drives->labels.drives[i];
         if (!label->path)
             continue;
-        status = extent_file_open(&drives->files[i], label->directory, label->path,
-                                  i == 0 ? EXTENT_FILE : DRIVE_EXTENT_FILE, growth_bytes, error);
+        struct extent_file *file = &drives->files[i];
+        const char *name = i == 0 ? EXTENT_FILE : DRIVE_EXTENT_FILE;
+        status =
+            options->is_read_only
+                ? extent_file_open_to_read(file, label->directory, label->path, name, error)
+                : extent_file_open(file, label->directory, label->path, name, growth_bytes, error);
         drives->present |= UINT32_C(1) << i;
         traits->drive_count++;
         if (!drives->files[i].is_direct)

@@ -20,21 +20,37 @@ static bool try_direct(int fd)
     return false;
 }
 
-enum cairn_status extent_file_open(struct extent_file *file, int directory, const char *path,
-                                   const char *name, uint64_t growth_bytes, struct error *error)
+static enum cairn_status open_file(struct extent_file *file, int directory, const char *path,
+                                   const char *name, int flags, struct error *error)
 {
     char *full_path;
     if (asprintf(&full_path, "%s/%s", path, name) < 0)
         return FAIL_NO_MEMORY(error);
-    *file =
-        (struct extent_file){full_path, openat(directory, name, O_RDWR | O_CREAT | O_CLOEXEC, 0600),
-                             .growth_bytes = growth_bytes, .growing = PTHREAD_MUTEX_INITIALIZER};
+    *file = (struct extent_file){full_path, openat(directory, name, flags | O_CLOEXEC, 0600),
+                                 .growing = PTHREAD_MUTEX_INITIALIZER};
+    bool creates = flags & O_CREAT;
+    if (file->fd < 0 && errno == ENOENT && !creates)
+        return CAIRN_OK;
     struct stat facts;
-    if (file->fd < 0 || fstat(file->fd, &facts) != 0 || fsync(directory) != 0)
+    if (file->fd < 0 || fstat(file->fd, &facts) != 0 || (creates && fsync(directory) != 0))
         return FAIL(error, CAIRN_DISK_ERROR, "open %s: %m", file->path);
     file->bytes = (uint64_t)facts.st_size;
     file->is_direct = try_direct(file->fd);
     return CAIRN_OK;
+}
+
+enum cairn_status extent_file_open(struct extent_file *file, int directory, const char *path,
+                                   const char *name, uint64_t growth_bytes, struct error *error)
+{
+    enum cairn_status status = open_file(file, directory, path, name, O_RDWR | O_CREAT, error);
+    file->growth_bytes = growth_bytes;
+    return status;
+}
+
+enum cairn_status extent_file_open_to_read(struct extent_file *file, int directory,
+                                           const char *path, const char *name, struct error *error)
+{
+    return open_file(file, directory, path, name, O_RDONLY, error);
 }
 
 void extent_file_close(struct extent_file *file)

@@ -20,6 +20,9 @@ struct extent_file {
 /* With direct I/O, unless the file system refuses it. Close it even if this fails. */
 enum cairn_status extent_file_open(struct extent_file *file, int directory, const char *path,
                                    const char *name, uint64_t growth_bytes, struct error *error);
+/* Likewise, but it changes nothing. A missing file counts as an empty one. */
+enum cairn_status extent_file_open_to_read(struct extent_file *file, int directory,
+                                           const char *path, const char *name, struct error *error);
 /* Does nothing for a file of all zeros. */
 void extent_file_close(struct extent_file *file);
 

@@ -155,7 +155,8 @@ enum cairn_status labels_open(struct labels *labels, int directory,
             continue;
         struct label *label = free_label(labels);
         *label = fresh[i];
-        if (status == CAIRN_OK && (status = enlist(labels, label, error)) != CAIRN_OK)
+        if (status == CAIRN_OK && !options->is_read_only &&
+            (status = enlist(labels, label, error)) != CAIRN_OK)
             error_prefix(error, "extent directory %s", label->path);
     }
     return status;
