@@ -310,6 +310,14 @@ def test_usable_objects_are_those_that_some_hit_needs(bench):
     assert 0 < len(usable) < len(rows)
 
 
+def test_a_snapshot_inside_the_first_block_is_usable(bench):
+    groups = [group(kind, 8, block_tokens=2 * BLOCK) for kind in ("recurrent", "attention")]
+    prompt = bench.prompt(layout(*groups, align_tokens=BLOCK), 2)
+    prompt.store([(RECURRENT, 0, BLOCK), (ATTENTION, 0, 2 * BLOCK)])
+    assert prompt.restore() == BLOCK
+    assert [row["usable"] for row in bench.ctl.json("keys")] == [True, True]
+
+
 def test_totals_add_up_and_the_list_is_bounded(bench):
     prompt = bench.prompt(hybrid(), 4)
     prompt.store(prompt.positions(ATTENTION, 1, 2, 3) + prompt.positions(RECURRENT, 1))

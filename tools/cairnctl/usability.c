@@ -19,7 +19,7 @@ struct scratch {
 struct judging {
     struct forest *forest;
     const struct layout *layout;
-    struct scratch *scratch;
+    struct scratch *scratch; /* for each boundary, and then for the start of all prompts */
 };
 
 static bool is_whole(const struct boundary *one, uint32_t group)
@@ -32,23 +32,30 @@ static bool is_tail(const struct judging *judging, const struct boundary *one)
     return one->end_token % judging->layout->step_tokens != 0;
 }
 
+static struct scratch *parent_scratch(const struct judging *judging, size_t at)
+{
+    uint32_t parent = judging->forest->all[at].parent;
+    return &judging->scratch[parent == NO_BOUNDARY ? judging->forest->count : parent];
+}
+
 static void trace_blocks(const struct judging *judging, uint32_t group)
 {
     const struct boundary *all = judging->forest->all;
     struct scratch *scratch = judging->scratch;
     uint32_t block = judging->layout->groups[group].block_tokens;
+    scratch[judging->forest->count].extent = 0;
     for (size_t i = 0; i < judging->forest->count; i++) {
         bool is_hole = all[i].end_token % block == 0 && !is_whole(&all[i], group);
         bool is_orphan = all[i].parent == NO_BOUNDARY && all[i].parent_bytes > 0;
-        uint32_t before = all[i].parent == NO_BOUNDARY ? 0 : scratch[all[i].parent].hole;
-        scratch[i].hole = is_hole || is_orphan ? all[i].end_token : before;
+        scratch[i].hole =
+            is_hole || is_orphan ? all[i].end_token : parent_scratch(judging, i)->hole;
         scratch[i].extent = is_whole(&all[i], group) ? all[i].end_token : 0;
     }
     for (size_t i = judging->forest->count; i-- > 0;) {
+        struct scratch *parent = parent_scratch(judging, i);
         if (scratch[i].hole == all[i].end_token)
             scratch[i].extent = 0;
-        if (all[i].parent != NO_BOUNDARY)
-            scratch[all[i].parent].extent = MAX(scratch[all[i].parent].extent, scratch[i].extent);
+        parent->extent = MAX(parent->extent, scratch[i].extent);
     }
 }
 
@@ -68,8 +75,8 @@ static bool group_resumes(const struct judging *judging, uint32_t index, size_t 
     if (group->kind == GROUP_RECURRENT)
         return is_whole(one, index);
     uint32_t extent = scratch->extent;
-    if (is_tail(judging, one) && one->parent != NO_BOUNDARY)
-        extent = MAX(extent, judging->scratch[one->parent].extent);
+    if (is_tail(judging, one))
+        extent = MAX(extent, parent_scratch(judging, at)->extent);
     bool reaches = extent >= one->end_token + lookahead_tokens(judging->layout, group);
     if (group->kind == GROUP_ATTENTION)
         return scratch->hole == 0 && reaches;
@@ -84,19 +91,16 @@ static void trace_resume_points(const struct judging *judging)
     for (size_t i = 0; i < judging->forest->count; i++)
         scratch[i].below = all[i].resumes ? all[i].end_token : NOWHERE;
     for (size_t i = judging->forest->count; i-- > 0;) {
-        if (all[i].parent == NO_BOUNDARY)
-            continue;
-        struct scratch *parent = &scratch[all[i].parent];
+        struct scratch *parent = parent_scratch(judging, i);
         parent->below = MIN(parent->below, scratch[i].below);
         if (all[i].resumes && is_tail(judging, &all[i]))
             parent->tail = MAX(parent->tail, all[i].end_token);
     }
     for (size_t i = 0; i < judging->forest->count; i++) {
-        uint32_t parent = all[i].parent;
-        if (parent != NO_BOUNDARY)
-            scratch[i].above =
-                MAX(scratch[parent].tail,
-                    all[parent].resumes ? all[parent].end_token : scratch[parent].above);
+        const struct boundary *parent = all[i].parent == NO_BOUNDARY ? NULL : &all[all[i].parent];
+        const struct scratch *before = parent_scratch(judging, i);
+        scratch[i].above =
+            MAX(before->tail, parent && parent->resumes ? parent->end_token : before->above);
     }
 }
 
@@ -149,7 +153,7 @@ bool forest_judge(struct forest *forest, const struct layout *layout)
 {
     if (layout->step_tokens == 0 || forest->count == 0)
         return true;
-    struct judging judging = {forest, layout, calloc(forest->count, sizeof(struct scratch))};
+    struct judging judging = {forest, layout, calloc(forest->count + 1, sizeof(struct scratch))};
     if (!judging.scratch)
         return false;
     for (struct boundary *one = forest->all; one < forest->all + forest->count; one++)
