@@ -358,6 +358,7 @@ def test_the_drawing(bench):
         lambda lines: "\n\n".join(f"  {line.upper()}\t" for line in lines) + "\n\n",
         lambda lines: "# from the log\r" + "\r".join(lines),
         lambda lines: json.dumps(lines, indent=1),
+        lambda lines: ";".join(lines) + ";;\r\n;;; # a spreadsheet's empty cells",
         repr,
     ],
 )
@@ -397,10 +398,14 @@ def test_bad_chains_and_tokens_are_named_by_line(bench, tmp_path):
         ("--chain", b"\n", "it is empty"),
         ("--chain", f"{good}\n".encode() * 262145, "line 262145: a chain has at most 262144"),
         ("--tokens", b"1 2\n-3\n", 'line 2: "-3" is not a token id'),
+        ("--tokens", b"1,2,\n3,,5", "line 2: an item is missing"),
+        ("--tokens", b"1,#N/A,3", 'line 1: "#N/A" is not a token id'),
+        ("--tokens", b'7,"1,000"', 'line 1: "1,000" may be one number or two'),
         ("--tokens", b"4294967296", "is not a token id"),
     ]:
         path.write_bytes(content)
         assert complaint in bench.ctl.error("explain", option, path)
+    assert '"-3" is not a token id' in bench.ctl.error("explain", "--tokens", "1,2,-3")
     assert "either --chain or --tokens" in bench.ctl.error("explain", status=EXIT_USAGE)
 
 

@@ -8,7 +8,8 @@
 
 #define FILE_BYTES_MAX (64 * MIB)
 #define ITEM_BYTES_MAX 160
-#define SEPARATORS " \t\r\n,[]\"'"
+#define SEPARATORS " \t\r\n,;[]\"'"
+#define DIGITS "0123456789"
 
 /* `width` is 0 before the first item, and then what each adds to the list. */
 typedef enum cairn_status item_fn(const char *item, struct writer *items, size_t width,
@@ -48,25 +49,70 @@ static bool ends_line(const char *at)
     return *at == '\n' || (*at == '\r' && at[1] != '\n');
 }
 
+/* Such as "1,000", from a spreadsheet. */
+static bool is_grouped_number(const char *at)
+{
+    if (*at != '"')
+        return false;
+    size_t digits = strspn(at + 1, DIGITS);
+    const char *comma = at + 1 + digits;
+    return digits >= 1 && digits <= 3 && *comma == ',' && strspn(comma + 1, DIGITS) == 3 &&
+           comma[4] == '"';
+}
+
+struct scanner {
+    const char *at;
+    size_t line;
+    bool has_item; /* since the last comma */
+    bool has_gap;  /* the line has had an empty cell */
+};
+
+/* Stops at the next item, at a grouped number, or at the end. */
+static void skip_separators(struct scanner *scan)
+{
+    /* Straight after a comma, # starts a spreadsheet's error, such as #N/A. */
+    for (bool is_cell = false; *scan->at && !is_grouped_number(scan->at); scan->at++) {
+        if (*scan->at == '#' && !is_cell)
+            scan->at += strcspn(scan->at, "\r\n");
+        if (!*scan->at || !strchr(SEPARATORS, *scan->at))
+            return;
+        is_cell = *scan->at == ',' || *scan->at == ';';
+        scan->has_gap = !ends_line(scan->at) && (scan->has_gap || (is_cell && !scan->has_item));
+        scan->has_item &= !is_cell;
+        scan->line += ends_line(scan->at);
+    }
+}
+
+/* A list with one item too few or too many would be explained as another prompt. */
+static enum cairn_status take_item(struct scanner *scan, item_fn *add, struct writer *items,
+                                   size_t width, struct error *error)
+{
+    if (scan->has_gap)
+        return FAIL(error, CAIRN_INVALID, "an item is missing before a comma or semicolon");
+    if (is_grouped_number(scan->at))
+        return FAIL(error, CAIRN_INVALID,
+                    "%.*s\" may be one number or two; save it without thousands separators",
+                    1 + (int)strcspn(scan->at + 1, "\""), scan->at);
+    size_t length = 1 + strcspn(scan->at + 1, SEPARATORS "#");
+    char item[ITEM_BYTES_MAX];
+    snprintf(item, sizeof item, "%.*s", (int)MIN(length, sizeof item), scan->at);
+    scan->at += length;
+    scan->has_item = true;
+    return add(item, items, width, error);
+}
+
 static enum cairn_status parse_items(const char *text, item_fn *add, struct writer *items,
                                      size_t *width, struct error *error)
 {
-    size_t line = 1;
+    struct scanner scan = {text + text_bom_bytes(text, strlen(text)), 1};
     *width = 0;
-    for (const char *at = text + text_bom_bytes(text, strlen(text)); *at;) {
-        size_t length = strcspn(at, *at == '#' ? "\r\n" : SEPARATORS "#");
-        if (length > 0 && *at != '#') {
-            char item[ITEM_BYTES_MAX];
-            snprintf(item, sizeof item, "%.*s", (int)MIN(length, sizeof item), at);
-            enum cairn_status status = add(item, items, *width, error);
-            if (status != CAIRN_OK) {
-                error_prefix(error, "line %zu", line);
-                return status;
-            }
-            *width = *width ? *width : items->bytes;
+    for (skip_separators(&scan); *scan.at; skip_separators(&scan)) {
+        enum cairn_status status = take_item(&scan, add, items, *width, error);
+        if (status != CAIRN_OK) {
+            error_prefix(error, "line %zu", scan.line);
+            return status;
         }
-        line += ends_line(at);
-        at += MAX(length, 1);
+        *width = *width ? *width : items->bytes;
     }
     if (items->failed)
         return FAIL_NO_MEMORY(error);
@@ -107,7 +153,8 @@ enum cairn_status prompt_read_tokens(const char *argument, struct writer *items,
                                      struct error *error)
 {
     size_t width;
-    bool is_list = strspn(argument, SEPARATORS "0123456789") == strlen(argument) &&
+    bool is_list = !path_is_standard(argument) &&
+                   strspn(argument, SEPARATORS DIGITS "-") == strlen(argument) &&
                    access(argument, F_OK) != 0;
     return is_list ? parse_items(argument, add_token, items, &width, error)
                    : read_items(argument, add_token, items, &width, error);
