@@ -274,6 +274,7 @@ def test_a_tab_completes_commands_options_and_files(root, tmp_path, shell):
 
 def test_the_server_takes_the_options_of_the_container_examples(root, tmp_path):
     (tmp_path / "auth.ini").write_text(f"[secret a]\nsecret = {'5ec7e7' * 4}\nrole = read\n")
+    (tmp_path / "auth.ini").chmod(0o440)
     manifest = (ROOT / "packaging/kubernetes.yaml").read_text()
     flags = re.findall(r"- (--\S+)", manifest.replace("/etc/cairn-auth", str(tmp_path)))
     flags = [flag.replace("/var/lib/cairn", str(tmp_path)) for flag in flags]
