@@ -116,6 +116,31 @@ def test_huge_pages_are_tried_as_a_server_would_get_them(start_server, connect):
     )
 
 
+@pytest.mark.parametrize(
+    ("ram", "result", "expected"),
+    [
+        ("8MiB", "ok", "8.0 MiB of huge pages are reserved, and 4.0 MiB of them free"),
+        ("10MiB", "warning", "vm.nr_hugepages=5"),
+        ("7MiB", "warning", "a multiple of 2 MiB"),
+    ],
+)
+def test_reserved_pages_are_held_against_the_ram(ram, result, expected):
+    """The counters are a double, since real ones belong to the whole machine."""
+    counters = """mount -t tmpfs none /sys/kernel/mm
+        mkdir -p /sys/kernel/mm/hugepages/hugepages-2048kB && cd /sys/kernel/mm/hugepages/*
+        echo 4 >nr_hugepages; echo 3 >free_hugepages; echo 1 >resv_hugepages"""
+    findings = doctor("huge-pages", "--ram", ram, prefix=after(counters))
+    assert expected in only(findings[:1], result)
+
+
+@without_card
+def test_a_card_that_cannot_be_opened_is_a_fault():
+    """As a container sees it without /dev/infiniband. The entry in sysfs is a double."""
+    listed = "mount -t tmpfs none /sys/class && mkdir -p /sys/class/infiniband/mlx5_0/ports/1"
+    found = only(doctor("rdma", prefix=after(listed), status=EXIT_FAILURE), "fault")
+    assert "--device /dev/infiniband" in found
+
+
 def test_io_uring_under_a_seccomp_filter_is_named(start_server, connect):
     if connect(start_server(disk="64MiB")).status()["disk_io"] != "io_uring":
         pytest.skip("io_uring is forbidden here")
