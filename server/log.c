@@ -19,8 +19,8 @@ static struct level {
     const char *name;
     unsigned lines_per_second_max;
     /* Under the mutex: */
-    uint64_t second;
     unsigned lines;
+    uint64_t second;
     uint64_t unreported;
 } levels[LOG_LEVELS] = {{"error", 100}, {"warning", 10}, {"info", 100}, {"debug", 1000}};
 

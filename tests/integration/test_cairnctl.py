@@ -21,7 +21,18 @@ from servers import (
     server_environment,
 )
 
-COMMANDS = ["status", "layouts", "fingerprint", "keys", "inspect", "get", "put", "delete", "flush"]
+COMMANDS = [
+    "status",
+    "top",
+    "layouts",
+    "fingerprint",
+    "keys",
+    "inspect",
+    "get",
+    "put",
+    "delete",
+    "flush",
+]
 COMMANDS += ["verify"]
 SIZE = 4 * KIB
 HASH = "0123456789abcdef"

@@ -1,6 +1,7 @@
 """Health, readiness, systemd's notifications and the bounded stop."""
 
 import contextlib
+import itertools
 import os
 import select
 import signal
@@ -148,6 +149,21 @@ def test_other_requests_are_refused(start_server):
     flags = ["--ram=1M", "--listen=tcp://127.0.0.1:0", f"--http={host}:{port}"]
     second = run_program("cairn-server", *flags, status=EXIT_FAILURE)
     assert f"listen on http://{host}:{port}: Address already in use" in second.stderr.decode()
+
+
+def test_garbage_and_clients_that_leave_do_no_harm(start_server):
+    server = start_server(HTTP)
+    good = b"GET /metrics HTTP/1.1\r\nHost: a\r\n\r\n"
+    odd = [b"", bytes(50_000), b"GET\r\n\r\n", b"GET http:// HTTP/1.1\r\n\r\n", good[:20]]
+    odd += [good, good * 1000, good[:-2] + b"Transfer-Encoding: chunked\r\n\r\nffffffff\r\n"]
+    address = http_address(server)
+    for request, waits in itertools.product(odd, [False, True]):
+        with socket.create_connection(address, PATIENCE_S) as visitor, contextlib.suppress(OSError):
+            visitor.sendall(request)
+            visitor.shutdown(socket.SHUT_WR)
+            while waits and visitor.recv(65536):
+                pass
+    assert fetch(server, "/readyz")[0] == 200
 
 
 def test_idle_connections_give_way_to_a_probe(start_server):

@@ -109,6 +109,13 @@ TEST(other_operations_are_unknown)
     ck_assert(!op_is_known(0) && !op_is_known(COUNT_OF(REQUESTS) + 1));
 }
 
+TEST(a_request_for_activity_is_pinned)
+{
+    ck_assert(op_is_known(36) && OP_ACTIVITY == 36);
+    ck_assert(parses(OP_ACTIVITY, (const uint8_t[4]){0}, 4, true));
+    ck_assert(!parses(OP_ACTIVITY, NULL, 0, false));
+}
+
 TEST(a_request_with_a_changed_byte_is_refused_or_means_just_that)
 {
     random_seed(1);
