@@ -2,6 +2,7 @@
 #include "server/activity_report.h"
 
 #include "base/clock.h"
+#include "base/json.h"
 
 #include <inttypes.h>
 #include <jansson.h>
@@ -9,27 +10,11 @@
 #define LISTED_CLIENTS_MAX 256
 
 /* These two take over both values, and pass a failure on as NULL. */
-static json_t *appended(json_t *array, json_t *value)
-{
-    if (json_array_append_new(array, value) == 0)
-        return array;
-    json_decref(array);
-    return NULL;
-}
-
-static json_t *named(json_t *object, const char *name, json_t *value)
-{
-    if (json_object_set_new(object, name, value) == 0)
-        return object;
-    json_decref(object);
-    return NULL;
-}
-
 static json_t *describe_counts(const uint64_t *counts, size_t count)
 {
     json_t *array = json_array();
     for (size_t i = 0; i < count; i++)
-        array = appended(array, json_integer((json_int_t)counts[i]));
+        array = with_item(array, json_integer((json_int_t)counts[i]));
     return array;
 }
 
@@ -38,14 +23,16 @@ static json_t *describe_latencies(const struct latencies *latencies)
     json_t *ops = json_object();
     for (size_t op = 0; op < TIMED_OPS; op++) {
         const struct histogram *one = &latencies->of[op];
-        ops = named(ops, TIMED_OP_NAMES[op],
-                    json_pack("{so sI}", "counts", describe_counts(one->counts, LATENCY_BOUNDS + 1),
-                              "sum_ns", (json_int_t)one->sum_ns));
+        ops = with_field(ops, TIMED_OP_NAMES[op],
+                         json_pack("{so sI}", "counts",
+                                   describe_counts(one->counts, LATENCY_BOUNDS + 1), "sum_ns",
+                                   (json_int_t)one->sum_ns));
     }
     return ops;
 }
 
-#define ADD_COUNTER(name) counters = named(counters, #name, json_integer((json_int_t)from->name));
+#define ADD_COUNTER(name)                                                                          \
+    counters = with_field(counters, #name, json_integer((json_int_t)from->name));
 
 static json_t *describe_store_counters(const struct store_stats *from)
 {
@@ -80,7 +67,7 @@ static json_t *describe_clients(const struct server *server, const struct tenant
     for (; client && json_array_size(clients) < LISTED_CLIENTS_MAX;
          client = TAILQ_NEXT(client, link)) {
         if (!only || client->key.tenant == only)
-            clients = appended(clients, describe_client(server, client));
+            clients = with_item(clients, describe_client(server, client));
     }
     return clients;
 }

@@ -18,7 +18,8 @@
     X("rdma", check_rdma) \
     X("gpu", check_gpu) \
     X("gpudirect", check_gpudirect) \
-    X("server", check_server)
+    X("server", check_server) \
+    X("chain-roots", check_chain_roots)
 /* clang-format on */
 
 #define ROW(name, function) {name, function},

@@ -51,5 +51,6 @@ void check_rdma(struct doctor *doctor);
 void check_gpu(struct doctor *doctor);
 void check_gpudirect(struct doctor *doctor);
 void check_server(struct doctor *doctor);
+void check_chain_roots(struct doctor *doctor);
 
 #endif

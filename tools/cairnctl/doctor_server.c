@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "tools/cairnctl/catalog.h"
+#include "tools/cairnctl/roots.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -14,7 +15,7 @@
 const json_t *doctor_server(struct doctor *doctor)
 {
     if (!doctor->server && !*doctor->silence.text &&
-        catalog_server_status(doctor->run, &doctor->server) != CAIRN_OK)
+        source_report(doctor->run, REPORT_STATUS, &doctor->server) != CAIRN_OK)
         doctor->silence = doctor->run->error;
     return doctor->server;
 }
@@ -98,4 +99,22 @@ void check_server(struct doctor *doctor)
         doctor_report(doctor, FINDING_NOTE, "use a secret with the role admin",
                       "its pages and drives are not shown to the role %s",
                       field_text(report, "role"));
+}
+
+void check_chain_roots(struct doctor *doctor)
+{
+    json_t *layouts = NULL, *lookups = NULL, *suspicions = NULL;
+    if (!doctor_server(doctor))
+        return;
+    if (source_report(doctor->run, REPORT_LAYOUTS, &layouts) != CAIRN_OK ||
+        source_report(doctor->run, REPORT_LOOKUPS, &lookups) != CAIRN_OK)
+        doctor_report(doctor, FINDING_NOTE, NULL, "not checked: %s", doctor->run->error.text);
+    else if ((suspicions = roots_suspicions(layouts, lookups)) && !json_array_size(suspicions))
+        doctor_report(doctor, FINDING_OK, NULL, "no sign that engines hash from different roots");
+    for (size_t i = 0; i < json_array_size(suspicions); i++)
+        doctor_report(doctor, FINDING_WARNING, ROOTS_CURE, "%s",
+                      json_string_value(json_array_get(suspicions, i)));
+    json_decref(layouts);
+    json_decref(lookups);
+    json_decref(suspicions);
 }

@@ -181,7 +181,7 @@ static enum cairn_status fetch_report(struct invocation *run, json_t **report)
 {
     char *text = NULL;
     *report = NULL;
-    enum cairn_status status = catalog_server_status(run, report);
+    enum cairn_status status = source_report(run, REPORT_STATUS, report);
     if (status == CAIRN_OK)
         status = cli_check(run, cairn_server_activity(run->client, NULL, &text));
     if (status == CAIRN_OK && json_object_update_new(*report, json_loads(text, 0, NULL)) != 0)
