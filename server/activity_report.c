@@ -2,34 +2,17 @@
 #include "server/activity_report.h"
 
 #include "base/clock.h"
+#include "base/json.h"
 
 #include <inttypes.h>
-#include <jansson.h>
 
 #define LISTED_CLIENTS_MAX 256
-
-/* These two take over both values, and pass a failure on as NULL. */
-static json_t *appended(json_t *array, json_t *value)
-{
-    if (json_array_append_new(array, value) == 0)
-        return array;
-    json_decref(array);
-    return NULL;
-}
-
-static json_t *named(json_t *object, const char *name, json_t *value)
-{
-    if (json_object_set_new(object, name, value) == 0)
-        return object;
-    json_decref(object);
-    return NULL;
-}
 
 static json_t *describe_counts(const uint64_t *counts, size_t count)
 {
     json_t *array = json_array();
     for (size_t i = 0; i < count; i++)
-        array = appended(array, json_integer((json_int_t)counts[i]));
+        array = with_item(array, json_integer((json_int_t)counts[i]));
     return array;
 }
 
@@ -38,14 +21,15 @@ static json_t *describe_latencies(const struct latencies *latencies)
     json_t *ops = json_object();
     for (size_t op = 0; op < TIMED_OPS; op++) {
         const struct histogram *one = &latencies->of[op];
-        ops = named(ops, TIMED_OP_NAMES[op],
-                    json_pack("{so sI}", "counts", describe_counts(one->counts, LATENCY_BOUNDS + 1),
-                              "sum_ns", (json_int_t)one->sum_ns));
+        ops = with_field(ops, TIMED_OP_NAMES[op],
+                         json_pack("{so sI}", "counts",
+                                   describe_counts(one->counts, LATENCY_BOUNDS + 1), "sum_ns",
+                                   (json_int_t)one->sum_ns));
     }
     return ops;
 }
 
-#define ADD_COUNTER(name) counters = named(counters, #name, json_integer((json_int_t)from->name));
+#define ADD_COUNTER(name) counters = with_count(counters, #name, from->name);
 
 static json_t *describe_store_counters(const struct store_stats *from)
 {
@@ -80,12 +64,12 @@ static json_t *describe_clients(const struct server *server, const struct tenant
     for (; client && json_array_size(clients) < LISTED_CLIENTS_MAX;
          client = TAILQ_NEXT(client, link)) {
         if (!only || client->key.tenant == only)
-            clients = appended(clients, describe_client(server, client));
+            clients = with_item(clients, describe_client(server, client));
     }
     return clients;
 }
 
-char *activity_report(const struct connection *asker)
+json_t *activity_report(const struct connection *asker)
 {
     const struct server *server = asker->server;
     const struct activity *all = &server->activity;
@@ -94,7 +78,7 @@ char *activity_report(const struct connection *asker)
     struct store_stats stats = store_stats(server->store);
     char boot_id[17];
     snprintf(boot_id, sizeof boot_id, "%016" PRIx64, server->boot_id);
-    json_t *report = json_pack(
+    return json_pack(
         "{ss sI ss so so so sI so}", "boot_id", boot_id, "uptime_ns",
         (json_int_t)(monotonic_ns() - server->started_ns), "scope", only ? "tenant" : "server",
         "counters", only ? describe_tenant_counters(only) : describe_store_counters(&stats),
@@ -102,7 +86,4 @@ char *activity_report(const struct connection *asker)
         describe_latencies(only ? &only->latencies : &all->latencies), "client_count",
         (json_int_t)(only ? only->client_count : HASH_CNT(by_key, all->clients)), "clients",
         describe_clients(server, only));
-    char *text = report ? json_dumps(report, JSON_COMPACT) : NULL;
-    json_decref(report);
-    return text;
 }
