@@ -2,14 +2,14 @@ add_library(cairn_tools STATIC common/cli.c common/files.c common/help.c common/
 target_link_libraries(cairn_tools PUBLIC cairn_static cairn_keys)
 
 add_executable(cairnctl
-    cairnctl/catalog.c cairnctl/delete.c cairnctl/flush.c cairnctl/get.c cairnctl/keys.c
-    cairnctl/layouts.c cairnctl/main.c cairnctl/object.c cairnctl/put.c cairnctl/status.c
-    cairnctl/verify.c)
-target_sources(cairnctl PRIVATE
-    cairnctl/coverage.c cairnctl/explain.c cairnctl/forest.c cairnctl/misses.c cairnctl/prompt.c
-    cairnctl/roots.c cairnctl/scopes.c cairnctl/source.c cairnctl/tree.c cairnctl/usability.c
-    cairnctl/usage.c cairnctl/vllm_key.c cairnctl/sample.c cairnctl/top.c)
-target_link_libraries(cairnctl PRIVATE cairn_static cairn_storage)
+    cairnctl/catalog.c cairnctl/coverage.c cairnctl/delete.c cairnctl/doctor.c cairnctl/doctor_gpu.c
+    cairnctl/doctor_machine.c cairnctl/doctor_rdma.c cairnctl/doctor_server.c cairnctl/explain.c
+    cairnctl/flush.c cairnctl/forest.c cairnctl/get.c cairnctl/keys.c cairnctl/layouts.c
+    cairnctl/main.c cairnctl/misses.c cairnctl/object.c cairnctl/prompt.c cairnctl/put.c
+    cairnctl/roots.c cairnctl/sample.c cairnctl/scopes.c cairnctl/source.c cairnctl/status.c
+    cairnctl/top.c cairnctl/tree.c cairnctl/usability.c cairnctl/usage.c cairnctl/verify.c
+    cairnctl/vllm_key.c)
+target_link_libraries(cairnctl PRIVATE cairn_static cairn_storage cairn_rdma)
 add_executable(cairn-bench
     bench/buffers.c bench/crew.c bench/handoff.c bench/main.c bench/pattern.c bench/plot.c
     bench/prefix.c bench/rank.c bench/replay.c bench/samples.c bench/simulation.c bench/sweep.c

@@ -71,7 +71,7 @@ static const enum field BODIES[][6] = {
     [OP_PURGE_SCOPE] = {FINGERPRINT, FLAGS, SCOPE, HASH},
     [OP_PIN] = {FINGERPRINT, FLAGS, SCOPE, HASH},
     [OP_UNPIN] = {FINGERPRINT, FLAGS, SCOPE, HASH},
-    [OP_ACTIVITY] = {FLAGS},
+    [OP_ACTIVITY] = {END},
 };
 
 #define PLAIN(member) offsetof(struct request_body, member), sizeof((struct request_body){0}.member)
@@ -106,8 +106,7 @@ _Static_assert(sizeof(struct cairn_shard_size) == 16, "sizes are copied as they 
 
 bool op_is_known(uint16_t op)
 {
-    /* Numbers are left free below ACTIVITY, from which on every body has a field. */
-    return op >= OP_HELLO && op < COUNT_OF(BODIES) && (op <= OP_UNPIN || BODIES[op][0] != END);
+    return op >= OP_HELLO && op < COUNT_OF(BODIES);
 }
 
 bool op_names_layout(enum op op)

@@ -143,6 +143,7 @@ def test_u3_a_client_that_never_finds_a_first_block_is_suspected(bench):
         assert bench.ctl.json("misses")["warnings"] == []
         assert bench.prompt(hybrid(), blocks, "root b").hit_tokens() == 0
     assert "None of the last 3 lookups of process" in bench.ctl.text("misses")
+    assert "different chain root" in bench.ctl.text("doctor")
     assert stored.hit_tokens() == stored.tokens
     assert bench.ctl.json("misses")["warnings"] == []
 

@@ -23,6 +23,7 @@
     X(PIN_COMMAND) \
     X(UNPIN_COMMAND) \
     X(FLUSH_COMMAND) \
+    X(DOCTOR_COMMAND) \
     X(VERIFY_COMMAND)
 /* clang-format on */
 
