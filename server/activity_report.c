@@ -5,11 +5,9 @@
 #include "base/json.h"
 
 #include <inttypes.h>
-#include <jansson.h>
 
 #define LISTED_CLIENTS_MAX 256
 
-/* These two take over both values, and pass a failure on as NULL. */
 static json_t *describe_counts(const uint64_t *counts, size_t count)
 {
     json_t *array = json_array();
@@ -31,8 +29,7 @@ static json_t *describe_latencies(const struct latencies *latencies)
     return ops;
 }
 
-#define ADD_COUNTER(name)                                                                          \
-    counters = with_field(counters, #name, json_integer((json_int_t)from->name));
+#define ADD_COUNTER(name) counters = with_count(counters, #name, from->name);
 
 static json_t *describe_store_counters(const struct store_stats *from)
 {
@@ -72,7 +69,7 @@ static json_t *describe_clients(const struct server *server, const struct tenant
     return clients;
 }
 
-char *activity_report(const struct connection *asker)
+json_t *activity_report(const struct connection *asker)
 {
     const struct server *server = asker->server;
     const struct activity *all = &server->activity;
@@ -81,7 +78,7 @@ char *activity_report(const struct connection *asker)
     struct store_stats stats = store_stats(server->store);
     char boot_id[17];
     snprintf(boot_id, sizeof boot_id, "%016" PRIx64, server->boot_id);
-    json_t *report = json_pack(
+    return json_pack(
         "{ss sI ss so so so sI so}", "boot_id", boot_id, "uptime_ns",
         (json_int_t)(monotonic_ns() - server->started_ns), "scope", only ? "tenant" : "server",
         "counters", only ? describe_tenant_counters(only) : describe_store_counters(&stats),
@@ -89,7 +86,4 @@ char *activity_report(const struct connection *asker)
         describe_latencies(only ? &only->latencies : &all->latencies), "client_count",
         (json_int_t)(only ? only->client_count : HASH_CNT(by_key, all->clients)), "clients",
         describe_clients(server, only));
-    char *text = report ? json_dumps(report, JSON_COMPACT) : NULL;
-    json_decref(report);
-    return text;
 }

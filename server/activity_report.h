@@ -4,7 +4,9 @@
 
 #include "server/connection.h"
 
-/* JSON for free(), or NULL without memory. Only an admin learns of other tenants. */
-char *activity_report(const struct connection *asker);
+#include <jansson.h>
+
+/* NULL without memory. Only an admin learns of other tenants. */
+json_t *activity_report(const struct connection *asker);
 
 #endif

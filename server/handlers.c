@@ -186,7 +186,7 @@ static enum cairn_status write_json(struct handling *context, char *json)
 
 static enum cairn_status handle_activity(struct handling *context)
 {
-    return write_json(context, activity_report(context->request->connection));
+    return write_json(context, json_to_text(activity_report(context->request->connection)));
 }
 
 static enum cairn_status handle_status(struct handling *context)

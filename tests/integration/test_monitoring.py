@@ -28,6 +28,7 @@ def work(client):
     return cache
 
 
+@pytest.mark.parametrize("transport", ["unix", "unmapped", "tcp"])
 def test_the_metrics_count_what_a_client_did(start_server, connect, transport):
     server = start_server(HTTP, disk="256MiB")
     work(connect(server)).flush()
