@@ -2,6 +2,7 @@
 #include "tools/cairnctl/sample.h"
 
 #include "base/clock.h"
+#include "base/json.h"
 #include "tools/common/output.h"
 
 #include <stdlib.h>
@@ -41,7 +42,7 @@ static json_t *describe_rates(struct change counters)
     const char *name;
     json_t *value;
     json_object_foreach (counters.after, name, value)
-        json_object_set_new(rates, name, rate(counters, name));
+        rates = with_field(rates, name, rate(counters, name));
     return rates;
 }
 
@@ -91,7 +92,7 @@ static json_t *describe_requests(struct change report)
     const char *op;
     json_t *value;
     json_object_foreach (latencies.after, op, value)
-        json_object_set_new(requests, op, describe_latency(within(latencies, op), bounds_ns));
+        requests = with_field(requests, op, describe_latency(within(latencies, op), bounds_ns));
     return requests;
 }
 
@@ -169,14 +170,16 @@ json_t *sample_between(json_t *before, json_t *after)
     struct change report = {has_restarted ? NULL : before, after};
     report.seconds = rise(report, "uptime_ns") / NS_PER_S;
     struct change counters = within(report, "counters");
-    char stamp[32];
-    struct tm now;
-    strftime(stamp, sizeof stamp, "%FT%TZ", gmtime_r(&(time_t){time(NULL)}, &now));
-    return json_pack(
-        "{ss sf sI ss sO ss so so so so sI so}", "time", stamp, "interval_s", report.seconds,
-        "uptime_s", (json_int_t)field_count(after, "uptime_s"), "scope", field_text(after, "scope"),
-        "tenant", json_object_get(after, "tenant"), "disk", field_text(after, "disk"), "hit_rate",
-        describe_hit_rates(counters), "per_s", describe_rates(counters), "requests",
-        describe_requests(report), "tiers", describe_tiers(after), "client_count",
-        (json_int_t)field_count(after, "client_count"), "clients", describe_clients(report));
+    json_t *sample = with_time(json_object(), "time", (uint64_t)time(NULL));
+    sample = with_field(sample, "interval_s", json_real(report.seconds));
+    sample = with_count(sample, "uptime_s", field_count(after, "uptime_s"));
+    sample = with_text(sample, "scope", field_text(after, "scope"));
+    sample = with_field(sample, "tenant", json_incref(json_object_get(after, "tenant")));
+    sample = with_text(sample, "disk", field_text(after, "disk"));
+    sample = with_field(sample, "hit_rate", describe_hit_rates(counters));
+    sample = with_field(sample, "per_s", describe_rates(counters));
+    sample = with_field(sample, "requests", describe_requests(report));
+    sample = with_field(sample, "tiers", describe_tiers(after));
+    sample = with_count(sample, "client_count", field_count(after, "client_count"));
+    return with_field(sample, "clients", describe_clients(report));
 }

@@ -1,9 +1,9 @@
 /* cairnctl top */
 #include "base/clock.h"
 #include "base/text.h"
-#include "tools/cairnctl/catalog.h"
 #include "tools/cairnctl/commands.h"
 #include "tools/cairnctl/sample.h"
+#include "tools/cairnctl/source.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
