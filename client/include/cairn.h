@@ -422,8 +422,8 @@ CAIRN_API enum cairn_status cairn_server_tenants(struct cairn_client *client,
 /* The tenant's latest lookups, newest first, each with why it missed, as a JSON array. */
 CAIRN_API enum cairn_status cairn_server_lookups(struct cairn_client *client,
                                                  const struct cairn_options *options, char **json);
-/* What cairn_lookup() would find and why, as a JSON object. It is no use of the objects, and does
- * not register the layout. Free the `json` of these three with cairn_free(). */
+/* What cairn_lookup() would find and why, as a JSON object. It is no use of the objects, places
+ * none, and does not register the layout. Free the `json` of these three with cairn_free(). */
 CAIRN_API enum cairn_status cairn_explain(struct cairn_client *client, const char *layout_json,
                                           const struct cairn_chain *chain, int64_t limit_tokens,
                                           const struct cairn_options *options, char **json);
