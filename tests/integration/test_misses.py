@@ -318,6 +318,20 @@ def test_a_snapshot_inside_the_first_block_is_usable(bench):
     assert [row["usable"] for row in bench.ctl.json("keys")] == [True, True]
 
 
+def test_empty_shards_are_not_missed_and_undeclared_ones_are(bench):
+    groups = [group("recurrent"), group("window", window_tokens=9, lookahead=True)]
+    described = layout(*groups, group("attention", shards=3))
+    sizes = {(0, 0): 0, (1, 0): 0, (2, 0): 0, (2, 1): 8}
+    prompt = Prompt(bench.client.open(described, sizes=sizes), 1)
+    assert prompt.cache.put(prompt.chain, [(2, 1, BLOCK, bytes(8))]).ok
+    assert "is missing shard 2, and has 1 of 2" in bench.check(prompt, 0, missing_shard=1)
+    bench.client.open(described, sizes={(2, 2): 0})
+    bench.check(prompt, 1)
+    assert [row["usable"] for row in bench.ctl.json("keys")] == [True]
+    (branch,) = bench.ctl.json("tree")
+    assert (branch["snapshot_tokens"], branch["resume_tokens"]) == ([], [BLOCK])
+
+
 def test_totals_add_up_and_the_list_is_bounded(bench):
     prompt = bench.prompt(hybrid(), 4)
     prompt.store(prompt.positions(ATTENTION, 1, 2, 3) + prompt.positions(RECURRENT, 1))

@@ -76,7 +76,7 @@ enum cairn_status forest_load(struct invocation *run, const struct shelf *shelf,
         return FAIL_NO_MEMORY(&run->error);
     if (forest->count > 0)
         link_boundaries(forest);
-    return forest_judge(forest, shelf->layout) ? CAIRN_OK : FAIL_NO_MEMORY(&run->error);
+    return forest_judge(forest, shelf) ? CAIRN_OK : FAIL_NO_MEMORY(&run->error);
 }
 
 void forest_free(struct forest *forest)

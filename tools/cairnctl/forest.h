@@ -42,6 +42,6 @@ enum cairn_status forest_find_prefix(const struct forest *forest, const char *di
 bool hash_has_prefix(struct slice hash, const char *digits);
 
 /* usability.c: sets `resumes` and `usable_groups`. False without memory. */
-bool forest_judge(struct forest *forest, const struct layout *layout);
+bool forest_judge(struct forest *forest, const struct shelf *shelf);
 
 #endif

@@ -147,12 +147,26 @@ enum cairn_status source_explain(struct invocation *run, const struct layout *la
     return parse_reply(run, status, text, report);
 }
 
+static uint64_t find_hit_groups(const struct layout *layout, const json_t *sizes)
+{
+    uint64_t groups = 0;
+    for (uint32_t i = 0; i < layout->group_count; i++) {
+        for (uint32_t shard = 0; shard < layout->groups[i].shards; shard++) {
+            const json_t *bytes = json_array_get(json_array_get(sizes, i), shard);
+            bool is_empty = json_is_integer(bytes) && json_integer_value(bytes) == 0;
+            groups |= !is_empty && layout->groups[i].kind != GROUP_BLOB ? group_bit(i) : 0;
+        }
+    }
+    return groups;
+}
+
 enum cairn_status shelf_open(struct invocation *run, const json_t *entry, struct shelf *shelf)
 {
     *shelf = (struct shelf){0};
     enum cairn_status status = catalog_parse(run, entry, &shelf->layout);
     if (status != CAIRN_OK)
         return status;
+    shelf->hit_groups = find_hit_groups(shelf->layout, json_object_get(entry, "sizes"));
     if (!offline.store)
         return catalog_open(run, entry, &shelf->cache);
     shelf->space = store_find(offline.store, offline.tenant, &shelf->layout->fingerprint);

@@ -38,6 +38,7 @@ struct shelf {
     struct layout *layout;
     struct cairn_cache *cache; /* of a server */
     struct space *space;       /* of a stopped store */
+    uint64_t hit_groups;       /* neither blobs, nor declared to have no objects */
 };
 
 /* For an entry of REPORT_LAYOUTS. Close it after a failure too. */

@@ -42,6 +42,7 @@ struct visit {
 struct drawing {
     struct listing *listing;
     const struct layout *layout;
+    uint64_t hit_groups;
     struct forest forest;
     struct links *links;
     struct writer visits;      /* a stack, since a tree may be deeper than ours */
@@ -95,11 +96,13 @@ static json_t *with_drawing(json_t *row, struct drawing *drawing, struct visit v
     return with_text(row, "drawing", text);
 }
 
-static bool has_snapshot(const struct layout *layout, const struct boundary *one)
+static bool has_snapshot(const struct drawing *drawing, const struct boundary *one)
 {
+    const struct layout *layout = drawing->layout;
     uint64_t groups = 0;
     for (uint32_t i = 0; i < layout->group_count; i++)
         groups |= layout->groups[i].kind == GROUP_RECURRENT ? group_bit(i) : 0;
+    groups &= drawing->hit_groups;
     return groups != 0 && (one->whole_groups & groups) == groups;
 }
 
@@ -120,7 +123,7 @@ static json_t *describe_branch(const struct drawing *drawing, struct visit visit
         objects += all[at].objects;
         bytes += all[at].bytes;
         pinned += all[at].pinned_objects;
-        if (has_snapshot(drawing->layout, &all[at]))
+        if (has_snapshot(drawing, &all[at]))
             snapshots = with_item(snapshots, json_integer(all[at].end_token));
         if (all[at].resumes)
             resumes = with_item(resumes, json_integer(all[at].end_token));
@@ -221,7 +224,7 @@ static enum cairn_status draw_layout(struct listing *listing, json_t *entry)
 {
     struct shelf shelf;
     enum cairn_status status = shelf_open(listing->run, entry, &shelf);
-    struct drawing drawing = {listing, shelf.layout};
+    struct drawing drawing = {listing, shelf.layout, shelf.hit_groups};
     if (status == CAIRN_OK)
         status = forest_load(listing->run, &shelf, &drawing.forest);
     if (status == CAIRN_OK)

@@ -19,6 +19,7 @@ struct scratch {
 struct judging {
     struct forest *forest;
     const struct layout *layout;
+    uint64_t groups;         /* that take part in hits */
     struct scratch *scratch; /* for each boundary, and then for the start of all prompts */
 };
 
@@ -139,7 +140,7 @@ static void note_usable(const struct judging *judging, uint32_t group, size_t at
 static void judge_groups(const struct judging *judging, verdict_fn *note)
 {
     for (uint32_t group = 0; group < judging->layout->group_count; group++) {
-        if (judging->layout->groups[group].kind == GROUP_BLOB)
+        if (!(judging->groups & group_bit(group)))
             continue;
         trace_blocks(judging, group);
         for (size_t i = 0; i < judging->forest->count; i++) {
@@ -149,11 +150,13 @@ static void judge_groups(const struct judging *judging, verdict_fn *note)
     }
 }
 
-bool forest_judge(struct forest *forest, const struct layout *layout)
+bool forest_judge(struct forest *forest, const struct shelf *shelf)
 {
-    if (layout->step_tokens == 0 || forest->count == 0)
+    const struct layout *layout = shelf->layout;
+    if (shelf->hit_groups == 0 || forest->count == 0)
         return true;
-    struct judging judging = {forest, layout, calloc(forest->count + 1, sizeof(struct scratch))};
+    struct judging judging = {forest, layout, shelf->hit_groups,
+                              calloc(forest->count + 1, sizeof(struct scratch))};
     if (!judging.scratch)
         return false;
     for (struct boundary *one = forest->all; one < forest->all + forest->count; one++)
