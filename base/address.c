@@ -158,6 +158,13 @@ static int look_up_until(const struct address *address, uint64_t deadline_ns,
 enum cairn_status address_resolve(const struct address *address, uint64_t deadline_ns,
                                   struct endpoint *endpoints, size_t *count, struct error *error)
 {
+    return address_resolve_all(address, deadline_ns, endpoints, ENDPOINTS_MAX, count, error);
+}
+
+enum cairn_status address_resolve_all(const struct address *address, uint64_t deadline_ns,
+                                      struct endpoint *endpoints, size_t room, size_t *count,
+                                      struct error *error)
+{
     *count = 0;
     if (address->scheme == SCHEME_UNIX) {
         struct endpoint *endpoint = &endpoints[(*count)++];
@@ -173,7 +180,7 @@ enum cairn_status address_resolve(const struct address *address, uint64_t deadli
         return FAIL(error, CAIRN_TIMEOUT, "the host name was not resolved in time");
     if (result != 0)
         return FAIL(error, CAIRN_UNAVAILABLE, "resolve the host: %s", gai_strerror(result));
-    for (const struct addrinfo *at = found; at && *count < ENDPOINTS_MAX; at = at->ai_next) {
+    for (const struct addrinfo *at = found; at && *count < room; at = at->ai_next) {
         struct endpoint *endpoint = &endpoints[(*count)++];
         *endpoint = (struct endpoint){.bytes = at->ai_addrlen};
         memcpy(endpoint, at->ai_addr, at->ai_addrlen);

@@ -49,6 +49,10 @@ void address_set_port(struct address *address, uint16_t port);
  * at the deadline. */
 enum cairn_status address_resolve(const struct address *address, uint64_t deadline_ns,
                                   struct endpoint *endpoints, size_t *count, struct error *error);
+/* The same, for up to `room` endpoints. */
+enum cairn_status address_resolve_all(const struct address *address, uint64_t deadline_ns,
+                                      struct endpoint *endpoints, size_t room, size_t *count,
+                                      struct error *error);
 
 /* For IPv4 and IPv6 endpoints. */
 uint16_t endpoint_port(const struct endpoint *endpoint);

@@ -2,6 +2,7 @@
 #include "base/macros.h"
 
 #include <cairn.h>
+#include <stdbool.h>
 
 static const struct {
     const char *name;
@@ -38,14 +39,20 @@ static const struct {
     [CAIRN_REPEATED] = {"repeated", "the call with this id is already running"},
     [CAIRN_LATE] = {"late", "the call with this id has already finished or been cancelled"},
     [CAIRN_DENIED] = {"denied", "the secret is missing or wrong, or its role does not allow this"},
+    [CAIRN_INCOMPLETE] = {"incomplete", "a server that may have a copy could not be reached"},
 };
+
+static bool is_known(enum cairn_status status)
+{
+    return (size_t)status < COUNT_OF(STATUSES) && STATUSES[status].name;
+}
 
 const char *cairn_status_name(enum cairn_status status)
 {
-    return (size_t)status < COUNT_OF(STATUSES) ? STATUSES[status].name : "unknown";
+    return is_known(status) ? STATUSES[status].name : "unknown";
 }
 
 const char *cairn_status_text(enum cairn_status status)
 {
-    return (size_t)status < COUNT_OF(STATUSES) ? STATUSES[status].text : "unknown status";
+    return is_known(status) ? STATUSES[status].text : "unknown status";
 }

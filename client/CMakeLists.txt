@@ -2,11 +2,15 @@ add_library(cairn_client STATIC
     attach.c batches.c cache.c call.c client.c copy.c deferred.c dma.c exchange.c executor.c
     explain.c history.c identity.c inspect.c link.c lookup.c mapping.c monitor.c paths.c pipeline.c
     queue.c rails.c registry.c session.c staging.c team.c transfer.c waitroom.c)
-target_link_libraries(cairn_client PUBLIC cairn_wire cairn_rdma)
+target_sources(cairn_client PRIVATE
+    cluster/census.c cluster/discovery.c cluster/fanout.c cluster/gather.c cluster/hits.c
+    cluster/members.c cluster/reads.c cluster/removals.c cluster/survey.c
+    cluster/waits.c cluster/whole.c cluster/writes.c)
+target_link_libraries(cairn_client PUBLIC cairn_wire cairn_rdma cairn_cluster)
 
 # Both forms of libcairn are one object in which only the cairn_* names are global, so that nothing
 # in a program can collide with our inner ones.
-set(parts cairn_client cairn_wire cairn_rdma cairn_gpu cairn_keys cairn_base)
+set(parts cairn_client cairn_cluster cairn_placement cairn_wire cairn_rdma cairn_gpu cairn_keys cairn_base)
 list(TRANSFORM parts REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE archives)
 add_custom_command(OUTPUT libcairn.o
     COMMAND ${CMAKE_LINKER} -r --whole-archive ${archives} -o libcairn.o

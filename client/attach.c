@@ -11,6 +11,7 @@
  * call with too little time cannot tell whether it does. */
 #define RAIL_CONNECT_NS_MIN (250 * NS_PER_MS)
 #define RAIL_CONNECT_NS_MAX (2 * NS_PER_S)
+#define RDMA_RETRY_NS (60 * NS_PER_S)
 
 static enum cairn_status ask(struct link *link, struct call *call, enum data_path path,
                              uint64_t choice, struct attach_reply *attached)
@@ -44,13 +45,19 @@ static enum cairn_status connect_queue_pair(struct link *link, struct call *call
                           call, &link->target, &call->error);
 }
 
-static enum cairn_status attach_on_rail(struct link *link, struct call *call)
+static struct call attempt_within(const struct call *call)
 {
     struct call attempt = *call;
     uint64_t now_ns = monotonic_ns();
     uint64_t left_ns = call->deadline_ns - MIN(call->deadline_ns, now_ns);
     attempt.deadline_ns =
         now_ns + MIN(left_ns, MAX(RAIL_CONNECT_NS_MIN, MIN(RAIL_CONNECT_NS_MAX, left_ns / 2)));
+    return attempt;
+}
+
+static enum cairn_status attach_on_rail(struct link *link, struct call *call)
+{
+    struct call attempt = attempt_within(call);
     struct attach_reply attached;
     if (connect_queue_pair(link, &attempt, &attached) == CAIRN_OK)
         return CAIRN_OK;
@@ -77,6 +84,17 @@ static void learn_rails(struct link *link, const struct attach_reply *attached)
     free(found);
 }
 
+/* In a cluster nobody has chosen RDMA, and the two may be on different fabrics. */
+static enum cairn_status fall_back_to_tcp(struct link *link, struct call *call)
+{
+    enum cairn_status status = call_check(call);
+    if (status != CAIRN_OK)
+        return status;
+    call->client->avoids_rdma_until_ns = monotonic_ns() + RDMA_RETRY_NS;
+    session_give_up(link);
+    return CAIRN_AGAIN;
+}
+
 static enum cairn_status attach_rdma(struct link *link, struct call *call)
 {
     struct session *session = link->session;
@@ -92,10 +110,12 @@ static enum cairn_status attach_rdma(struct link *link, struct call *call)
     if (link->rail)
         return attach_on_rail(link, call);
     struct attach_reply attached;
-    status = connect_queue_pair(link, call, &attached);
+    bool has_choice = client_is_member(call->client);
+    struct call attempt = attempt_within(call);
+    status = connect_queue_pair(link, has_choice ? &attempt : call, &attached);
     if (status == CAIRN_OK && !knows_rails)
         learn_rails(link, &attached);
-    return status;
+    return status != CAIRN_OK && has_choice ? fall_back_to_tcp(link, call) : status;
 }
 
 enum cairn_status attach_link(struct link *link, struct call *call)
@@ -139,11 +159,15 @@ enum cairn_status attach_first(struct link *link, struct call *call)
 {
     struct session *session = link->session;
     session->path = link->address->scheme == SCHEME_RDMA ? PATH_RDMA : PATH_STREAM;
-    if (link->address->scheme != SCHEME_UNIX)
+    if (session->path == PATH_RDMA && monotonic_ns() < session->client->avoids_rdma_until_ns) {
+        session->path = PATH_STREAM;
+        error_set(&session->unmapped_reason, "RDMA does not connect to this member");
+    } else if (link->address->scheme != SCHEME_UNIX) {
         error_set(&session->unmapped_reason, "the address is neither unix: nor rdma://");
-    else if (session->client->config.flags & CAIRN_CONNECT_NO_MAPPING)
+    } else if (session->client->config.flags & CAIRN_CONNECT_NO_MAPPING) {
         error_set(&session->unmapped_reason, "the client was told not to map the pool");
-    else
+    } else {
         return map_pool(link, call);
+    }
     return CAIRN_OK;
 }

@@ -2,6 +2,7 @@
 #include "client/batches.h"
 
 #include "base/xxh3.h"
+#include "client/cluster/cluster.h"
 
 #include <stdlib.h>
 
@@ -19,6 +20,7 @@ static bool fill_body(struct request_body *body, const struct batch_call *batch_
 static enum cairn_status add_awaits(const struct batch_call *batch_call, struct call *call)
 {
     enum cairn_status status = CAIRN_OK;
+    call->awaited_chain = batch_call->chain;
     for (size_t first = 0; status == CAIRN_OK && first < batch_call->count;
          first += BATCH_OBJECTS_MAX) {
         struct request_body body = {0};
@@ -50,8 +52,7 @@ enum cairn_status batch_call_prepare(struct call *call, void *arguments)
                : status;
 }
 
-/* A chain may grow between two announcements, so only the hashes of the keys count. */
-static struct slice key_hash(const struct batch_call *batch_call, const struct cairn_object *object)
+struct slice batch_call_hash(const struct batch_call *batch_call, const struct cairn_object *object)
 {
     const struct cairn_chain *chain = batch_call->chain;
     uint32_t unit = batch_call->cache->layout->unit_tokens;
@@ -63,6 +64,7 @@ static struct slice key_hash(const struct batch_call *batch_call, const struct c
     return is_within ? chain_hash_at(chain, unit, object->end_token) : (struct slice){0};
 }
 
+/* A chain may grow between two announcements, so only the hashes of the keys count. */
 uint64_t batch_call_identity(const void *arguments)
 {
     const struct batch_call *batch_call = arguments;
@@ -70,7 +72,7 @@ uint64_t batch_call_identity(const void *arguments)
                                            sizeof(struct fingerprint), batch_call->op);
     for (size_t i = 0; batch_call->objects && i < batch_call->count; i++) {
         const struct cairn_object *object = &batch_call->objects[i];
-        struct slice hash = key_hash(batch_call, object);
+        struct slice hash = batch_call_hash(batch_call, object);
         digest = XXH3_64bits_withSeed(hash.data, hash.bytes,
                                       digest + ((uint64_t)object->group << 32 | object->shard));
         if (batch_call->op == OP_GET && object->segments)
@@ -158,7 +160,7 @@ static enum cairn_status ask_batch(const struct batch_call *query, struct call *
     return exchange_end(&exchange, call);
 }
 
-static enum cairn_status run_query(struct call *call, void *arguments)
+enum cairn_status run_query(struct call *call, void *arguments)
 {
     const struct batch_call *query = arguments;
     struct error reason = {{0}};
@@ -173,7 +175,7 @@ static enum cairn_status run_query(struct call *call, void *arguments)
 static enum cairn_status query(struct batch_call arguments, const struct cairn_options *options)
 {
     static const struct work QUERY = {run_query, batch_call_prepare, batch_call_end,
-                                      batch_call_identity};
+                                      batch_call_identity, query_across};
     return call_start(client_of(arguments.cache), options, &QUERY, &arguments, sizeof arguments);
 }
 

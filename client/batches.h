@@ -20,6 +20,12 @@ enum cairn_status batch_call_prepare(struct call *call, void *arguments);
 void batch_call_end(void *arguments, enum cairn_status status);
 uint64_t batch_call_identity(const void *arguments);
 
+/* Of the object's key. Empty if it can have none. */
+struct slice batch_call_hash(const struct batch_call *batch_call, const struct cairn_object *object);
+
+/* The whole of a prepared call that moves no payload, to one server. */
+enum cairn_status run_query(struct call *call, void *arguments);
+
 /* An empty batch with room for `count` entries, for free(). False without memory. */
 bool batch_create(struct batch *batch, const struct batch_call *batch_call, size_t count);
 /* Adds the object, and as much of the chain as it needs. */

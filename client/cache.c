@@ -1,5 +1,7 @@
 /* A layout's namespace: opening it, its chains, and the calls on all of it. */
-#include "client/exchange.h"
+#include "client/cache.h"
+
+#include "client/cluster/cluster.h"
 #include "keys/sizes.h"
 
 #include <stdlib.h>
@@ -14,8 +16,13 @@ struct open_arguments {
 
 static void cache_free(struct cairn_cache *cache)
 {
-    layout_free(cache->layout);
-    free(cache->sizes);
+    if (cache->client->cluster)
+        cluster_drop_cache(cache);
+    /* A member's cache borrows from the cluster's. */
+    if (!client_is_member(cache->client)) {
+        layout_free(cache->layout);
+        free(cache->sizes);
+    }
     free(cache);
 }
 
@@ -39,7 +46,7 @@ static enum cairn_status keep_sizes(struct cairn_cache *cache, const struct open
     return status;
 }
 
-static enum cairn_status ask_plainly(struct call *call, struct cairn_cache *cache, enum op op)
+enum cairn_status ask_plainly(struct call *call, struct cairn_cache *cache, enum op op)
 {
     struct exchange exchange;
     enum cairn_status status =
@@ -49,11 +56,12 @@ static enum cairn_status ask_plainly(struct call *call, struct cairn_cache *cach
 
 static enum cairn_status announce(struct call *call, struct cairn_cache *cache)
 {
-    enum cairn_status status = ask_plainly(call, cache, OP_OPEN);
+    enum cairn_status status =
+        call->client->cluster ? announce_across(call, cache) : ask_plainly(call, cache, OP_OPEN);
     bool is_away = status == CAIRN_UNAVAILABLE || status == CAIRN_TIMEOUT;
     if (!is_away || !(call->client->config.flags & CAIRN_CONNECT_LAZY))
         return status;
-    if (status == CAIRN_TIMEOUT)
+    if (status == CAIRN_TIMEOUT && !call->client->cluster)
         monitor_note_timeout(call->client);
     call->error.text[0] = '\0';
     return CAIRN_OK;
@@ -92,7 +100,8 @@ enum cairn_status cairn_open(struct cairn_client *client, const char *layout_jso
                              const struct cairn_options *options, struct cairn_cache **cache)
 {
     struct open_arguments open = {layout_json, sizes, size_count, cache};
-    return call_run(client, options, open_cache, &open, sizeof open);
+    static const struct work OPEN = {open_cache, .across = open_cache};
+    return call_start(client, options, &OPEN, &open, sizeof open);
 }
 
 void cairn_cache_close(struct cairn_cache *cache)
@@ -131,12 +140,7 @@ enum cairn_status cairn_chain_from_tokens(const struct cairn_cache *cache, const
                              (struct slice){salt, salt_bytes}, hash, chain, last_error());
 }
 
-struct cache_arguments {
-    struct cairn_cache *cache;
-    uint64_t *deleted;
-};
-
-static enum cairn_status flush_cache(struct call *call, void *arguments)
+enum cairn_status flush_cache(struct call *call, void *arguments)
 {
     /* A flush is never sent twice, so the ping finds out first whether our links are stale. */
     enum cairn_status status = ask_plainly(call, NULL, OP_PING);
@@ -148,10 +152,11 @@ static enum cairn_status flush_cache(struct call *call, void *arguments)
 enum cairn_status cairn_flush(struct cairn_cache *cache, const struct cairn_options *options)
 {
     struct cache_arguments flush = {cache};
-    return call_run(client_of(cache), options, flush_cache, &flush, sizeof flush);
+    static const struct work FLUSH = {flush_cache, .across = flush_across};
+    return call_start(client_of(cache), options, &FLUSH, &flush, sizeof flush);
 }
 
-static enum cairn_status purge_cache(struct call *call, void *arguments)
+enum cairn_status purge_cache(struct call *call, void *arguments)
 {
     const struct cache_arguments *purge = arguments;
     struct exchange exchange;
@@ -171,5 +176,6 @@ enum cairn_status cairn_purge(struct cairn_cache *cache, uint64_t *deleted,
 {
     struct cache_arguments purge = {.cache = cache};
     purge.deleted = deleted;
-    return call_run(client_of(cache), options, purge_cache, &purge, sizeof purge);
+    static const struct work PURGE = {purge_cache, .across = purge_across};
+    return call_start(client_of(cache), options, &PURGE, &purge, sizeof purge);
 }

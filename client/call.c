@@ -11,7 +11,6 @@
 
 #define VERSIONED_BYTES_MIN 8
 #define VERSIONED_BYTES_MAX 4096
-#define STEPS_PER_NUDGE 5
 
 struct error *last_error(void)
 {
@@ -44,7 +43,7 @@ enum cairn_status read_versioned(void *into, size_t bytes, const void *given, co
 
 static void nudge_monitor(struct call *call)
 {
-    if (call->idle_steps % STEPS_PER_NUDGE == 0)
+    if (call->idle_steps % STEPS_PER_NUDGE == 0 && !call->client->cluster)
         monitor_nudge(call->client);
 }
 
@@ -57,11 +56,15 @@ enum cairn_status call_perform(struct call *call, const struct work *work, void 
                                enum cairn_status status)
 {
     writer_free(&call->awaits);
-    if (status == CAIRN_OK)
+    if (status == CAIRN_OK && !call->client->cluster)
         status = work->run(call, arguments);
+    else if (status == CAIRN_OK)
+        status = work->across ? work->across(call, arguments)
+                              : FAIL(&call->error, CAIRN_UNSUPPORTED,
+                                     "this call is for one server; connect to a member");
     if (work->end)
         work->end(arguments, status);
-    if (status == CAIRN_TIMEOUT)
+    if (status == CAIRN_TIMEOUT && !call->client->cluster)
         monitor_note_timeout(call->client);
     return status;
 }
@@ -115,7 +118,8 @@ enum cairn_status call_start(struct cairn_client *client, const struct cairn_opt
 
 bool call_is_cancelled(const struct call *call)
 {
-    return call->client->is_shut_down || (call->cancelled && *call->cancelled);
+    return call->client->is_shut_down || (call->cancelled && *call->cancelled) ||
+           (call->whole && call_is_cancelled(call->whole));
 }
 
 enum cairn_status call_state(const struct call *call)
@@ -132,7 +136,7 @@ enum cairn_status call_check(struct call *call)
         error_set(&call->error, "timed out after %g s", call->options.timeout_ms / 1000.0);
     else if (status == CAIRN_CANCELLED)
         error_set(&call->error, "%s",
-                  call->client->is_shut_down ? "the client is closed" : "the call was cancelled");
+                  call->client->owner->is_shut_down ? "the client is closed" : "the call was cancelled");
     return status;
 }
 

@@ -17,14 +17,17 @@ struct call {
     struct cairn_options options;
     uint64_t deadline_ns;
     const atomic_bool *cancelled; /* may be NULL */
+    const struct call *whole;     /* in a cluster, the call that this is one member's part of */
     uint64_t gpus;                /* that the buffers in hand lie on */
     /* What it waits for before it runs (waitroom.h): */
     struct writer awaits;
     struct cairn_cache *awaited_cache;
+    const struct cairn_chain *awaited_chain; /* may be NULL */
     uint64_t wait_until_ns;
     unsigned idle_steps;
     /* Runs after each step in which nothing came. */
     void (*on_idle)(struct call *call);
+    void *idle_context;
     struct error error;
 };
 
@@ -39,6 +42,8 @@ struct work {
     void (*end)(void *arguments, enum cairn_status status);
     /* A digest of what makes two calls the same transfer. It reads no outputs. */
     uint64_t (*identity)(const void *arguments);
+    /* Takes the place of `run` for a client of a cluster (cluster/cluster.h). */
+    work_fn *across;
 };
 
 /* Does the work now, or with a copy of the arguments on another thread if the options name a

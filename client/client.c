@@ -2,6 +2,7 @@
 #include "client/client.h"
 
 #include "base/system.h"
+#include "client/cluster/cluster.h"
 #include "client/session.h"
 
 #include <stdlib.h>
@@ -21,14 +22,22 @@ void cairn_free(void *memory)
     free(memory);
 }
 
+static enum cairn_status take_address(struct cairn_client *client, const char *text,
+                                      struct error *error)
+{
+    if (is_cluster_url(text))
+        return cluster_create(client, text, error);
+    client->address_count = 1;
+    return address_parse(client->addresses, text, error);
+}
+
 static enum cairn_status choose_addresses(struct cairn_client *client, const char *text,
                                           struct error *error)
 {
     struct address *addresses = client->addresses;
     const char *variable = getenv("CAIRN_SERVER");
     if (text || (variable && *variable)) {
-        client->address_count = 1;
-        enum cairn_status status = address_parse(addresses, text ? text : variable, error);
+        enum cairn_status status = take_address(client, text ? text : variable, error);
         if (status != CAIRN_OK && !text)
             error_prefix(error, "CAIRN_SERVER");
         return status;
@@ -68,33 +77,49 @@ static enum cairn_status try_server(struct call *call, void *unused)
     return status;
 }
 
-enum cairn_status cairn_connect(const char *address, const struct cairn_config *config,
-                                struct cairn_client **connected)
+struct cairn_client *client_create(void)
 {
-    if (!connected)
-        return FAIL(last_error(), CAIRN_INVALID, "the place for the client is NULL");
-    *connected = NULL;
     struct cairn_client *client = malloc(sizeof *client);
     if (!client)
-        return FAIL_NO_MEMORY(last_error());
-    *client = (struct cairn_client){.process = getpid(), .mutex = PTHREAD_MUTEX_INITIALIZER};
-    enum cairn_status status = configure(client, config, last_error());
-    if (status == CAIRN_OK)
-        status = choose_addresses(client, address, last_error());
-    if (status == CAIRN_OK)
-        status = identity_load(&client->identity, &client->config,
-                               client->addresses[0].scheme == SCHEME_TLS, last_error());
-    client->config.secret_file = client->config.tls_ca_file = NULL; /* they were borrowed */
-    team_init(&client->team, client->config.threads);
+        return NULL;
+    *client = (struct cairn_client){
+        .process = getpid(), .owner = client, .mutex = PTHREAD_MUTEX_INITIALIZER};
+    team_init(&client->team, 0);
     executor_init(&client->executor);
     waitroom_init(&client->waitroom);
     registry_init(&client->registry);
     mappings_init(&client->mappings);
     staging_init(&client->staging);
+    return client;
+}
+
+static bool may_use_tls(const struct cairn_client *client)
+{
+    return client->cluster ? cluster_may_use_tls(client) : client->addresses[0].scheme == SCHEME_TLS;
+}
+
+enum cairn_status cairn_connect(const char *address, const struct cairn_config *config,
+                                struct cairn_client **connected)
+{
+    static const struct work TRY = {try_server, .across = try_across};
+    if (!connected)
+        return FAIL(last_error(), CAIRN_INVALID, "the place for the client is NULL");
+    *connected = NULL;
+    struct cairn_client *client = client_create();
+    if (!client)
+        return FAIL_NO_MEMORY(last_error());
+    enum cairn_status status = configure(client, config, last_error());
     if (status == CAIRN_OK)
-        status = monitor_start(client, last_error());
+        status = choose_addresses(client, address, last_error());
+    if (status == CAIRN_OK)
+        status =
+            identity_load(&client->identity, &client->config, may_use_tls(client), last_error());
+    client->config.secret_file = client->config.tls_ca_file = NULL; /* they were borrowed */
+    team_init(&client->team, client->config.threads);
+    if (status == CAIRN_OK)
+        status = (client->cluster ? cluster_start : monitor_start)(client, last_error());
     if (status == CAIRN_OK && !(client->config.flags & CAIRN_CONNECT_LAZY))
-        status = call_run(client, NULL, try_server, NULL, 0);
+        status = call_start(client, NULL, &TRY, NULL, 0);
     if (status == CAIRN_OK)
         *connected = client;
     else
@@ -115,7 +140,11 @@ void cairn_close(struct cairn_client *client)
         return;
     cairn_shutdown(client);
     waitroom_stop(&client->waitroom);
+    if (client->cluster)
+        cluster_end_waits(client);
     executor_stop(&client->executor);
+    if (client->cluster)
+        cluster_destroy(client);
     team_stop(&client->team);
     monitor_stop(client);
     session_retire(client, 0);
@@ -136,8 +165,5 @@ const char *cairn_data_path(struct cairn_client *client)
                                         [PATH_RDMA] = "rdma"};
     if (!client || client->process != getpid())
         return NAMES[PATH_NONE];
-    pthread_mutex_lock(&client->mutex);
-    enum data_path path = client->session ? client->session->path : PATH_NONE;
-    pthread_mutex_unlock(&client->mutex);
-    return NAMES[path];
+    return NAMES[client->cluster ? cluster_data_path(client) : session_path(client)];
 }

@@ -16,8 +16,9 @@
 
 #include <unistd.h>
 
-#define ADDRESSES_MAX 3
+#define ADDRESSES_MAX 8
 
+/* A client of a cluster has no addresses. It owns one client for each member that it has used. */
 struct cairn_client {
     /* Fixed: */
     struct address addresses[ADDRESSES_MAX]; /* tried in order */
@@ -25,7 +26,12 @@ struct cairn_client {
     struct cairn_config config; /* with the defaults filled in */
     struct identity identity;
     pid_t process;
+    struct cairn_client *owner; /* of the identity, team, registry and staging to use; or itself */
+    struct cluster *cluster;    /* may be NULL */
+    uint64_t member_id;         /* that the server must have; 0: any */
+    const char *certified_name; /* that its certificate must have; NULL: the address's */
 
+    _Atomic uint64_t avoids_rdma_until_ns; /* a member's, after a queue pair did not connect */
     atomic_bool is_shut_down;
     struct monitor monitor;
     struct team team;
@@ -49,6 +55,14 @@ struct cairn_cache {
     _Atomic uint64_t opened_boot_id; /* of the server that has been told of it */
     LIST_ENTRY(cairn_cache) link;
 };
+
+/* A client that is not started yet, for cairn_close(). NULL without memory. */
+struct cairn_client *client_create(void);
+
+static inline bool client_is_member(const struct cairn_client *client)
+{
+    return client->owner != client;
+}
 
 static inline struct cairn_client *client_of(const struct cairn_cache *cache)
 {

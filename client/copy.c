@@ -61,6 +61,6 @@ enum cairn_status copy_spans(const struct copy *copy, struct call *call)
 {
     struct shared_copy shared = {copy, call, PTHREAD_MUTEX_INITIALIZER};
     unsigned threads = (unsigned)MIN(copy->threads, copy->to->bytes / SHARE_BYTES_MAX);
-    team_run(&call->client->team, threads, copy_shares, &shared);
+    team_run(&call->client->owner->team, threads, copy_shares, &shared);
     return copy->to->bytes == 0 ? CAIRN_OK : call_check(call);
 }

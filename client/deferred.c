@@ -22,9 +22,29 @@ struct moment deferred_take(struct deferred_put *put)
     return put->begun;
 }
 
+/* The first is the earliest. If one was lost, so early a moment is given that any delete voids. */
+struct moment deferred_moment(const struct deferred_put *put, struct moment latest)
+{
+    struct moment moment;
+    for (struct reader all = reader_of(writer_slice(&put->at_members)); all.left > 0;) {
+        read_into(&all, &moment, sizeof moment);
+        if (moment.boot_id == latest.boot_id)
+            return moment;
+    }
+    return put->at_members.failed ? (struct moment){latest.boot_id, 1} : latest;
+}
+
+static void give_moment(struct deferred_put *put, struct moment now)
+{
+    if (!put->client->cluster && put->begun.boot_id == 0)
+        put->begun = now;
+    else if (put->client->cluster && deferred_moment(put, (struct moment){now.boot_id}).sequence == 0)
+        write_raw(&put->at_members, &now, sizeof now);
+}
+
 enum cairn_status deferred_precede(struct call *call)
 {
-    struct cairn_client *client = call->client;
+    struct cairn_client *client = call->client->owner;
     pthread_mutex_lock(&client->mutex);
     bool any = !LIST_EMPTY(&client->deferred_puts);
     pthread_mutex_unlock(&client->mutex);
@@ -38,10 +58,8 @@ enum cairn_status deferred_precede(struct call *call)
     struct moment now = {exchange.link->server.boot_id, read_u64(&exchange.reply)};
     pthread_mutex_lock(&client->mutex);
     struct deferred_put *put;
-    LIST_FOREACH (put, &client->deferred_puts, link) {
-        if (put->begun.boot_id == 0)
-            put->begun = now;
-    }
+    LIST_FOREACH (put, &client->deferred_puts, link)
+        give_moment(put, now);
     pthread_mutex_unlock(&client->mutex);
     return exchange_end(&exchange, call);
 }

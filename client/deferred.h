@@ -18,12 +18,16 @@ struct moment {
 struct deferred_put {
     struct cairn_client *client; /* NULL: it is not listed */
     struct moment begun;
+    struct writer at_members; /* in a cluster, a moment for each server that a delete has reached */
     LIST_ENTRY(deferred_put) link;
 };
 
 void deferred_add(struct cairn_client *client, struct deferred_put *put);
 /* Unlists the put, and returns the moment that a delete has given it, if any. */
 struct moment deferred_take(struct deferred_put *put);
+/* For a put of a cluster that has been taken: the moment at which it began at a server that is
+ * now at `latest`. */
+struct moment deferred_moment(const struct deferred_put *put, struct moment latest);
 /* Before a delete or purge. It asks the server only if some put is listed. */
 enum cairn_status deferred_precede(struct call *call);
 

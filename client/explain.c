@@ -2,6 +2,7 @@
 #include "client/exchange.h"
 
 #include "base/clock.h"
+#include "client/cluster/cluster.h"
 
 #include <arpa/inet.h>
 #include <jansson.h>
@@ -38,7 +39,7 @@ static const char *explain_link(const struct link *link, const void *address, in
     if (link->path == PATH_MAPPED)
         return explain_mapped(session, device, reason);
     if (link->path == PATH_RDMA)
-        return registry_explain(&session->client->registry, target_card(link->target), address,
+        return registry_explain(&session->client->owner->registry, target_card(link->target), address,
                                 device, reason);
     error_set(reason, "payloads go over the socket: %s", session->unmapped_reason.text);
     return device == NO_GPU ? "stream" : "staged";
@@ -65,11 +66,17 @@ static enum cairn_status explain(struct call *call, void *arguments)
     return CAIRN_OK;
 }
 
+static enum cairn_status explain_across(struct call *call, void *arguments)
+{
+    return run_on_nearest(call, explain, arguments);
+}
+
 enum cairn_status cairn_explain_path(struct cairn_client *client, const void *address,
                                      const struct cairn_options *options, struct cairn_path *path)
 {
     struct explain_arguments asked = {address, path};
-    return call_run(client, options, explain, &asked, sizeof asked);
+    static const struct work EXPLAIN = {explain, .across = explain_across};
+    return call_start(client, options, &EXPLAIN, &asked, sizeof asked);
 }
 
 static json_t *describe_ip(struct ip ip)
@@ -80,9 +87,8 @@ static json_t *describe_ip(struct ip ip)
     return json_string(inet_ntop(endpoint.any.sa_family, bytes, text, sizeof text));
 }
 
-static json_t *describe_rails(const struct rails *rails)
+static void add_rails(json_t *list, const struct rails *rails)
 {
-    json_t *list = json_array();
     for (size_t i = 0; rails && i < rails->count; i++) {
         const struct rail *rail = &rails->all[i];
         json_array_append_new(list, json_pack("{ss so so sb sI}", "card", card_name(rail->card),
@@ -91,31 +97,46 @@ static json_t *describe_rails(const struct rails *rails)
                                               monotonic_ns() >= rail->down_until_ns, "moved_bytes",
                                               (json_int_t)rail->moved_bytes));
     }
-    return list;
+}
+
+/* Over all the servers that a client talks to. */
+struct connections {
+    json_int_t idle_links;
+    json_int_t busy_links;
+    json_int_t pinned_bytes;
+    json_t *rails;
+};
+
+static void add_connections(struct cairn_client *client, void *argument)
+{
+    struct connections *sum = argument;
+    pthread_mutex_lock(&client->mutex);
+    const struct session *session = client->session;
+    sum->idle_links += session ? session->idle_count : 0;
+    sum->busy_links += session ? session->refs - 1 : 0;
+    sum->pinned_bytes += (json_int_t)client->mappings.pinned_bytes;
+    add_rails(sum->rails, session ? session->rails : NULL);
+    pthread_mutex_unlock(&client->mutex);
 }
 
 static json_t *describe_client(struct cairn_client *client)
 {
     const char *path = cairn_data_path(client);
-    pthread_mutex_lock(&client->mutex);
-    const struct session *session = client->session;
-    json_int_t idle_links = session ? session->idle_count : 0;
-    json_int_t busy_links = session ? session->refs - 1 : 0;
-    json_t *rails = describe_rails(session ? session->rails : NULL);
-    pthread_mutex_unlock(&client->mutex);
+    struct connections sum = {.rails = json_array()};
+    each_server_client(client, add_connections, &sum);
     const struct registry *registry = &client->registry;
     // clang-format off
     return json_pack("{ss sb sI sI sI sI sI sI sI so}",
                      "data_path", path,
                      "gpu_support", gpu_absence() == NULL,
-                     "idle_links", idle_links,
-                     "busy_links", busy_links,
+                     "idle_links", sum.idle_links,
+                     "busy_links", sum.busy_links,
                      "waiting_calls", (json_int_t)client->waitroom.count,
                      "registrations", (json_int_t)registry->range_count,
                      "exposures", (json_int_t)registry->loan_count,
-                     "pinned_bytes", (json_int_t)client->mappings.pinned_bytes,
+                     "pinned_bytes", sum.pinned_bytes,
                      "staging_bytes", (json_int_t)client->staging.bytes,
-                     "rails", rails);
+                     "rails", sum.rails);
     // clang-format on
 }
 

@@ -14,6 +14,7 @@
 /* A link keeps a frame buffer up to this size between requests. */
 #define KEPT_FRAME_BYTES_MAX MIB
 #define STEP_BYTES_MAX (2 * MIB)
+#define UNHEARD_MAX 8
 
 static enum cairn_status connect_socket(struct call *call, int fd, const struct endpoint *endpoint)
 {
@@ -74,8 +75,11 @@ static enum cairn_status reach(struct link *link, struct call *call)
 
 static enum cairn_status greet(struct link *link, struct call *call)
 {
-    const struct identity *identity = &call->client->identity;
-    if (identity->tls && !(link->tls = tls_open(identity->tls, link->fd, link->address->name)))
+    const struct cairn_client *client = call->client;
+    const struct identity *identity = &client->owner->identity;
+    const char *name = client->certified_name ? client->certified_name : link->address->name;
+    if (link->address->scheme == SCHEME_TLS &&
+        !(link->tls = tls_open(identity->tls, link->fd, name)))
         return FAIL_NO_MEMORY(&call->error);
     struct reader reply;
     enum cairn_status status = link_request(
@@ -86,6 +90,8 @@ static enum cairn_status greet(struct link *link, struct call *call)
     if (link->server.version != PROTOCOL_VERSION || link->server.boot_id == 0)
         reader_fail(&reply);
     status = link_check_reply(link, call, &reply);
+    if (status == CAIRN_OK && client->member_id != 0 && link->server.member_id != client->member_id)
+        return FAIL(&call->error, CAIRN_UNAVAILABLE, "another server is there");
     return status == CAIRN_OK && link->server.has_challenge ? identity_prove(identity, link, call)
                                                             : status;
 }
@@ -102,16 +108,18 @@ ssize_t link_try_receive(struct link *link, void *data, size_t bytes)
                      : recv(link->fd, data, bytes, MSG_DONTWAIT);
 }
 
-enum cairn_status link_open(struct call *call, struct link **opened)
+/* A member's socket or loopback address leads to another server on another host. */
+static enum cairn_status open_from(const struct address *first, struct call *call,
+                                   struct link **opened)
 {
     const struct cairn_client *client = call->client;
+    const struct address *last = &client->addresses[client->address_count - 1];
     struct link *link = malloc(sizeof *link);
     if (!link)
         return FAIL_NO_MEMORY(&call->error);
-    *link = (struct link){.fd = -1, .received_fd = -1, .address = client->addresses};
+    *link = (struct link){.fd = -1, .received_fd = -1, .address = first};
     enum cairn_status status = reach(link, call);
-    while (status == CAIRN_UNAVAILABLE &&
-           link->address + 1 < client->addresses + client->address_count) {
+    while (status == CAIRN_UNAVAILABLE && link->address < last) {
         link->address++;
         status = reach(link, call);
     }
@@ -122,13 +130,22 @@ enum cairn_status link_open(struct call *call, struct link **opened)
         *opened = link;
         return CAIRN_OK;
     }
-    if (client->address_count > 1 && link->fd < 0)
+    const struct address *tried = link->address;
+    if (client->address_count > 1 && link->fd < 0 && !client_is_member(client))
         error_prefix(&call->error, "no address was given, and no server is at %s or %s",
-                     client->addresses[0].text, link->address->text);
+                     client->addresses[0].text, tried->text);
     else
-        error_prefix(&call->error, "connect to %s", link->address->text);
+        error_prefix(&call->error, "connect to %s", tried->text);
     link_close(link);
-    return status;
+    bool has_other_ways = client_is_member(client) && tried < last && call_state(call) == CAIRN_OK;
+    return has_other_ways ? open_from(tried + 1, call, opened) : status;
+}
+
+enum cairn_status link_open(struct call *call, struct link **opened)
+{
+    return call->client->address_count > 0
+               ? open_from(call->client->addresses, call, opened)
+               : FAIL(&call->error, CAIRN_UNAVAILABLE, "it has no address that this client can use");
 }
 
 bool link_close(struct link *link)
@@ -252,11 +269,27 @@ enum cairn_status link_check_reply(struct link *link, struct call *call, const s
                 "the reply makes no sense; is this a Cairn server?");
 }
 
+/* The next header that is not of a posted request's reply. */
+static enum cairn_status receive_header(struct link *link, struct call *call,
+                                        struct frame_header *header)
+{
+    enum cairn_status status = move_bytes(link, call, header, sizeof *header, false);
+    for (uint8_t body[4 * KIB]; status == CAIRN_OK && link->unheard > 0; link->unheard--) {
+        if (header->id == 0 || header->id >= link->last_id || header->payload_bytes > 0 ||
+            header->body_bytes > sizeof body)
+            break;
+        status = move_bytes(link, call, body, header->body_bytes, false);
+        if (status == CAIRN_OK)
+            status = move_bytes(link, call, header, sizeof *header, false);
+    }
+    return status;
+}
+
 static enum cairn_status receive_reply(struct link *link, struct call *call, enum op op,
                                        struct reader *reply)
 {
     struct frame_header header;
-    enum cairn_status status = move_bytes(link, call, &header, sizeof header, false);
+    enum cairn_status status = receive_header(link, call, &header);
     if (status != CAIRN_OK)
         return status;
     bool is_farewell = header.op == OP_GOODBYE && header.status != CAIRN_OK;
@@ -320,6 +353,17 @@ enum cairn_status link_request(struct link *link, struct call *call, enum op op,
     if (status == CAIRN_OK && payload)
         status = link_write_payload(link, call, payload);
     return link_receive(link, call, status, op, reply);
+}
+
+enum cairn_status link_post(struct link *link, struct call *call, enum op op,
+                            const struct request_body *body)
+{
+    if (link->unheard == UNHEARD_MAX)
+        return link_request(link, call, op, body, NULL, &(struct reader){0});
+    enum cairn_status status = link_send(link, call, op, body, 0);
+    link->is_mid_frame &= status != CAIRN_OK;
+    link->unheard += status == CAIRN_OK;
+    return status;
 }
 
 enum cairn_status link_read_payload(struct link *link, struct call *call, struct spans *into)

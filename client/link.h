@@ -21,6 +21,7 @@ struct link {
 
     struct writer frame; /* the request, and then the reply's body */
     uint64_t last_id;
+    unsigned unheard;       /* replies to posted requests, which are still to be skipped */
     uint64_t payload_bytes; /* of the last reply, not yet read */
     int received_fd;        /* -1, or one that came with a reply */
     bool is_broken;         /* requests and replies are out of step: it can only be closed */
@@ -49,7 +50,10 @@ ssize_t link_try_receive(struct link *link, void *data, size_t bytes);
 enum cairn_status link_request(struct link *link, struct call *call, enum op op,
                                const struct request_body *body, struct spans *payload,
                                struct reader *reply);
-/* The same in steps, for a payload that comes in parts. The last takes the status so far. */
+/* Sends a request that the server answers at once, and does not wait for the answer. */
+enum cairn_status link_post(struct link *link, struct call *call, enum op op,
+                            const struct request_body *body);
+/* link_request() in steps, for a payload that comes in parts. The last takes the status so far. */
 enum cairn_status link_send(struct link *link, struct call *call, enum op op,
                             const struct request_body *body, uint64_t payload_bytes);
 enum cairn_status link_write_payload(struct link *link, struct call *call, struct spans *part);

@@ -1,18 +1,12 @@
 /* Lookups and their holds. */
-#include "client/exchange.h"
+#include "client/lookup.h"
 
 #include "base/xxh3.h"
+#include "client/cluster/cluster.h"
 
 #include <stdlib.h>
 
 #define DEFAULT_HOLD_MS 30000
-
-struct lookup_arguments {
-    struct cairn_cache *cache;
-    const struct cairn_chain *chain;
-    int64_t limit_tokens;
-    struct cairn_hit **hit;
-};
 
 static bool is_empty_slot(const struct lookup_reply *reply, uint32_t slot)
 {
@@ -79,26 +73,45 @@ static enum cairn_status prepare_lookup(struct call *call, void *arguments)
     struct request_body body = {.chain = *lookup->chain,
                                 .limit_tokens = lookup->limit_tokens,
                                 .tokens = call->options.wait_tokens};
+    call->awaited_chain = lookup->chain;
     return call_add_await(call, lookup->cache, OP_AWAIT_HIT, &body);
+}
+
+uint32_t lookup_hold_ms(const struct cairn_options *options)
+{
+    if (options->flags & CAIRN_NO_HOLD)
+        return 0;
+    return options->hold_ms ? options->hold_ms : DEFAULT_HOLD_MS;
+}
+
+bool lookup_reply_fits(const struct lookup_arguments *lookup, const struct lookup_reply *reply)
+{
+    return count_objects(lookup, reply, &(size_t){0});
+}
+
+struct cairn_hit *hit_from_reply(const struct lookup_arguments *lookup,
+                                 const struct lookup_reply *reply)
+{
+    size_t room;
+    return count_objects(lookup, reply, &room) ? make_hit(lookup->cache->layout, reply, room) : NULL;
 }
 
 static enum cairn_status look_up(struct call *call, void *arguments)
 {
     const struct lookup_arguments *lookup = arguments;
-    struct request_body body = {.chain = *lookup->chain, .limit_tokens = lookup->limit_tokens};
-    if (!(call->options.flags & CAIRN_NO_HOLD))
-        body.hold_ms = call->options.hold_ms ? call->options.hold_ms : DEFAULT_HOLD_MS;
+    struct request_body body = {.chain = *lookup->chain,
+                                .limit_tokens = lookup->limit_tokens,
+                                .hold_ms = lookup_hold_ms(&call->options)};
     struct exchange exchange;
     enum cairn_status status = exchange_start(&exchange, call, lookup->cache, OP_LOOKUP, &body);
     if (status != CAIRN_OK)
         return status;
     struct lookup_reply reply;
-    size_t room;
     read_lookup_reply(&exchange.reply, &reply);
-    if (exchange.reply.failed || !count_objects(lookup, &reply, &room))
+    if (exchange.reply.failed || !lookup_reply_fits(lookup, &reply))
         reader_fail(&exchange.reply);
     else
-        *lookup->hit = make_hit(lookup->cache->layout, &reply, room);
+        *lookup->hit = hit_from_reply(lookup, &reply);
     status = exchange_end(&exchange, call);
     return status == CAIRN_OK && !*lookup->hit ? FAIL_NO_MEMORY(&call->error) : status;
 }
@@ -108,16 +121,11 @@ enum cairn_status cairn_lookup(struct cairn_cache *cache, const struct cairn_cha
                                struct cairn_hit **hit)
 {
     struct lookup_arguments lookup = {cache, chain, limit_tokens, hit};
-    static const struct work LOOKUP = {look_up, prepare_lookup, .identity = lookup_identity};
+    static const struct work LOOKUP = {look_up, prepare_lookup, .identity = lookup_identity, lookup_across};
     return call_start(client_of(cache), options, &LOOKUP, &lookup, sizeof lookup);
 }
 
-struct release_arguments {
-    struct cairn_cache *cache;
-    uint64_t hold;
-};
-
-static enum cairn_status release_hold(struct call *call, void *arguments)
+enum cairn_status release_hold(struct call *call, void *arguments)
 {
     const struct release_arguments *release = arguments;
     if (release->hold == 0)
@@ -132,5 +140,6 @@ enum cairn_status cairn_release_hold(struct cairn_cache *cache, uint64_t hold,
                                      const struct cairn_options *options)
 {
     struct release_arguments release = {cache, hold};
-    return call_run(client_of(cache), options, release_hold, &release, sizeof release);
+    static const struct work RELEASE = {release_hold, .across = release_hold_across};
+    return call_start(client_of(cache), options, &RELEASE, &release, sizeof release);
 }

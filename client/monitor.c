@@ -62,8 +62,12 @@ static void *watch(void *argument)
     struct link *link = NULL;
     for (rest(client, link); !client->is_shut_down;) {
         bool had_link = link != NULL;
+        unsigned silent_ms = client->monitor.silent_ms;
         enum cairn_status status = probe(client, &link);
-        if (status == CAIRN_TIMEOUT || (status != CAIRN_OK && had_link))
+        /* A host that is gone "refuses" only after seconds, which would hold up a whole cluster. */
+        bool was_slow = client_is_member(client) &&
+                        client->monitor.silent_ms - silent_ms >= SILENCE_AFTER_TIMEOUT_MS;
+        if (status == CAIRN_TIMEOUT || (status != CAIRN_OK && (had_link || was_slow)))
             continue;
         /* A refusal is an answer too: calls then fail at once by themselves. */
         client->monitor.silent_ms = 0;

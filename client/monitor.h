@@ -11,6 +11,9 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
+/* A call that waits asks for a ping after so many of its steps. */
+#define STEPS_PER_NUDGE 5
+
 struct monitor {
     pthread_t thread;
     bool is_running;

@@ -150,7 +150,7 @@ static enum cairn_status move_by_rdma(struct mover *mover)
     struct movement *movement = mover->movement;
     struct error *error = &mover->call->error;
     /* The server ends a get by reading one byte back. */
-    struct exposure exposure = {&mover->call->client->registry, target_card(mover->link->target),
+    struct exposure exposure = {&mover->call->client->owner->registry, target_card(mover->link->target),
                                 ACCESS_REMOTE_READ | (movement->is_put ? 0 : ACCESS_REMOTE_WRITE),
                                 movement->gpus};
     enum cairn_status status = exposure_add(&exposure, &movement->buffers, error);

@@ -2,6 +2,7 @@
 #include "client/registry.h"
 
 #include "client/client.h"
+#include "client/cluster/cluster.h"
 #include "client/session.h"
 
 #include <search.h>
@@ -84,8 +85,9 @@ static enum cairn_status register_with_cards(struct registered *registered, void
 }
 
 /* Transfers will follow, and the first of them need not wait for the pool to be pinned. */
-static void expect_dma(struct cairn_client *client, int device)
+static void expect_dma(struct cairn_client *client, void *argument)
 {
+    int device = *(const int *)argument;
     pthread_mutex_lock(&client->mutex);
     if (client->session && client->session->mapping)
         mapping_start_pinning(client->session->mapping, device);
@@ -132,14 +134,14 @@ enum cairn_status cairn_register(struct cairn_client *client, void *address, siz
     if (!registered)
         return FAIL_NO_MEMORY(error);
     *registered = (struct registered){(uintptr_t)address, (uintptr_t)address + bytes, 0, device};
-    if (client->addresses[0].scheme == SCHEME_RDMA)
+    if (client->cluster ? cluster_may_use_rdma(client) : client->addresses[0].scheme == SCHEME_RDMA)
         status = register_with_cards(registered, address, error);
     if (status == CAIRN_OK)
         status = insert(&client->registry, registered, error);
     if (status != CAIRN_OK)
         registered_free(registered);
     else if (device != NO_GPU)
-        expect_dma(client, device);
+        each_server_client(client, expect_dma, &device);
     return status;
 }
 
@@ -240,6 +242,12 @@ static enum cairn_status start_loan(struct exposure *exposure, uint8_t *address,
     struct registered *registered = loan->registered = borrow(exposure->registry, address);
     if (device != NO_GPU && gpu_obstacle(registered, exposure->card, address, *bytes))
         return CAIRN_AGAIN;
+    /* It was registered before its cluster had a member with RDMA. */
+    if (registered && registered->device == NO_GPU &&
+        !registered->regions[card_index(exposure->card)]) {
+        end_loan(exposure->registry, *loan);
+        registered = loan->registered = NULL;
+    }
     if (!registered)
         return region_register(exposure->card, address, *bytes, exposure->access, &loan->temporary,
                                error);

@@ -50,6 +50,14 @@ void session_give_up(const struct link *link)
     retire(link->session->client, link->session, 0);
 }
 
+enum data_path session_path(struct cairn_client *client)
+{
+    pthread_mutex_lock(&client->mutex);
+    enum data_path path = client->session ? client->session->path : PATH_NONE;
+    pthread_mutex_unlock(&client->mutex);
+    return path;
+}
+
 void session_credit_rail(const struct link *link, uint64_t moved_bytes)
 {
     pthread_mutex_lock(&link->session->client->mutex);

@@ -32,6 +32,8 @@ void session_return_link(struct link *link);
 /* For a link that has a rail. */
 void session_credit_rail(const struct link *link, uint64_t moved_bytes);
 void session_fail_rail(const struct link *link);
+/* PATH_NONE while there is no session. */
+enum data_path session_path(struct cairn_client *client);
 /* Retires the client's session, unless it is with the server of `spared_boot_id`. */
 void session_retire(struct cairn_client *client, uint64_t spared_boot_id);
 /* Retires the link's session, if it is still the client's. */

@@ -148,7 +148,7 @@ static enum cairn_status relay_get(const struct relay *relay)
 
 enum cairn_status staging_move(struct dma *dma, struct call *call, carry_fn *carry, void *context)
 {
-    struct staging *staging = &call->client->staging;
+    struct staging *staging = &call->client->owner->staging;
     uint64_t bytes = dma->buffers->bytes;
     struct relay relay = {dma,   call,   NULL, bytes, round_up(bytes, CHUNK_BYTES) / CHUNK_BYTES,
                           carry, context};

@@ -2,8 +2,10 @@
  * Gets and puts. A call is cut into slices, which several lanes take in turn. Each lane has its own
  * link, so one lane's round trips and disk waits overlap with the others' copying.
  */
+#include "client/transfer.h"
+
 #include "base/clock.h"
-#include "client/batches.h"
+#include "client/cluster/cluster.h"
 #include "client/paths.h"
 
 #include <stdlib.h>
@@ -15,15 +17,6 @@
 #define DMA_LANES_MAX 4U
 /* The server is asked to stop waiting for room this much before the deadline. */
 #define REPLY_MARGIN_MS 20
-
-/* A call's arguments, and what is found out about them on the caller's thread. */
-struct transfer_call {
-    struct batch_call request;
-    uint64_t total_bytes;
-    struct gpu_map gpus;
-    struct gpu_gate *gate;
-    struct deferred_put deferred;
-};
 
 struct transfer {
     const struct batch_call *request;
@@ -50,7 +43,7 @@ struct slice_range {
     size_t end;
 };
 
-static uint64_t object_bytes(const struct cairn_object *object)
+uint64_t object_bytes(const struct cairn_object *object)
 {
     uint64_t bytes = 0;
     for (uint32_t i = 0; i < object->segment_count; i++)
@@ -100,6 +93,7 @@ static void end_transfer(void *arguments, enum cairn_status status)
     struct transfer_call *whole = arguments;
     batch_call_end(&whole->request, status);
     deferred_take(&whole->deferred);
+    writer_free(&whole->deferred.at_members);
     gpu_gate_destroy(whole->gate);
     gpu_map_free(&whole->gpus);
 }
@@ -328,7 +322,7 @@ static enum cairn_status plan_lanes(struct transfer *transfer, struct call *call
     return exchange_end(&exchange, call);
 }
 
-static enum cairn_status run_transfer(struct call *call, void *arguments)
+enum cairn_status run_transfer(struct call *call, void *arguments)
 {
     struct transfer_call *whole = arguments;
     struct batch_call *request = &whole->request;
@@ -354,7 +348,7 @@ static enum cairn_status run_transfer(struct call *call, void *arguments)
     }
     if (status == CAIRN_OK) {
         transfer.is_bulk = total_bytes >= SLICE_BYTES_MIN;
-        team_run(&call->client->team, lanes, run_lane, &transfer);
+        team_run(&call->client->owner->team, lanes, run_lane, &transfer);
         status = transfer.failure;
         /* A put whose time went on waiting for the disk is told so, wherever its deadline fell. */
         if (status == CAIRN_TIMEOUT && request->op == OP_PUT && transfer.met_pressure) {
@@ -370,7 +364,7 @@ static enum cairn_status start_transfer(struct batch_call request,
                                         const struct cairn_options *options)
 {
     static const struct work TRANSFER = {run_transfer, prepare_transfer, end_transfer,
-                                         batch_call_identity};
+                                         batch_call_identity, transfer_across};
     struct transfer_call whole = {request};
     return call_start(client_of(request.cache), options, &TRANSFER, &whole, sizeof whole);
 }

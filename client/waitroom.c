@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/system.h"
+#include "client/cluster/cluster.h"
 #include "client/exchange.h"
 #include "client/pipeline.h"
 
@@ -187,7 +188,8 @@ static void *serve(void *argument)
     TAILQ_INIT(&usher.unsent);
     TAILQ_INIT(&usher.sent);
     for (admit_arrivals(&usher); !client->is_shut_down; admit_arrivals(&usher)) {
-        if (monotonic_ns() >= usher.next_sweep_ns)
+        if (atomic_exchange(&usher.room->is_sweep_due, false) ||
+            monotonic_ns() >= usher.next_sweep_ns)
             sweep(&usher);
         if (!usher.pipeline.link && !is_empty(&usher))
             connect_anew(&usher);
@@ -213,6 +215,8 @@ enum cairn_status waitroom_enter(struct waiting *waiting)
 {
     struct call *call = waiting->call;
     struct waitroom *room = &call->client->waitroom;
+    if (call->client->cluster)
+        return wait_across(waiting);
     pthread_mutex_lock(&room->mutex);
     enum cairn_status status = call_check(call);
     if (status == CAIRN_OK)
@@ -226,6 +230,15 @@ enum cairn_status waitroom_enter(struct waiting *waiting)
     }
     pthread_mutex_unlock(&room->mutex);
     return status == CAIRN_OK ? CAIRN_PENDING : status;
+}
+
+void waitroom_hurry(struct waitroom *room)
+{
+    pthread_mutex_lock(&room->mutex);
+    room->is_sweep_due = true;
+    if (room->has_thread)
+        eventfd_raise(room->nudge_fd);
+    pthread_mutex_unlock(&room->mutex);
 }
 
 void waitroom_stop(struct waitroom *room)

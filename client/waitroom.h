@@ -31,11 +31,15 @@ struct waitroom {
     pthread_t thread;
     int nudge_fd;
     atomic_uint count;
+    atomic_bool is_sweep_due;
 };
 
 void waitroom_init(struct waitroom *room);
 /* After cairn_shutdown(). Ends every wait. */
 void waitroom_stop(struct waitroom *room);
+
+/* Has the room let go of its cancelled calls now, and not at its next step. */
+void waitroom_hurry(struct waitroom *room);
 
 /* Adds a request to those that the call waits for, one after the other, before it runs. */
 enum cairn_status call_add_await(struct call *call, struct cairn_cache *cache, enum op op,

@@ -20,6 +20,14 @@ struct hit {
     uint32_t reach[LAYOUT_GROUPS_MAX]; /* where each attention group's run ends */
 };
 
+/* How far a store knows a prompt, whether or not it can serve it. */
+struct foothold {
+    uint32_t tokens;   /* the deepest boundary in its tree */
+    uint32_t branches; /* the prompts that go on from there */
+    uint64_t bytes;    /* of the attention blocks up to there, and one snapshot or window block */
+    bool is_whole;     /* it has all those attention blocks */
+};
+
 /* The objects of one group at first_token, first_token + block_tokens, and so on. */
 struct run {
     uint32_t group;

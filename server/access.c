@@ -120,6 +120,7 @@ static enum role role_needed(enum op op)
     case OP_GOODBYE:
         return ROLE_NONE;
     case OP_PUT:
+    case OP_ASSIGN:
     case OP_FLUSH:
     case OP_DELETE:
         return ROLE_WRITE;

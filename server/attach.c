@@ -23,7 +23,8 @@ void attach_greet(struct connection *connection)
                                 server->pool.bytes,
                                 store_claim_bytes_max(server->pool.bytes),
                                 connection->access.role == ROLE_NONE,
-                                connection->access.challenge};
+                                connection->access.challenge,
+                                server->member_id};
     write_hello_reply(&request->reply, &reply);
     input_answer(connection);
 }

@@ -44,6 +44,22 @@ static enum cairn_status handle_open(struct handling *context)
     return status;
 }
 
+static void write_lookup(struct handling *context, const struct lookup *lookup)
+{
+    const struct space_facts *facts = space_facts(context->space);
+    uint8_t empty[LAYOUT_SLOTS_MAX / 8] = {0};
+    struct lookup_reply reply = {lookup->hit.tokens, lookup->hit.attention_tokens, lookup->hold,
+                                 (uint32_t)lookup->run_count, .empty_slots.data = empty};
+    memcpy(reply.runs, lookup->runs, lookup->run_count * sizeof *lookup->runs);
+    for (uint32_t slot = 0; slot < facts->layout->slot_count; slot++) {
+        if (facts->sizes[slot] == 0) {
+            empty[slot / 8] |= (uint8_t)(1U << slot % 8);
+            reply.empty_slots.bytes = slot / 8 + 1;
+        }
+    }
+    write_lookup_reply(context->reply, &reply);
+}
+
 static enum cairn_status handle_lookup(struct handling *context)
 {
     const struct request_body *body = context->body;
@@ -53,18 +69,31 @@ static enum cairn_status handle_lookup(struct handling *context)
                      body->hold_ms, &lookup, &context->error);
     if (status != CAIRN_OK)
         return status;
-    const struct space_facts *facts = space_facts(context->space);
-    uint8_t empty[LAYOUT_SLOTS_MAX / 8] = {0};
-    struct lookup_reply reply = {lookup.hit.tokens, lookup.hit.attention_tokens, lookup.hold,
-                                 (uint32_t)lookup.run_count, .empty_slots.data = empty};
-    memcpy(reply.runs, lookup.runs, lookup.run_count * sizeof *lookup.runs);
-    for (uint32_t slot = 0; slot < facts->layout->slot_count; slot++) {
-        if (facts->sizes[slot] == 0) {
-            empty[slot / 8] |= (uint8_t)(1U << slot % 8);
-            reply.empty_slots.bytes = slot / 8 + 1;
-        }
+    if (body->flags & LOOKUP_FLAG_HELD) {
+        store_release_hold(context->store, context->space, lookup.hold);
+        lookup.hold = 0;
     }
-    write_lookup_reply(context->reply, &reply);
+    write_lookup(context, &lookup);
+    return CAIRN_OK;
+}
+
+static enum cairn_status handle_survey(struct handling *context)
+{
+    struct lookup lookup;
+    struct survey_reply reply;
+    enum cairn_status status = surveys_answer(context->request->connection->server, context->space,
+                                              context->body, &lookup, &reply, &context->error);
+    if (status == CAIRN_OK) {
+        write_lookup(context, &lookup);
+        write_survey_reply(context->reply, &reply);
+    }
+    return status;
+}
+
+static enum cairn_status handle_assign(struct handling *context)
+{
+    write_u64(context->reply,
+              surveys_assign(context->request->connection->server, context->space, context->body));
     return CAIRN_OK;
 }
 
@@ -212,13 +241,14 @@ static handler_fn *const HANDLERS[] = {
     [OP_STATUS] = handle_status,       [OP_LAYOUTS] = handle_layouts,
     [OP_LIST] = handle_list,           [OP_AWAIT_HIT] = handle_await,
     [OP_AWAIT_OBJECTS] = handle_await, [OP_CANCEL] = handle_cancel,
+    [OP_SURVEY] = handle_survey, [OP_ASSIGN] = handle_assign,
 };
 
 static enum cairn_status handle(struct handling *context)
 {
     const struct request_body *body = context->body;
     enum op op = context->request->header.op;
-    if (body->flags & ~(op == OP_PUT ? PUT_FLAG_NO_WAIT : 0))
+    if (body->flags & ~(op == OP_PUT ? PUT_FLAG_NO_WAIT : op == OP_LOOKUP ? LOOKUP_FLAG_HELD : 0))
         return FAIL(&context->error, CAIRN_UNSUPPORTED, "unknown flags 0x%x", body->flags);
     if (body->hold_ms > HOLD_MS_MAX)
         return FAIL(&context->error, CAIRN_LIMIT, "a hold lasts at most %d s", HOLD_MS_MAX / 1000);

@@ -49,6 +49,8 @@ static const struct option {
     {"listen", TYPE_ADDRESS, 0, NULL, 0, 0,
      "unix:PATH, or tcp://, tls:// or rdma:// and HOST:PORT; may be repeated. Without it:\n"
      "      " DEFAULT_TCP_ADDRESS ", and cairn/socket in $XDG_RUNTIME_DIR or /run"},
+    {"join", TYPE_PATH, FIELD(join), NULL, 0, 0, "The cluster to join: etcd://HOST:PORT/NAME"},
+    {"advertise", TYPE_ADDRESS, 1, NULL, 0, 0, "An address for the cluster's clients"},
     {"ram", TYPE_SIZE, FIELD(ram_bytes), NULL, 64 * KIB, BYTES_MAX,
      "RAM for objects, such as 4GiB (required)"},
     {"huge-pages",
@@ -177,6 +179,8 @@ static enum cairn_status set_value(struct options *options, const struct option 
         *(bool *)field = true;
         return text ? FAIL(error, CAIRN_INVALID, "it takes no value") : CAIRN_OK;
     case TYPE_ADDRESS:
+        if (option->offset && options->advertise_count < LISTENERS_MAX)
+            return address_parse(&options->advertise[options->advertise_count++], text, error);
         return add_address(options, text, error);
     case TYPE_MODE:
         return parse_mode(text, field, error);

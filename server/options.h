@@ -15,6 +15,9 @@ enum disk_io { DISK_IO_AUTO, DISK_IO_THREADS };
 struct options {
     struct address listen[LISTENERS_MAX];
     size_t listen_count; /* 0: the default addresses */
+    const char *join;    /* may be NULL */
+    struct address advertise[LISTENERS_MAX];
+    size_t advertise_count; /* 0: the listeners' addresses */
     uint64_t ram_bytes;
     unsigned huge_pages; /* enum page_kind */
     bool numa_auto;

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "server/connection.h"
 #include "server/log.h"
+#include "server/membership.h"
 #include "server/transfers.h"
 #include "storage/disk_rocksdb.h"
 #include "storage/extents.h"
@@ -225,6 +226,17 @@ static enum cairn_status register_pool(struct server *server, struct error *erro
     return status;
 }
 
+static void run_until(struct server *server, bool (*holds)(const void *subject),
+                      const void *subject);
+
+static enum cairn_status join(struct server *server, struct error *error)
+{
+    enum cairn_status status = membership_start(server, error);
+    if (status == CAIRN_OK)
+        run_until(server, membership_is_settled, server);
+    return status == CAIRN_OK ? membership_outcome(server, error) : status;
+}
+
 static enum cairn_status start(struct server *server, struct error *error)
 {
     const struct options *options = server->options;
@@ -247,6 +259,8 @@ static enum cairn_status start(struct server *server, struct error *error)
         return status;
     pool_start_faults(&server->pool);
     access_apply_quotas(server);
+    if (options->join && ((status = join(server, error)) != CAIRN_OK || server->stopping))
+        return status;
     return listeners_start(&server->listeners, server, error);
 }
 
@@ -300,6 +314,7 @@ static enum cairn_status stop(struct server *server, struct error *error)
     listeners_close(&server->listeners);
     connections_close_all(server);
     run_until(server, has_no_connections, server);
+    membership_stop(server);
     for (size_t i = 0; i < server->io_loop_count; i++)
         loop_stop_thread(&server->io_loops[i]);
     struct waiter flush = {on_flushed, CAIRN_OK};
@@ -319,6 +334,8 @@ static enum cairn_status stop(struct server *server, struct error *error)
 static void release(struct server *server)
 {
     listeners_close(&server->listeners);
+    membership_stop(server);
+    free(server->surveys.assignments);
     quarantine_clear(server);
     store_destroy(server->store);
     auth_file_free(&server->auth);
@@ -345,7 +362,8 @@ enum cairn_status server_run(const struct options *options, struct error *error)
     struct server server = {options, random_u64(), monotonic_ns()};
     enum cairn_status status = start(&server, error);
     if (status == CAIRN_OK) {
-        log_info("ready: Cairn " CAIRN_VERSION " with %s of RAM",
+        if (!server.stopping)
+            log_info("ready: Cairn " CAIRN_VERSION " with %s of RAM",
                  size_format(server.pool.bytes).text);
         run_until(&server, is_stopping, &server);
         status = stop(&server, error);

@@ -10,6 +10,7 @@
 #include "server/auth_file.h"
 #include "server/listeners.h"
 #include "server/loop.h"
+#include "server/surveys.h"
 #include "storage/disk_rocksdb.h"
 #include "storage/pool.h"
 #include "storage/store.h"
@@ -30,6 +31,7 @@ struct server {
     size_t io_loop_count;
     struct disk_traits disk_traits;
     unsigned disk_threads;
+    uint64_t member_id; /* 0: it has joined no cluster */
 
     atomic_uint_fast64_t large_body_bytes; /* of all connections' requests */
     atomic_uint_fast64_t await_bytes;
@@ -42,6 +44,8 @@ struct server {
     struct disk *disk;
     struct workers *workers;
     struct listeners listeners;
+    struct surveys surveys;
+    struct membership *membership; /* may be NULL */
     LIST_HEAD(, connection) connections;
     uint64_t connection_count;
     uint64_t descriptor_count; /* that they have, or may come to have */

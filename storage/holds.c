@@ -35,7 +35,7 @@ void holds_break_oldest(struct store *store, uint64_t count)
 }
 
 uint64_t holds_add(struct store *store, const struct hold_entry *entries, size_t count,
-                   uint32_t hold_ms)
+                   uint32_t hold_ms, uint16_t tag)
 {
     struct holds *holds = &store->holds;
     if (count == 0 || count > HOLD_ENTRIES_MAX)
@@ -45,7 +45,10 @@ uint64_t holds_add(struct store *store, const struct hold_entry *entries, size_t
     struct hold *hold = malloc(sizeof *hold + count * sizeof *entries);
     if (!hold)
         return 0;
-    *hold = (struct hold){++holds->last_id, store_now_ns(store) + hold_ms * NS_PER_MS, count};
+    uint64_t id = ++holds->last_id;
+    if (tag != 0)
+        id = (uint64_t)tag << 48 | id << 16 >> 16;
+    *hold = (struct hold){id, store_now_ns(store) + hold_ms * NS_PER_MS, count};
     HASH_ADD(by_id, holds->by_id, id, sizeof hold->id, hold);
     if (!HASH_WAS_ADDED(hold->by_id)) {
         free(hold);

@@ -13,9 +13,9 @@ struct hold_entry {
     uint32_t group;
 };
 
-/* Returns the hold's id, or 0 if it could not be made. */
+/* Returns the hold's id, or 0 if it could not be made. A `tag` other than 0 is its top 16 bits. */
 uint64_t holds_add(struct store *store, const struct hold_entry *entries, size_t count,
-                   uint32_t hold_ms);
+                   uint32_t hold_ms, uint16_t tag);
 void holds_break_oldest(struct store *store, uint64_t count);
 /* Ends the holds that are due, and returns when the next may be. */
 uint64_t holds_expire(struct store *store, uint64_t now_ns);

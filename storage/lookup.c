@@ -58,7 +58,7 @@ static enum cairn_status hold_hit(struct path *path, struct lookup *lookup, uint
         note_use(store, (struct use){USE_RESUME, end, .is_first = true});
     for (size_t i = count; i-- > 0;)
         note_use(store, (struct use){USE_HIT, entries[i].node, entries[i].group, ALL_SLOTS});
-    lookup->hold = holds_add(store, entries, count, hold_ms);
+    lookup->hold = holds_add(store, entries, count, hold_ms, 0);
     if (lookup->hold && store_has_disk(store))
         prefetch_entries(store, entries, count);
     free(entries);
@@ -80,6 +80,51 @@ enum cairn_status store_lookup(struct store *store, struct space *space,
     store->stats.lookup_tokens += (uint64_t)MAX(0, MIN(limit_tokens, (int64_t)tokens));
     store->stats.hit_tokens += lookup->hit.tokens;
     enum cairn_status status = hold_ms ? hold_hit(&path, lookup, hold_ms, error) : CAIRN_OK;
+    path_close(&path);
+    return status;
+}
+
+static struct foothold find_foothold(const struct path *path, const struct hit *hit)
+{
+    const struct layout *layout = path->space->layout;
+    uint32_t depth = path->depth;
+    while (depth > 0 && !path->spine[depth - 1])
+        depth--;
+    struct foothold foothold = {depth * layout->step_tokens, .is_whole = true};
+    if (depth == 0)
+        return foothold;
+    const uint32_t *children = path->spine[depth - 1]->policy.children;
+    foothold.branches = MAX(children[TIER_RAM], children[TIER_DISK]);
+    for (uint32_t i = 0; i < layout->group_count; i++) {
+        const struct group *group = &layout->groups[i];
+        if (group->kind == GROUP_BLOB || !(space_groups(path->space) & group_bit(i)))
+            continue;
+        uint32_t objects = 1;
+        if (group->kind == GROUP_ATTENTION) {
+            objects = foothold.tokens / group->block_tokens;
+            foothold.is_whole &= hit->reach[i] >= objects * group->block_tokens;
+        }
+        foothold.bytes += path->space->largest_bytes[i] * group->shards * objects;
+    }
+    return foothold;
+}
+
+enum cairn_status store_survey(struct store *store, struct space *space,
+                               const struct survey_question *question, struct lookup *lookup,
+                               struct foothold *foothold, struct error *error)
+{
+    struct path path;
+    path_open(&path, store, space, question->chain);
+    uint32_t tokens = chain_tokens(question->chain, space->layout->unit_tokens);
+    struct coverage coverage = {space->layout, space_groups(space), tokens, is_whole, &path};
+    hit_find(&coverage, question->limit_tokens, &lookup->hit);
+    lookup->run_count = hit_needs(&coverage, &lookup->hit, lookup->runs);
+    *foothold = find_foothold(&path, &lookup->hit);
+    size_t count = 0;
+    struct hold_entry *entries = question->hold_ms ? list_entries(&path, lookup, &count) : NULL;
+    enum cairn_status status = question->hold_ms && !entries ? FAIL_NO_MEMORY(error) : CAIRN_OK;
+    lookup->hold = holds_add(store, entries, count, question->hold_ms, question->hold_tag);
+    free(entries);
     path_close(&path);
     return status;
 }

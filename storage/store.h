@@ -108,6 +108,19 @@ enum cairn_status store_lookup(struct store *store, struct space *space,
                                uint32_t hold_ms, struct lookup *lookup, struct error *error);
 void store_release_hold(struct store *store, struct space *space, uint64_t hold);
 
+struct survey_question {
+    const struct cairn_chain *chain;
+    int64_t limit_tokens;
+    uint32_t hold_ms;
+    uint16_t hold_tag; /* the top bits of the hold's id */
+};
+
+/* A lookup that is one of several in a cluster: it is no use of the objects, is not counted, and
+ * reads nothing from the disk. */
+enum cairn_status store_survey(struct store *store, struct space *space,
+                               const struct survey_question *question, struct lookup *lookup,
+                               struct foothold *foothold, struct error *error);
+
 /* What became of each entry of a batch. The caller provides the statuses, and an empty reason. */
 struct verdicts {
     uint8_t *statuses;

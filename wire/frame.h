@@ -36,6 +36,9 @@ enum op {
     OP_AWAIT_OBJECTS = 23,
     OP_CANCEL = 24,
     OP_PROVE = 25,
+
+    OP_SURVEY = 40,
+    OP_ASSIGN = 41,
 };
 
 /* Lies in memory as it does on the wire. The body follows it, and then the payload. */

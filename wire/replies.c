@@ -21,6 +21,8 @@ void write_hello_reply(struct writer *out, const struct hello_reply *reply)
     write_u64(out, reply->batch_bytes);
     write_u32(out, reply->has_challenge ? sizeof reply->challenge : 0);
     write_raw(out, &reply->challenge, reply->has_challenge ? sizeof reply->challenge : 0);
+    if (reply->member_id != 0)
+        write_u64(out, reply->member_id);
 }
 
 void read_hello_reply(struct reader *in, struct hello_reply *reply)
@@ -36,6 +38,7 @@ void read_hello_reply(struct reader *in, struct hello_reply *reply)
         memcpy(&reply->challenge, challenge.data, challenge.bytes);
     else if (reply->has_challenge)
         reader_fail(in);
+    reply->member_id = in->left >= sizeof reply->member_id ? read_u64(in) : 0;
 }
 
 void write_attach_reply(struct writer *out, const struct attach_reply *reply)
@@ -73,6 +76,30 @@ void read_lookup_reply(struct reader *in, struct lookup_reply *reply)
     reply->run_count = read_count(in, sizeof *reply->runs, HIT_RUNS_MAX);
     read_into(in, reply->runs, reply->run_count * sizeof *reply->runs);
     reply->empty_slots = read_string(in);
+}
+
+void write_survey_reply(struct writer *out, const struct survey_reply *reply)
+{
+    write_u32(out, reply->foothold.tokens);
+    write_u32(out, reply->foothold.branches);
+    write_u64(out, reply->foothold.bytes);
+    write_u8(out, reply->foothold.is_whole);
+    write_u64(out, reply->load_bytes);
+    write_u64(out, reply->capacity_bytes);
+    write_u64(out, reply->sequence);
+    write_u64(out, reply->newest_join);
+}
+
+void read_survey_reply(struct reader *in, struct survey_reply *reply)
+{
+    reply->foothold.tokens = read_u32(in);
+    reply->foothold.branches = read_u32(in);
+    reply->foothold.bytes = read_u64(in);
+    reply->foothold.is_whole = read_u8(in) != 0;
+    reply->load_bytes = read_u64(in);
+    reply->capacity_bytes = read_u64(in);
+    reply->sequence = read_u64(in);
+    reply->newest_join = read_u64(in);
 }
 
 void write_results(struct writer *out, const uint8_t *statuses, uint32_t count, const char *reason)

@@ -22,6 +22,7 @@ struct hello_reply {
     uint64_t batch_bytes; /* the most that one get or put is granted, unless one object is larger */
     bool has_challenge;
     struct nonce challenge;
+    uint64_t member_id; /* 0: the server has joined no cluster */
 };
 
 void write_hello_reply(struct writer *out, const struct hello_reply *reply);
@@ -50,6 +51,18 @@ struct lookup_reply {
 
 void write_lookup_reply(struct writer *out, const struct lookup_reply *reply);
 void read_lookup_reply(struct reader *in, struct lookup_reply *reply);
+
+/* Follows a lookup reply, in the reply to a survey. */
+struct survey_reply {
+    struct foothold foothold;
+    uint64_t load_bytes;
+    uint64_t capacity_bytes;
+    uint64_t sequence;
+    uint64_t newest_join; /* the highest that a client has told the server */
+};
+
+void write_survey_reply(struct writer *out, const struct survey_reply *reply);
+void read_survey_reply(struct reader *in, struct survey_reply *reply);
 
 /* Starts the reply to every request with a batch, and to a finish. */
 struct results {

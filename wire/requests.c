@@ -25,6 +25,8 @@ enum field {
     ID,
     NONCE,
     PROOF,
+    HOLD_TAG,
+    NEWEST_JOIN,
     /* With an encoding of their own. */
     GREETING,
     LAYOUT_JSON,
@@ -33,10 +35,11 @@ enum field {
     BATCH,
     SIZED_BATCH,
     SEGMENTS,
+    MEMBER_IDS,
     LATER_FIELDS, /* what later versions add to a greeting */
 };
 
-static const enum field BODIES[][6] = {
+static const enum field BODIES[][7] = {
     [OP_HELLO] = {GREETING, VERSION, FEATURES, LATER_FIELDS},
     [OP_PING] = {END},
     [OP_GOODBYE] = {END},
@@ -62,6 +65,8 @@ static const enum field BODIES[][6] = {
     [OP_AWAIT_OBJECTS] = {FINGERPRINT, BATCH},
     [OP_CANCEL] = {ID},
     [OP_PROVE] = {ID, NONCE, PROOF},
+    [OP_SURVEY] = {FINGERPRINT, HOLD_MS, HOLD_TAG, NEWEST_JOIN, LIMIT_TOKENS, CHAIN},
+    [OP_ASSIGN] = {FINGERPRINT, ID, MEMBER_IDS, CHAIN},
 };
 
 #define PLAIN(member) offsetof(struct request_body, member), sizeof((struct request_body){0}.member)
@@ -87,15 +92,19 @@ static const struct {
     [ID] = {PLAIN(id)},
     [NONCE] = {PLAIN(nonce)},
     [PROOF] = {PLAIN(proof)},
+    [HOLD_TAG] = {PLAIN(hold_tag)},
+    [NEWEST_JOIN] = {PLAIN(newest_join)},
 };
 
 _Static_assert(sizeof(struct cairn_shard_size) == 16, "sizes are copied as they lie");
 
 #define SEGMENT_BYTES 20
+#define MEMBER_IDS_MAX 64
 
 bool op_is_known(uint16_t op)
 {
-    return op >= OP_HELLO && op < COUNT_OF(BODIES);
+    /* The numbers after these have gaps, and no later operation has an empty body. */
+    return op >= OP_HELLO && op < COUNT_OF(BODIES) && (op <= OP_PROVE || BODIES[op][0] != END);
 }
 
 bool op_names_layout(enum op op)
@@ -136,6 +145,10 @@ static void write_field(struct writer *out, enum field field, const struct reque
         break;
     case SEGMENTS:
         write_segments(out, body);
+        break;
+    case MEMBER_IDS:
+        write_u32(out, (uint32_t)(body->member_ids.bytes / sizeof(uint64_t)));
+        write_raw(out, body->member_ids.data, body->member_ids.bytes);
         break;
     case LATER_FIELDS:
         break;
@@ -204,6 +217,10 @@ static void read_field(struct reader *in, enum field field, struct request_body 
         break;
     case SEGMENTS:
         read_segments(in, body);
+        break;
+    case MEMBER_IDS:
+        body->member_ids =
+            read_raw(in, read_count(in, sizeof(uint64_t), MEMBER_IDS_MAX) * sizeof(uint64_t));
         break;
     case LATER_FIELDS:
         read_raw(in, in->left);

@@ -12,6 +12,7 @@
 enum data_path { PATH_NONE = 0, PATH_STREAM = 1, PATH_MAPPED = 2, PATH_RDMA = 3 };
 
 #define PUT_FLAG_NO_WAIT 1U
+#define LOOKUP_FLAG_HELD 8U /* a survey holds the hit already */
 
 /* The fields of all requests. Each operation uses a few, which requests.c lists. */
 struct request_body {
@@ -32,6 +33,9 @@ struct request_body {
     uint64_t begun;
     uint64_t ticket;
     uint64_t cursor;
+    uint16_t hold_tag;
+    uint64_t newest_join;
+    struct slice member_ids;
     struct slice layout_json;
     struct cairn_chain chain;
     struct batch batch;

@@ -62,6 +62,8 @@ enum cairn_status {
     CAIRN_REPEATED = 25, /* the call with this id is already running */
     CAIRN_LATE = 26,     /* the call with this id has already finished or been cancelled */
     CAIRN_DENIED = 27,   /* a missing or wrong secret, a role too low, or an untrusted server */
+
+    CAIRN_INCOMPLETE = 30, /* a delete or purge has not reached every server of a cluster */
 };
 
 /* The library's version, which may be later than the CAIRN_VERSION compiled against. */
@@ -92,7 +94,8 @@ struct cairn_config {
 };
 
 /* `address` is unix:PATH, or tcp://, tls:// or rdma:// and HOST:PORT. NULL takes $CAIRN_SERVER,
- * else finds a local server at its default addresses. `config` may be NULL. */
+ * else finds a local server at its default addresses. A cluster is etcd://HOST:PORT/NAME,
+ * dns://NAME:PORT, or several addresses with commas between. `config` may be NULL. */
 CAIRN_API enum cairn_status cairn_connect(const char *address, const struct cairn_config *config,
                                           struct cairn_client **client);
 /* Makes the client's running and later calls fail with CAIRN_CANCELLED, so that a program can
@@ -368,6 +371,14 @@ CAIRN_API enum cairn_status cairn_server_status(struct cairn_client *client,
 /* The server's layouts and their use as a JSON array. Free `json` with cairn_free(). */
 CAIRN_API enum cairn_status cairn_server_layouts(struct cairn_client *client,
                                                  const struct cairn_options *options, char **json);
+/* A cluster's servers as a JSON array, each with its state and status. A single server is an array
+ * of one. Free `json` with cairn_free(). */
+CAIRN_API enum cairn_status cairn_members(struct cairn_client *client,
+                                          const struct cairn_options *options, char **json);
+/* Takes a member that is away out of etcd, so that deletes no longer wait for it. If it comes back
+ * all the same, it drops its objects first. */
+CAIRN_API enum cairn_status cairn_forget_member(struct cairn_client *client, const char *id,
+                                                const struct cairn_options *options);
 
 struct cairn_path {
     /* For host memory "mapped", "stream" or "rdma". For GPU memory "cuda-dma" (to and from the

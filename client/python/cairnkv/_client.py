@@ -30,6 +30,7 @@ def connect(
 ) -> Client:
     """Connects to unix:PATH, or to tcp://, tls:// or rdma:// and HOST:PORT.
 
+    A cluster is etcd://HOST:PORT/NAME, dns://NAME:PORT, or several addresses with commas between.
     Without an address it takes $CAIRN_SERVER, else finds a local server. `timeout` is each call's
     deadline in seconds (60 by default). With `lazy` it succeeds while the server is down. Without
     `mapping`, payloads stream over a Unix socket. `threads` move the bytes of one call. The two
@@ -121,6 +122,10 @@ class Client:
     def layouts(self, *, timeout: float | None = None) -> list[dict[str, Any]]:
         """The server's layouts and their use."""
         return list(self._fetch(lib.cairn_server_layouts, timeout))
+
+    def members(self, *, timeout: float | None = None) -> list[dict[str, Any]]:
+        """A cluster's servers, each with its state and status."""
+        return list(self._fetch(lib.cairn_members, timeout))
 
     def _fetch(self, function: Callable[..., int], timeout: float | None) -> Any:
         report = ffi.new("char **")

@@ -37,6 +37,7 @@ class Status(str, Enum):
     REPEATED = "repeated"
     LATE = "late"
     DENIED = "denied"
+    INCOMPLETE = "incomplete"
     UNKNOWN = "unknown"  # from a later library or server
 
     @property

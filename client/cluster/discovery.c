@@ -1,0 +1,186 @@
+/* The thread that keeps a client's view up to date. */
+#include "client/cluster/discovery.h"
+
+#include "base/clock.h"
+#include "base/system.h"
+
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+
+/* A watch on an etcd that has silently gone brings nothing, so it is renewed this often. */
+#define WATCH_MS 10000
+#define DNS_PERIOD_MS 2000
+#define DNS_PATIENCE_MS 5000
+#define RETRY_MS 500
+/* So that many servers that join at once do not have each client read all records each time. */
+#define SEARCH_GAP_MS 200
+
+struct discovery {
+    struct cairn_client *client;
+    struct etcd *etcd; /* NULL with DNS */
+    int nudge_fd;
+    pthread_t thread;
+    bool has_thread;
+    bool is_resting; /* the thread's */
+    /* Searches are numbered from 1. These change under the cluster's mutex: */
+    _Atomic uint64_t started;
+    _Atomic uint64_t wanted;
+    uint64_t finished;
+    enum cairn_status outcome;
+    struct error error;
+};
+
+static bool is_needed(void *context)
+{
+    const struct discovery *discovery = context;
+    return discovery->client->is_shut_down ||
+           (discovery->is_resting && discovery->wanted > discovery->started);
+}
+
+static void rest_until(struct discovery *discovery, uint64_t until_ns)
+{
+    while (!is_needed(discovery) && monotonic_ns() < until_ns) {
+        poll(&(struct pollfd){discovery->nudge_fd, POLLIN}, 1, ms_until(until_ns));
+        eventfd_clear(discovery->nudge_fd);
+    }
+}
+
+static enum cairn_status search(struct discovery *discovery, uint64_t *revision)
+{
+    struct cluster *cluster = discovery->client->cluster;
+    struct roster roster;
+    struct error error = {{0}};
+    pthread_mutex_lock(&cluster->mutex);
+    uint64_t number = ++discovery->started;
+    pthread_mutex_unlock(&cluster->mutex);
+    enum cairn_status status =
+        discovery->etcd ? roster_from_etcd(discovery->etcd, &cluster->url, &roster, &error)
+                        : roster_from_dns(&cluster->url, monotonic_ns() + DNS_PATIENCE_MS * NS_PER_MS,
+                                          &roster, &error);
+    if (status == CAIRN_OK && !view_publish(cluster, &roster))
+        status = FAIL_NO_MEMORY(&error);
+    *revision = roster.revision;
+    free(roster.records);
+    pthread_mutex_lock(&cluster->mutex);
+    discovery->finished = number;
+    discovery->outcome = status;
+    discovery->error = error;
+    pthread_cond_broadcast(&cluster->changed);
+    pthread_mutex_unlock(&cluster->mutex);
+    return status;
+}
+
+static void *discover(void *argument)
+{
+    struct discovery *discovery = argument;
+    struct cluster *cluster = discovery->client->cluster;
+    while (!discovery->client->is_shut_down) {
+        uint64_t revision;
+        discovery->is_resting = false;
+        enum cairn_status status = search(discovery, &revision);
+        uint64_t searched_ns = monotonic_ns();
+        members_reap(cluster);
+        discovery->is_resting = true;
+        if (status == CAIRN_OK && discovery->etcd)
+            status = roster_await_change(discovery->etcd, &cluster->url, revision, WATCH_MS);
+        uint32_t gap_ms = discovery->etcd ? SEARCH_GAP_MS : DNS_PERIOD_MS;
+        rest_until(discovery, searched_ns + (status == CAIRN_OK ? gap_ms : RETRY_MS) * NS_PER_MS);
+    }
+    return NULL;
+}
+
+static enum cairn_status publish_list(struct cluster *cluster, struct error *error)
+{
+    struct roster roster;
+    enum cairn_status status = roster_from_list(&cluster->url, &roster, error);
+    if (status == CAIRN_OK && !view_publish(cluster, &roster))
+        status = FAIL_NO_MEMORY(error);
+    free(roster.records);
+    return status;
+}
+
+enum cairn_status cluster_start(struct cairn_client *client, struct error *error)
+{
+    struct cluster *cluster = client->cluster;
+    if (cluster->url.kind == CLUSTER_LIST)
+        return publish_list(cluster, error);
+    struct discovery *discovery = cluster->discovery = malloc(sizeof *discovery);
+    if (!discovery)
+        return FAIL_NO_MEMORY(error);
+    *discovery = (struct discovery){client, .nudge_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+    struct interrupter interrupter = {is_needed, discovery, discovery->nudge_fd};
+    enum cairn_status status = cluster->url.kind == CLUSTER_ETCD
+                                   ? etcd_open(&cluster->url, interrupter, &discovery->etcd, error)
+                                   : CAIRN_OK;
+    if (status != CAIRN_OK)
+        return status;
+    discovery->has_thread = discovery->nudge_fd >= 0 &&
+                            thread_start(&discovery->thread, "cairn-discover", discover, discovery);
+    return discovery->has_thread ? CAIRN_OK
+                                 : FAIL(error, CAIRN_SYSTEM_ERROR, "start a thread: %m");
+}
+
+void discovery_stop(struct cluster *cluster)
+{
+    struct discovery *discovery = cluster->discovery;
+    if (!discovery)
+        return;
+    if (discovery->has_thread) {
+        eventfd_raise(discovery->nudge_fd);
+        pthread_join(discovery->thread, NULL);
+    }
+    etcd_close(discovery->etcd);
+    if (discovery->nudge_fd >= 0)
+        close(discovery->nudge_fd);
+    free(discovery);
+}
+
+/* Gives the mutex up. */
+static enum cairn_status await_search(struct call *call, struct cluster *cluster, uint64_t number)
+{
+    const struct discovery *discovery = cluster->discovery;
+    enum cairn_status status = CAIRN_OK;
+    while (discovery->finished < number && (status = call_check(call)) == CAIRN_OK)
+        cond_wait_until(&cluster->changed, &cluster->mutex,
+                        monotonic_ns() + WAIT_STEP_MS * NS_PER_MS);
+    if (status == CAIRN_OK && (status = discovery->outcome) != CAIRN_OK)
+        call->error = discovery->error;
+    else if (status == CAIRN_TIMEOUT)
+        error_prefix(&call->error, "learn the cluster's members");
+    pthread_mutex_unlock(&cluster->mutex);
+    return status;
+}
+
+enum cairn_status discovery_take_view(struct call *call, struct view **view)
+{
+    struct cluster *cluster = call->client->cluster;
+    if ((*view = view_take(cluster)))
+        return CAIRN_OK;
+    pthread_mutex_lock(&cluster->mutex);
+    enum cairn_status status = await_search(call, cluster, 1);
+    *view = status == CAIRN_OK ? view_take(cluster) : NULL;
+    return status;
+}
+
+enum cairn_status discovery_refresh(struct call *call)
+{
+    struct cluster *cluster = call->client->cluster;
+    struct discovery *discovery = cluster->discovery;
+    if (!discovery)
+        return CAIRN_OK;
+    pthread_mutex_lock(&cluster->mutex);
+    discovery->wanted = discovery->started + 1;
+    eventfd_raise(discovery->nudge_fd);
+    return await_search(call, cluster, discovery->wanted);
+}
+
+bool discovery_is_current(struct cluster *cluster, struct error *reason)
+{
+    pthread_mutex_lock(&cluster->mutex);
+    bool is_current = !cluster->discovery || cluster->discovery->outcome == CAIRN_OK;
+    if (!is_current)
+        *reason = cluster->discovery->error;
+    pthread_mutex_unlock(&cluster->mutex);
+    return is_current;
+}

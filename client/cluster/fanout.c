@@ -1,0 +1,154 @@
+/* One call's work on several members at once. */
+#include "client/cluster/fanout.h"
+
+#include "base/clock.h"
+#include "client/cluster/discovery.h"
+
+#include <stdlib.h>
+
+#define THREADS_MAX 32
+/* Or half of the call's time, so that what the others have answered is still of use. */
+#define BRIEF_PATIENCE_MS 1000
+
+enum cairn_status fanout_begin(struct fanout *fanout, struct call *call, struct cairn_cache *cache)
+{
+    *fanout = (struct fanout){call, cache};
+    enum cairn_status status = call_check(call);
+    if (status == CAIRN_OK)
+        status = discovery_take_view(call, &fanout->view);
+    if (status != CAIRN_OK)
+        return status;
+    if (fanout->view->count == 0)
+        return FAIL(&call->error, CAIRN_UNAVAILABLE, "no server has joined the cluster %s",
+                    call->client->cluster->url.name);
+    fanout->legs = reallocarray(NULL, fanout->view->count, sizeof *fanout->legs);
+    return fanout->legs ? CAIRN_OK : FAIL_NO_MEMORY(&call->error);
+}
+
+void fanout_end(struct fanout *fanout)
+{
+    for (size_t i = 0; i < fanout->count; i++) {
+        free(fanout->legs[i].surveyed);
+        free(fanout->legs[i].marks);
+    }
+    free(fanout->legs);
+    view_return(fanout->call->client->cluster, fanout->view);
+}
+
+struct leg *fanout_add(struct fanout *fanout, size_t seat)
+{
+    FOR_EACH_LEG (leg, fanout) {
+        if (leg->seat == seat)
+            return leg;
+    }
+    struct leg *added = &fanout->legs[fanout->count++];
+    *added = (struct leg){seat, fanout->view->members[seat], true, CAIRN_PENDING};
+    return added;
+}
+
+void fanout_add_first(struct fanout *fanout, size_t count)
+{
+    for (size_t seat = 0; seat < count; seat++)
+        fanout_add(fanout, seat);
+}
+
+struct running {
+    struct fanout *fanout;
+    leg_fn *run;
+    void *context;
+    uint64_t patient_until_ns;
+    atomic_bool has_answer;
+    atomic_size_t next;
+};
+
+static void watch_member(struct call *call)
+{
+    const struct running *running = call->idle_context;
+    if (call->idle_steps % STEPS_PER_NUDGE == 0)
+        monitor_nudge(call->client);
+    if ((running->has_answer && monotonic_ns() >= running->patient_until_ns) ||
+        monitor_check(call->client, &(struct error){{0}}) != CAIRN_OK)
+        call->deadline_ns = 0;
+}
+
+static void run_leg(struct running *running, struct leg *leg)
+{
+    const struct call *whole = running->fanout->call;
+    struct call call = {.options = whole->options,
+                        .deadline_ns = whole->deadline_ns,
+                        .whole = whole,
+                        .gpus = whole->gpus,
+                        .on_idle = watch_member,
+                        .idle_context = running};
+    struct cairn_cache *cache;
+    leg->status = member_open(whole->client, leg->member, running->fanout->cache, &call.client,
+                              &cache, &call.error);
+    if (leg->status == CAIRN_OK)
+        leg->status = running->run(&call, cache, leg, running->context);
+    if (leg->status == CAIRN_TIMEOUT)
+        monitor_note_timeout(call.client);
+    if (leg->status == CAIRN_TIMEOUT && call_state(whole) == CAIRN_OK)
+        leg->status = FAIL(&call.error, CAIRN_UNAVAILABLE, "the server does not answer");
+    if (leg->status == CAIRN_OK)
+        running->has_answer = true;
+    else if (!strstr(call.error.text, member_label(leg->member)))
+        error_prefix(&call.error, "%s", member_label(leg->member));
+    leg->error = call.error;
+    leg->is_due = false;
+}
+
+static void run_legs(void *argument)
+{
+    struct running *running = argument;
+    for (size_t i; (i = running->next++) < running->fanout->count;) {
+        if (running->fanout->legs[i].is_due)
+            run_leg(running, &running->fanout->legs[i]);
+    }
+}
+
+void fanout_run(struct fanout *fanout, enum patience patience, leg_fn *run, void *context)
+{
+    struct running running = {fanout, run, context, NEVER_NS};
+    unsigned due = 0;
+    FOR_EACH_LEG (leg, fanout) {
+        due += leg->is_due;
+        if (leg->status == CAIRN_OK)
+            running.has_answer = true;
+    }
+    if (patience != PATIENCE_FULL) {
+        int patience_ms = MIN(BRIEF_PATIENCE_MS, ms_until(fanout->call->deadline_ns) / 2);
+        running.patient_until_ns = monotonic_ns() + (uint64_t)patience_ms * NS_PER_MS;
+    }
+    team_run(&fanout->call->client->cluster->team,
+             patience == PATIENCE_POST ? 1 : MIN(due, THREADS_MAX), run_legs, &running);
+}
+
+enum cairn_status fanout_run_one(struct fanout *fanout, struct leg *leg, enum patience patience,
+                                 leg_fn *run, void *context)
+{
+    leg->is_due = true;
+    fanout_run(fanout, patience, run, context);
+    return leg->status;
+}
+
+enum cairn_status fanout_all(const struct fanout *fanout)
+{
+    const struct leg *failed = NULL;
+    FOR_EACH_LEG (leg, fanout) {
+        if (leg->status != CAIRN_OK &&
+            (!failed || (failed->status == CAIRN_UNAVAILABLE && leg->status != CAIRN_UNAVAILABLE)))
+            failed = leg;
+    }
+    if (failed)
+        fanout->call->error = failed->error;
+    return failed ? failed->status : CAIRN_OK;
+}
+
+enum cairn_status fanout_any(const struct fanout *fanout)
+{
+    FOR_EACH_LEG (leg, fanout) {
+        if (leg->status == CAIRN_OK)
+            return CAIRN_OK;
+    }
+    return fanout_all(fanout);
+}

@@ -1,0 +1,64 @@
+/* One call's work on several members at once. A leg is its part on one of them. */
+#ifndef CAIRN_CLIENT_CLUSTER_FANOUT_H
+#define CAIRN_CLIENT_CLUSTER_FANOUT_H
+
+#include "client/cluster/members.h"
+
+struct leg {
+    size_t seat; /* in the view */
+    struct member *member;
+    bool is_due;              /* it takes part in the next run */
+    enum cairn_status status; /* of its last */
+    /* Freed with the fanout: */
+    struct surveyed *surveyed; /* survey.h */
+    uint8_t *marks;            /* one for each object of the call (census.h) */
+    struct error error;
+};
+
+struct fanout {
+    struct call *call;
+    struct cairn_cache *cache; /* may be NULL */
+    struct view *view;
+    size_t count;
+    struct leg *legs;
+};
+
+/* `call` and `cache` are the member's. It runs beside the other legs. */
+typedef enum cairn_status leg_fn(struct call *call, struct cairn_cache *cache, struct leg *leg,
+                                 void *context);
+
+/* A leg that is given up ends as CAIRN_UNAVAILABLE, and a frozen member's always is. */
+enum patience {
+    PATIENCE_FULL,
+    PATIENCE_BRIEF, /* for what a server answers from RAM: once one has, the rest have little time */
+    PATIENCE_POST,  /* for legs that wait for no answer, and so need no threads */
+};
+
+/* Fails in a cluster without members. fanout_end() follows in any case. */
+enum cairn_status fanout_begin(struct fanout *fanout, struct call *call, struct cairn_cache *cache);
+void fanout_end(struct fanout *fanout);
+
+/* A new leg is due. One that was there stays as it is. */
+struct leg *fanout_add(struct fanout *fanout, size_t seat);
+/* The view's first seats. */
+void fanout_add_first(struct fanout *fanout, size_t count);
+
+/* Runs the legs that are due, which then no longer are. */
+void fanout_run(struct fanout *fanout, enum patience patience, leg_fn *run, void *context);
+/* For when no other is due. */
+enum cairn_status fanout_run_one(struct fanout *fanout, struct leg *leg, enum patience patience,
+                                 leg_fn *run, void *context);
+
+/* CAIRN_OK if any leg's status is, or all are. Otherwise the most telling failure. */
+enum cairn_status fanout_any(const struct fanout *fanout);
+enum cairn_status fanout_all(const struct fanout *fanout);
+
+static inline bool status_is_absence(enum cairn_status status)
+{
+    return status == CAIRN_UNAVAILABLE || status == CAIRN_TIMEOUT;
+}
+
+#define FOR_EACH_LEG(leg, fanout)                                                                  \
+    for (struct leg * (leg) = (fanout)->legs; (leg) < (fanout)->legs + (fanout)->count; (leg)++)
+
+#endif

@@ -1,0 +1,65 @@
+/*
+ * What a client knows of its cluster. A view lists the members at one moment and never changes. A
+ * call keeps one from its start to its end, and a view keeps its members.
+ */
+#ifndef CAIRN_CLIENT_CLUSTER_MEMBERS_H
+#define CAIRN_CLIENT_CLUSTER_MEMBERS_H
+
+#include "client/cluster/cluster.h"
+#include "cluster/roster.h"
+#include "placement/candidates.h"
+
+struct member {
+    struct member_record record; /* its id and addresses hold for the member's life */
+    atomic_bool is_unflushed;    /* this client has put there since its last flush */
+    /* Under the cluster's mutex: */
+    struct cairn_client *client; /* from its first use */
+    unsigned views;
+    LIST_ENTRY(member) link;
+};
+
+struct view {
+    unsigned refs; /* under the cluster's mutex */
+    uint64_t newest_join;
+    /* First come those with a lease, then those that are away; each by their ids. */
+    size_t present_count;
+    size_t count;
+    /* Those that serve: the present ones, or all if none is, since then etcd is the one cut off. */
+    size_t serving_count;
+    struct seat *seats;
+    struct member **members;
+};
+
+struct cluster {
+    struct cluster_url url;
+    struct team team; /* for the legs of calls, which mostly wait */
+    struct discovery *discovery;
+
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+    struct view *view; /* NULL until the members have been learned */
+    LIST_HEAD(, member) members;
+    size_t wait_count;
+};
+
+/* Makes the roster the cluster's view. False without memory. */
+bool view_publish(struct cluster *cluster, const struct roster *roster);
+/* NULL if there is none yet. */
+struct view *view_take(struct cluster *cluster);
+void view_return(struct cluster *cluster, struct view *view);
+/* Closes the members that no view has. Not on a thread of theirs. */
+void members_reap(struct cluster *cluster);
+
+/* The member's client and its twin of the cache, which may be NULL. */
+enum cairn_status member_open(struct cairn_client *owner, struct member *member,
+                              struct cairn_cache *cache, struct cairn_client **client,
+                              struct cairn_cache **twin, struct error *error);
+/* The address that people know it by. */
+const char *member_label(const struct member *member);
+/* The top bits of the ids of its holds. Never 0. */
+static inline uint16_t member_hold_tag(const struct member *member)
+{
+    return (uint16_t)(member->record.id >> 48 | 1);
+}
+
+#endif

@@ -1,0 +1,11 @@
+# libcurl is loaded at run time, so only its header is needed.
+find_path(curl_INCLUDE_DIR curl/curl.h)
+add_library(cairn_cluster STATIC etcd.c registration.c roster.c url.c)
+if(curl_INCLUDE_DIR)
+    target_sources(cairn_cluster PRIVATE http.c)
+    target_include_directories(cairn_cluster SYSTEM PRIVATE ${curl_INCLUDE_DIR})
+else()
+    message(STATUS "etcd support is off: libcurl4-openssl-dev is not installed")
+    target_sources(cairn_cluster PRIVATE http_absent.c)
+endif()
+target_link_libraries(cairn_cluster PUBLIC cairn_placement ${CMAKE_DL_LIBS})

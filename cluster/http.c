@@ -1,0 +1,184 @@
+/* POST requests through libcurl. */
+#include "cluster/http.h"
+
+#include "base/system.h"
+
+#define CURL_DISABLE_TYPECHECK
+#include <curl/curl.h>
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define POLL_MS 10
+#define IDLE_POLL_MS 1000
+
+// clang-format off
+#define CURL_FUNCTIONS(X)                                                                          \
+    X(global_init) X(easy_init) X(easy_cleanup) X(easy_setopt) X(easy_getinfo) X(easy_strerror)    \
+    X(multi_init) X(multi_cleanup) X(multi_add_handle) X(multi_remove_handle) X(multi_perform)     \
+    X(multi_wait) X(multi_info_read) X(slist_append) X(slist_free_all)
+// clang-format on
+
+static struct {
+#define X(name) __typeof__(curl_##name) *(name);
+    CURL_FUNCTIONS(X)
+#undef X
+} curl;
+static struct error load_failure;
+
+struct http {
+    CURL *easy;
+    CURLM *multi;
+    struct interrupter interrupter;
+    struct http_exchange *exchange;
+    bool has_awaited;
+    bool is_too_long;
+    char reason[CURL_ERROR_SIZE];
+};
+
+static void load(void)
+{
+    void *library = dlopen("libcurl.so.4", RTLD_NOW);
+    library = library ? library : dlopen("libcurl-gnutls.so.4", RTLD_NOW);
+    bool found = library != NULL;
+#define X(name) found = found && (*(void **)&curl.name = dlsym(library, "curl_" #name));
+    CURL_FUNCTIONS(X)
+#undef X
+    if (!found)
+        error_set(&load_failure, "etcd needs the package libcurl4: %s", dlerror());
+    else if (curl.global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
+        error_set(&load_failure, "libcurl cannot start");
+}
+
+static size_t on_data(char *data, size_t size, size_t bytes, void *argument)
+{
+    (void)size; /* always 1 */
+    struct http *http = argument;
+    struct writer *reply = &http->exchange->reply;
+    const char *awaited = http->exchange->awaited;
+    size_t searched = awaited ? reply->bytes - MIN(reply->bytes, strlen(awaited)) : 0;
+    if ((http->is_too_long = reply->bytes + bytes > HTTP_REPLY_BYTES_MAX))
+        return 0;
+    write_raw(reply, data, bytes);
+    http->has_awaited = awaited && reply->data &&
+                        memmem(reply->data + searched, reply->bytes - searched, awaited,
+                               strlen(awaited)) != NULL;
+    return http->has_awaited || reply->failed ? 0 : bytes;
+}
+
+static bool configure(struct http *http, const struct http_files *files)
+{
+    CURL *easy = http->easy;
+#if LIBCURL_VERSION_NUM >= 0x075700
+    /* Or an interrupted request would wait for its resolver. An older library does. */
+    curl.easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
+#endif
+    if (files->authority && (curl.easy_setopt(easy, CURLOPT_CAINFO, files->authority) ||
+                             curl.easy_setopt(easy, CURLOPT_CAPATH, NULL)))
+        return false;
+    /* A proxy that is set for the internet is no way to etcd. */
+    return !(curl.easy_setopt(easy, CURLOPT_PROXY, "") ||
+             curl.easy_setopt(easy, CURLOPT_NOSIGNAL, 1L) ||
+             curl.easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1) ||
+             curl.easy_setopt(easy, CURLOPT_SSLCERT, files->certificate) ||
+             curl.easy_setopt(easy, CURLOPT_SSLKEY, files->key) ||
+             curl.easy_setopt(easy, CURLOPT_ERRORBUFFER, http->reason) ||
+             curl.easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_data) ||
+             curl.easy_setopt(easy, CURLOPT_WRITEDATA, http));
+}
+
+enum cairn_status http_open(const struct http_files *files, struct interrupter interrupter,
+                            struct http **opened, struct error *error)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load);
+    *opened = NULL;
+    if (load_failure.text[0] != '\0')
+        return FAIL(error, CAIRN_UNSUPPORTED, "%s", load_failure.text);
+    struct http *http = malloc(sizeof *http);
+    if (!http)
+        return FAIL_NO_MEMORY(error);
+    *http = (struct http){curl.easy_init(), curl.multi_init(), interrupter};
+    if (!http->easy || !http->multi || !configure(http, files)) {
+        http_close(http);
+        return FAIL(error, CAIRN_SYSTEM_ERROR, "libcurl refuses to make a session");
+    }
+    *opened = http;
+    return CAIRN_OK;
+}
+
+void http_close(struct http *http)
+{
+    if (!http)
+        return;
+    curl.easy_cleanup(http->easy);
+    curl.multi_cleanup(http->multi);
+    free(http);
+}
+
+static CURLcode perform(struct http *http)
+{
+    const struct interrupter *interrupter = &http->interrupter;
+    bool has_fd = interrupter->fd >= 0;
+    for (int running; !interrupter->is_due(interrupter->context);) {
+        if (curl.multi_perform(http->multi, &running) != CURLM_OK)
+            return CURLE_OUT_OF_MEMORY;
+        const CURLMsg *end = curl.multi_info_read(http->multi, &(int){0});
+        if (end)
+            return end->data.result;
+        struct curl_waitfd extra = {interrupter->fd, CURL_WAIT_POLLIN};
+        curl.multi_wait(http->multi, &extra, has_fd, has_fd ? IDLE_POLL_MS : POLL_MS, NULL);
+        if (extra.revents)
+            eventfd_clear(interrupter->fd);
+    }
+    return CURLE_ABORTED_BY_CALLBACK;
+}
+
+static enum cairn_status status_of(const struct http *http, CURLcode code, struct error *error)
+{
+    if (code == CURLE_OK || http->has_awaited)
+        return CAIRN_OK;
+    if (http->is_too_long)
+        return FAIL(error, CAIRN_LIMIT, "the reply is over the limit of %d MiB",
+                    (int)(HTTP_REPLY_BYTES_MAX / MIB));
+    error_set(error, "%s", *http->reason ? http->reason : curl.easy_strerror(code));
+    switch (code) {
+    case CURLE_ABORTED_BY_CALLBACK:
+        return CAIRN_CANCELLED;
+    case CURLE_OPERATION_TIMEDOUT:
+        return CAIRN_TIMEOUT;
+    case CURLE_PEER_FAILED_VERIFICATION:
+    case CURLE_SSL_CERTPROBLEM:
+    case CURLE_SSL_CACERT_BADFILE:
+        return CAIRN_DENIED;
+    default:
+        return CAIRN_UNAVAILABLE;
+    }
+}
+
+enum cairn_status http_post(struct http *http, struct http_exchange *exchange, struct error *error)
+{
+    CURL *easy = http->easy;
+    char *header = NULL;
+    if (exchange->authorization &&
+        asprintf(&header, "Authorization: %s", exchange->authorization) < 0)
+        return FAIL_NO_MEMORY(error);
+    struct curl_slist *headers = header ? curl.slist_append(NULL, header) : NULL;
+    free(header);
+    http->exchange = exchange;
+    http->has_awaited = http->is_too_long = false;
+    *http->reason = '\0';
+    bool is_set = !(curl.easy_setopt(easy, CURLOPT_URL, exchange->url) ||
+                    curl.easy_setopt(easy, CURLOPT_HTTPHEADER, headers) ||
+                    curl.easy_setopt(easy, CURLOPT_POSTFIELDS, exchange->body) ||
+                    curl.easy_setopt(easy, CURLOPT_TIMEOUT_MS, (long)exchange->timeout_ms) ||
+                    curl.multi_add_handle(http->multi, easy));
+    CURLcode code = is_set ? perform(http) : CURLE_OUT_OF_MEMORY;
+    const char *local_ip = NULL;
+    curl.easy_getinfo(easy, CURLINFO_RESPONSE_CODE, &exchange->code);
+    curl.easy_getinfo(easy, CURLINFO_LOCAL_IP, &local_ip);
+    snprintf(exchange->local_ip, sizeof exchange->local_ip, "%s", local_ip ? local_ip : "");
+    curl.multi_remove_handle(http->multi, easy);
+    curl.slist_free_all(headers);
+    return status_of(http, code, error);
+}

@@ -1,0 +1,107 @@
+/* The changes to a roster in etcd. Each is one transaction. */
+#include "cluster/registration.h"
+
+static json_t *compare(json_t *key, bool exists)
+{
+    return json_pack("{so ss ss si}", "key", key, "target", "CREATE", "result",
+                     exists ? "GREATER" : "EQUAL", "create_revision", 0);
+}
+
+static json_t *put(json_t *key, json_t *value, uint64_t lease)
+{
+    return json_pack("{s{so so sI}}", "request_put", "key", key, "value", value, "lease",
+                     (json_int_t)lease);
+}
+
+static json_t *erase(json_t *key)
+{
+    return json_pack("{s{so}}", "request_delete_range", "key", key);
+}
+
+/* CAIRN_MISS, without a reason, if the conditions do not hold. */
+static enum cairn_status transact(struct etcd *etcd, json_t *conditions, json_t *changes,
+                                  struct error *error)
+{
+    json_t *reply;
+    enum cairn_status status = etcd_call(
+        etcd, "kv/txn", json_pack("{so so}", "compare", conditions, "success", changes), &reply,
+        error);
+    if (status == CAIRN_OK && !json_is_true(json_object_get(reply, "succeeded")))
+        status = CAIRN_MISS;
+    json_decref(reply);
+    return status;
+}
+
+enum cairn_status registration_lease(struct registration *registration, struct error *error)
+{
+    json_t *reply;
+    enum cairn_status status = etcd_call(registration->etcd, "lease/grant",
+                                         json_pack("{si}", "TTL", LEASE_S), &reply, error);
+    registration->lease = etcd_number(reply, "ID");
+    json_decref(reply);
+    return status == CAIRN_OK && registration->lease == 0
+               ? FAIL(error, CAIRN_UNAVAILABLE, "etcd has granted no lease")
+               : status;
+}
+
+enum cairn_status registration_enter(struct registration *registration, bool is_empty,
+                                     struct error *error)
+{
+    const struct cluster_url *url = registration->url;
+    const struct member_record *record = &registration->record;
+    json_t *conditions =
+        is_empty ? json_array()
+                 : json_pack("[o]", compare(roster_key(url, "forgotten/", record->id), false));
+    json_t *changes = json_pack(
+        "[ooo]",
+        put(roster_key(url, "members/", record->id), member_record_encode(record),
+            registration->lease),
+        put(roster_key(url, "roster/", record->id), member_record_encode(record), 0),
+        erase(roster_key(url, "forgotten/", record->id)));
+    enum cairn_status status = transact(registration->etcd, conditions, changes, error);
+    return status == CAIRN_MISS ? FAIL(error, CAIRN_VOIDED, "this member was forgotten") : status;
+}
+
+static json_t *name_lease(const struct registration *registration)
+{
+    return json_pack("{sI}", "ID", (json_int_t)registration->lease);
+}
+
+enum cairn_status registration_renew(struct registration *registration, struct error *error)
+{
+    json_t *reply;
+    enum cairn_status status =
+        etcd_call(registration->etcd, "lease/keepalive", name_lease(registration), &reply, error);
+    if (status == CAIRN_OK && etcd_number(json_object_get(reply, "result"), "TTL") == 0)
+        status = FAIL(error, CAIRN_MISS, "the lease has ended");
+    json_decref(reply);
+    return status;
+}
+
+enum cairn_status registration_leave(struct registration *registration, bool keeps_objects,
+                                     struct error *error)
+{
+    const struct cluster_url *url = registration->url;
+    uint64_t id = registration->record.id;
+    /* A successor may have taken the key over by now. */
+    json_t *is_ours = json_pack("[{so ss ss sI}]", "key", roster_key(url, "members/", id), "target",
+                                "LEASE", "result", "EQUAL", "lease", (json_int_t)registration->lease);
+    json_t *changes = json_pack("[o]", erase(roster_key(url, "members/", id)));
+    if (!keeps_objects)
+        json_array_append_new(changes, erase(roster_key(url, "roster/", id)));
+    enum cairn_status status = transact(registration->etcd, is_ours, changes, error);
+    return status == CAIRN_MISS ? CAIRN_OK : status;
+}
+
+enum cairn_status registration_forget(struct etcd *etcd, const struct cluster_url *url, uint64_t id,
+                                      struct error *error)
+{
+    json_t *conditions = json_pack("[oo]", compare(roster_key(url, "members/", id), false),
+                                   compare(roster_key(url, "roster/", id), true));
+    json_t *changes = json_pack("[oo]", erase(roster_key(url, "roster/", id)),
+                                put(roster_key(url, "forgotten/", id), etcd_encode("{}"), 0));
+    enum cairn_status status = transact(etcd, conditions, changes, error);
+    return status == CAIRN_MISS ? FAIL(error, CAIRN_INVALID, "%s is not a member that is away",
+                                       member_id_format(id).text)
+                                : status;
+}

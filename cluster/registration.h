@@ -1,0 +1,30 @@
+/* The changes that servers and operators make to a roster in etcd (roster.h). */
+#ifndef CAIRN_CLUSTER_REGISTRATION_H
+#define CAIRN_CLUSTER_REGISTRATION_H
+
+#include "cluster/roster.h"
+
+#define LEASE_S 6
+
+struct registration {
+    struct etcd *etcd;
+    const struct cluster_url *url;
+    struct member_record record;
+    uint64_t lease; /* 0: none */
+};
+
+enum cairn_status registration_lease(struct registration *registration, struct error *error);
+/* Under the lease. CAIRN_VOIDED, and no change, if the member was forgotten and is not empty. */
+enum cairn_status registration_enter(struct registration *registration, bool is_empty,
+                                     struct error *error);
+/* CAIRN_MISS if the lease has ended. */
+enum cairn_status registration_renew(struct registration *registration, struct error *error);
+/* A server that keeps no objects leaves the roster too. */
+enum cairn_status registration_leave(struct registration *registration, bool keeps_objects,
+                                     struct error *error);
+
+/* Only for a member that is away. */
+enum cairn_status registration_forget(struct etcd *etcd, const struct cluster_url *url, uint64_t id,
+                                      struct error *error);
+
+#endif

@@ -1,0 +1,40 @@
+/*
+ * Which of a chain's candidates to read from, and to write to. Clients need not agree on these
+ * choices, since an arbiter keeps the first proposal (assignments.h).
+ */
+#ifndef CAIRN_PLACEMENT_HOME_H
+#define CAIRN_PLACEMENT_HOME_H
+
+#include "keys/hit.h"
+#include "placement/candidates.h"
+
+/* A candidate that has answered. */
+struct offer {
+    struct seat seat;
+    uint32_t anchor_tokens;
+    uint32_t hit_tokens;
+    struct foothold foothold;
+    uint64_t load_bytes; /* moved of late */
+    uint64_t capacity_bytes;
+};
+
+/* For one or more offers. The functions return an index. */
+struct offers {
+    const struct layout *layout;
+    const struct cairn_chain *chain;
+    size_t count;
+    struct offer all[CANDIDATES_MAX];
+};
+
+/* Settles ties between servers that have a prompt up to the token, so that the lookup, the gets
+ * and the puts of a request mostly meet on one. */
+uint64_t branch_key(const struct layout *layout, const struct cairn_chain *chain, uint32_t token);
+
+size_t offers_best_hit(const struct offers *offers);
+size_t offers_best_home(const struct offers *offers);
+/* The same for all chains with one start. */
+size_t offers_arbiter(const struct offers *offers);
+/* The hashes that no server knows yet, or else the last one. They borrow from the chain. */
+struct cairn_chain offers_new_part(const struct offers *offers);
+
+#endif

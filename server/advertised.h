@@ -1,0 +1,13 @@
+/* What a server tells its cluster about itself. */
+#ifndef CAIRN_SERVER_ADVERTISED_H
+#define CAIRN_SERVER_ADVERTISED_H
+
+#include "cluster/roster.h"
+#include "server/server.h"
+
+/* A wildcard among the addresses stands for `local_ip`, by which the server reaches etcd. A store
+ * keeps its id in its directory, and a server without one is known by its host and addresses. */
+enum cairn_status advertised_record(const struct server *server, const char *local_ip,
+                                    struct member_record *record, struct error *error);
+
+#endif

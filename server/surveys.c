@@ -1,0 +1,54 @@
+/* What the clients of a cluster ask each server. */
+#include "server/surveys.h"
+
+#include "base/clock.h"
+#include "placement/assignments.h"
+#include "server/server.h"
+
+#include <math.h>
+
+#define LOAD_HALF_LIFE_S 120
+
+uint64_t server_capacity_bytes(const struct server *server)
+{
+    return MAX(server->pool.bytes, server->disk ? server->options->disk_bytes : 0);
+}
+
+/* Taken from the counters when it is asked for, so that gets and puts do nothing for it. */
+static uint64_t update_load(struct surveys *surveys, const struct store *store)
+{
+    struct store_stats stats = store_stats(store);
+    uint64_t moved_bytes = stats.get_bytes + stats.put_bytes;
+    uint64_t now_ns = monotonic_ns();
+    double half_lives = (double)(now_ns - surveys->counted_ns) / NS_PER_S / LOAD_HALF_LIFE_S;
+    surveys->load_bytes += (double)(moved_bytes - surveys->counted_bytes);
+    surveys->load_bytes *= exp2(-half_lives);
+    surveys->counted_bytes = moved_bytes;
+    surveys->counted_ns = now_ns;
+    return (uint64_t)surveys->load_bytes;
+}
+
+enum cairn_status surveys_answer(struct server *server, struct space *space,
+                                 const struct request_body *body, struct lookup *lookup,
+                                 struct survey_reply *reply, struct error *error)
+{
+    struct surveys *surveys = &server->surveys;
+    surveys->newest_join = MAX(surveys->newest_join, body->newest_join);
+    *reply = (struct survey_reply){.load_bytes = update_load(surveys, server->store),
+                                   .capacity_bytes = server_capacity_bytes(server),
+                                   .sequence = store_sequence(server->store),
+                                   .newest_join = surveys->newest_join};
+    struct survey_question question = {&body->chain, body->limit_tokens, body->hold_ms,
+                                       body->hold_tag};
+    return store_survey(server->store, space, &question, lookup, &reply->foothold, error);
+}
+
+uint64_t surveys_assign(struct server *server, const struct space *space,
+                        const struct request_body *body)
+{
+    struct surveys *surveys = &server->surveys;
+    if (!surveys->assignments && !(surveys->assignments = assignments_create()))
+        return body->id;
+    struct proposal proposal = {space_facts(space)->id, body->chain, body->member_ids, body->id};
+    return assignments_settle(surveys->assignments, &proposal);
+}
