@@ -124,3 +124,13 @@ enum cairn_status cluster_url_parse(struct cluster_url *url, const char *text, s
     }
     return status;
 }
+
+enum cairn_status any_address_check(const char *text, struct error *error)
+{
+    if (!is_cluster_url(text))
+        return address_parse(&(struct address){0}, text, error);
+    struct cluster_url url;
+    enum cairn_status status = cluster_url_parse(&url, text, error);
+    free(url.addresses);
+    return status;
+}

@@ -26,5 +26,7 @@ struct cluster_url {
 bool is_cluster_url(const char *text);
 /* Leaves nothing to free after a failure. */
 enum cairn_status cluster_url_parse(struct cluster_url *url, const char *text, struct error *error);
+/* Whether it is a cluster's address or a server's. */
+enum cairn_status any_address_check(const char *text, struct error *error);
 
 #endif

@@ -141,3 +141,16 @@ size_t offers_best_home(const struct offers *offers)
     }
     return (size_t)(best - offers->all);
 }
+
+size_t attention_runs(const struct layout *layout, uint32_t after_token, uint32_t last_token,
+                      struct run runs[LAYOUT_GROUPS_MAX])
+{
+    size_t count = 0;
+    for (uint32_t i = 0; i < layout->group_count; i++) {
+        uint32_t block = layout->groups[i].block_tokens;
+        if (layout->groups[i].kind == GROUP_ATTENTION && last_token / block > after_token / block)
+            runs[count++] = (struct run){i, (after_token / block + 1) * block,
+                                         last_token / block - after_token / block};
+    }
+    return count;
+}

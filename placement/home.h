@@ -37,4 +37,9 @@ size_t offers_arbiter(const struct offers *offers);
 /* The hashes that no server knows yet, or else the last one. They borrow from the chain. */
 struct cairn_chain offers_new_part(const struct offers *offers);
 
+/* The attention blocks that a home lacks of a head. An engine leaves them out of its put up to the
+ * fork, even beyond its hit. Returns the number of runs. */
+size_t attention_runs(const struct layout *layout, uint32_t after_token, uint32_t last_token,
+                      struct run runs[LAYOUT_GROUPS_MAX]);
+
 #endif

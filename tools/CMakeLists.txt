@@ -1,5 +1,5 @@
 add_library(cairn_tools STATIC common/cli.c common/files.c common/help.c common/output.c)
-target_link_libraries(cairn_tools PUBLIC cairn_static cairn_keys)
+target_link_libraries(cairn_tools PUBLIC cairn_static cairn_keys cairn_cluster)
 
 add_executable(cairnctl
     cairnctl/catalog.c cairnctl/delete.c cairnctl/flush.c cairnctl/get.c cairnctl/keys.c
@@ -9,7 +9,7 @@ target_link_libraries(cairnctl PRIVATE cairn_static cairn_storage)
 add_executable(cairn-bench
     bench/buffers.c bench/crew.c bench/handoff.c bench/main.c bench/pattern.c bench/plot.c
     bench/prefix.c bench/rank.c bench/replay.c bench/samples.c bench/simulation.c bench/sweep.c
-    bench/trace.c bench/workload.c)
+    bench/spread.c bench/spread_model.c bench/trace.c bench/workload.c)
 target_link_libraries(cairn-bench PRIVATE cairn_static cairn_storage)
 
 foreach(program cairnctl cairn-bench)

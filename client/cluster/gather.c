@@ -154,20 +154,6 @@ static const struct lookup_reply *answer_of(const struct leg *leg)
     return &leg->surveyed->lookup;
 }
 
-/* An engine leaves out the attention blocks up to the fork, even those beyond its hit. */
-static size_t list_attention(const struct layout *layout, uint32_t after_token, uint32_t last_token,
-                             struct run *runs)
-{
-    size_t count = 0;
-    for (uint32_t i = 0; i < layout->group_count; i++) {
-        uint32_t block = layout->groups[i].block_tokens;
-        if (layout->groups[i].kind == GROUP_ATTENTION && last_token / block > after_token / block)
-            runs[count++] = (struct run){i, (after_token / block + 1) * block,
-                                         last_token / block - after_token / block};
-    }
-    return count;
-}
-
 void gather_head(struct fanout *fanout, const struct survey *survey, struct leg *home,
                  uint32_t first_shard)
 {
@@ -188,7 +174,7 @@ void gather_head(struct fanout *fanout, const struct survey *survey, struct leg 
     gathering->chain = survey->offers.chain;
     gathering->home = home;
     struct run runs[LAYOUT_GROUPS_MAX];
-    size_t count = list_attention(fanout->cache->layout, answer_of(home)->attention_tokens,
+    size_t count = attention_runs(fanout->cache->layout, answer_of(home)->attention_tokens,
                                   answer_of(with_blocks)->attention_tokens, runs);
     copy_runs(gathering, with_blocks, runs, count, first_shard);
     if (with_hit != home)

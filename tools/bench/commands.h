@@ -6,6 +6,7 @@
 
 extern const struct command REPLAY_COMMAND;
 extern const struct command SWEEP_COMMAND;
+extern const struct command SPREAD_COMMAND;
 extern const struct command PREFIX_COMMAND;
 extern const struct command HANDOFF_COMMAND;
 

@@ -5,15 +5,6 @@
 
 #define HOLD_MS 1000
 
-struct player {
-    const struct simulation *simulation;
-    struct error *error;
-    struct store *store;
-    struct space *space;
-    struct batch batch;
-    uint8_t statuses[BATCH_OBJECTS_MAX];
-};
-
 static uint64_t no_time(struct clock *clock)
 {
     (void)clock;
@@ -56,7 +47,7 @@ static enum cairn_status move_batch(struct player *player, bool write)
     return CAIRN_OK;
 }
 
-static enum cairn_status move_planned(struct player *player, bool write)
+enum cairn_status player_move_planned(struct player *player, bool write)
 {
     struct workload *workload = player->simulation->workload;
     struct positions planned = workload_planned(workload);
@@ -77,9 +68,9 @@ static enum cairn_status move_planned(struct player *player, bool write)
     return status;
 }
 
-static void plan_hit(struct workload *workload, const struct lookup *lookup)
+void plan_runs(struct workload *workload, const struct run *runs, size_t count)
 {
-    for (const struct run *run = lookup->runs; run < lookup->runs + lookup->run_count; run++) {
+    for (const struct run *run = runs; run < runs + count; run++) {
         const struct group *group = &workload->layout->groups[run->group];
         for (uint32_t i = 0; i < run->count * group->shards; i++) {
             struct cairn_position position = {run->group, i % group->shards,
@@ -91,8 +82,8 @@ static void plan_hit(struct workload *workload, const struct lookup *lookup)
 }
 
 /* A lookup that holds nothing is no use of the objects, just as a probe with exists is none. */
-static enum cairn_status play_request(struct player *player, const struct trace_request *request,
-                                      struct outcome *outcome)
+enum cairn_status player_restore(struct player *player, const struct trace_request *request,
+                                 uint32_t *hit_tokens)
 {
     const struct simulation *simulation = player->simulation;
     player->batch.chain = trace_chain(simulation->trace, request);
@@ -102,51 +93,66 @@ static enum cairn_status play_request(struct player *player, const struct trace_
                      simulation->uses_exists ? 0 : HOLD_MS, &lookup, player->error);
     if (status != CAIRN_OK)
         return status;
-    outcome->served_tokens += lookup.hit.tokens;
-    plan_hit(simulation->workload, &lookup);
-    status = move_planned(player, false);
+    *hit_tokens = lookup.hit.tokens;
+    plan_runs(simulation->workload, lookup.runs, lookup.run_count);
+    status = player_move_planned(player, false);
     store_release_hold(player->store, player->space, lookup.hold);
-    if (status == CAIRN_OK)
-        status = workload_plan_request(simulation->workload, request, lookup.hit.tokens,
-                                       simulation->interval_blocks);
-    return status == CAIRN_OK ? move_planned(player, true) : status;
+    return status;
 }
 
-static enum cairn_status play(struct player *player, struct outcome *outcome)
+enum cairn_status player_store(struct player *player, const struct trace_request *request,
+                               uint32_t hit_tokens)
 {
     const struct simulation *simulation = player->simulation;
+    player->batch.chain = trace_chain(simulation->trace, request);
+    enum cairn_status status = workload_plan_request(simulation->workload, request, hit_tokens,
+                                                     simulation->interval_blocks);
+    return status == CAIRN_OK ? player_move_planned(player, true) : status;
+}
+
+enum cairn_status player_begin(struct player *player, const struct simulation *simulation)
+{
+    static struct clock clock = {no_time, no_time};
     const char *json = simulation->workload->layout->json;
-    enum cairn_status status =
-        store_open(player->store, NULL, (struct slice){(const uint8_t *)json, strlen(json)}, NULL,
-                   0, &player->space, player->error);
-    for (size_t i = 0; status == CAIRN_OK && i < simulation->trace->count; i++) {
-        struct trace_request request = trace_request(simulation->trace, i);
-        outcome->prompt_tokens += request.tokens;
-        if (request.blocks > 0)
-            status = play_request(player, &request, outcome);
-        if (status != CAIRN_OK)
-            error_prefix(player->error, "the request on line %zu", request.line);
-    }
-    outcome->ram_bytes = store_stats(player->store).ram_bytes;
-    return status;
+    *player = (struct player){simulation, &simulation->workload->run->error, .batch.chained = true};
+    struct store_config config = {.pool_bytes = simulation->ram_bytes,
+                                  .entries_max = UINT64_MAX,
+                                  .eviction = simulation->eviction,
+                                  .clock = &clock,
+                                  .warn = ignore_text};
+    player->batch.entries = calloc(BATCH_OBJECTS_MAX, sizeof *player->batch.entries);
+    enum cairn_status status = player->batch.entries
+                                   ? store_create(&config, &player->store, player->error)
+                                   : FAIL_NO_MEMORY(player->error);
+    return status == CAIRN_OK
+               ? store_open(player->store, NULL, (struct slice){(const uint8_t *)json, strlen(json)},
+                            NULL, 0, &player->space, player->error)
+               : status;
+}
+
+void player_end(struct player *player)
+{
+    store_destroy(player->store);
+    free(player->batch.entries);
 }
 
 enum cairn_status simulate(const struct simulation *simulation, struct outcome *outcome)
 {
-    struct player player = {simulation, &simulation->workload->run->error, .batch.chained = true};
-    struct store_config config = {.pool_bytes = simulation->ram_bytes,
-                                  .entries_max = UINT64_MAX,
-                                  .eviction = simulation->eviction,
-                                  .clock = &(struct clock){no_time, no_time},
-                                  .warn = ignore_text};
+    struct player player;
+    enum cairn_status status = player_begin(&player, simulation);
     *outcome = (struct outcome){0};
-    player.batch.entries = calloc(BATCH_OBJECTS_MAX, sizeof *player.batch.entries);
-    enum cairn_status status = player.batch.entries
-                                   ? store_create(&config, &player.store, player.error)
-                                   : FAIL_NO_MEMORY(player.error);
+    for (size_t i = 0; status == CAIRN_OK && i < simulation->trace->count; i++) {
+        struct trace_request request = trace_request(simulation->trace, i);
+        uint32_t hit_tokens = 0;
+        if (request.blocks > 0 && (status = player_restore(&player, &request, &hit_tokens)) == CAIRN_OK)
+            status = player_store(&player, &request, hit_tokens);
+        outcome->prompt_tokens += request.tokens;
+        outcome->served_tokens += hit_tokens;
+        if (status != CAIRN_OK)
+            error_prefix(player.error, "the request on line %zu", request.line);
+    }
     if (status == CAIRN_OK)
-        status = play(&player, outcome);
-    store_destroy(player.store);
-    free(player.batch.entries);
+        outcome->ram_bytes = store_stats(player.store).ram_bytes;
+    player_end(&player);
     return status;
 }

@@ -24,4 +24,25 @@ struct outcome {
 /* Each shard is a rank that loads and stores by itself, one after the other. */
 enum cairn_status simulate(const struct simulation *simulation, struct outcome *outcome);
 
+/* The steps of that, on one store. */
+struct player {
+    const struct simulation *simulation;
+    struct error *error;
+    struct store *store;
+    struct space *space;
+    struct batch batch;
+    uint8_t statuses[BATCH_OBJECTS_MAX];
+};
+
+/* player_end() follows in any case. */
+enum cairn_status player_begin(struct player *player, const struct simulation *simulation);
+void player_end(struct player *player);
+enum cairn_status player_restore(struct player *player, const struct trace_request *request,
+                                 uint32_t *hit_tokens);
+enum cairn_status player_store(struct player *player, const struct trace_request *request,
+                               uint32_t hit_tokens);
+void plan_runs(struct workload *workload, const struct run *runs, size_t count);
+/* Gets or puts what is planned, with the batch's chain. */
+enum cairn_status player_move_planned(struct player *player, bool write);
+
 #endif

@@ -1,8 +1,8 @@
 /* Parses a command line, runs the command, and turns its outcome into an exit status. */
 #include "tools/common/cli.h"
 
-#include "base/address.h"
 #include "base/text.h"
+#include "cluster/url.h"
 #include "tools/common/help.h"
 
 #include <inttypes.h>
@@ -124,7 +124,6 @@ static enum cairn_status parse(struct parser *parser, char **arguments)
 
 static enum cairn_status run_command(const struct command *command, struct invocation *run)
 {
-    struct address address;
     struct error reason;
     if (!command)
         return MISUSE(run, "a command is missing");
@@ -132,7 +131,7 @@ static enum cairn_status run_command(const struct command *command, struct invoc
         return MISUSE(run, "an argument is missing: %s %s", command->name, command->usage);
     if (run->operand_count > command->operands_most)
         return MISUSE(run, "unexpected argument \"%s\"", run->operands[command->operands_most]);
-    if (run->server && address_parse(&address, run->server, &reason) != CAIRN_OK)
+    if (run->server && any_address_check(run->server, &reason) != CAIRN_OK)
         return MISUSE(run, "--server: %s", reason.text);
     enum cairn_status status = command->run(run);
     cairn_close(run->client);
@@ -172,7 +171,7 @@ int cli_main(const struct program *program, int count, char **arguments)
     struct parser parser = {.program = program};
     const struct cli_option globals[] = {
         {"--server", "ADDRESS",
-         "unix:PATH, or tcp://, tls:// or rdma://HOST:PORT (default: $CAIRN_SERVER, else local)",
+         "unix:PATH, tcp://HOST:PORT, tls://, rdma:// or etcd:// (default: $CAIRN_SERVER, else local)",
          .text = &parser.run.server},
         {"--json", NULL, "Print JSON instead of text", .flag = &parser.run.json},
         {"--timeout", "SECONDS", "The deadline of each call to the server", .initial = "60",
