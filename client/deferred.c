@@ -44,6 +44,9 @@ static void give_moment(struct deferred_put *put, struct moment now)
 
 enum cairn_status deferred_precede(struct call *call)
 {
+    /* Every call that deletes comes through here, and none may ignore this flag. */
+    if (call->options.flags & CAIRN_DRY_RUN)
+        return FAIL(&call->error, CAIRN_INVALID, "this call has no dry run");
     struct cairn_client *client = call->client->owner;
     pthread_mutex_lock(&client->mutex);
     bool any = !LIST_EMPTY(&client->deferred_puts);

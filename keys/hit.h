@@ -26,6 +26,7 @@ struct foothold {
     uint32_t branches; /* the prompts that go on from there */
     uint64_t bytes;    /* of the attention blocks up to there, and one snapshot or window block */
     bool is_whole;     /* it has all those attention blocks */
+    bool has_lost;     /* it knows of more, which it has evicted, deleted or has in another layout */
 };
 
 /* The objects of one group at first_token, first_token + block_tokens, and so on. */

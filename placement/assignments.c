@@ -1,16 +1,21 @@
 /* An arbiter's memory, as a table in which each hash has one place. */
 #include "placement/assignments.h"
 
+#include "base/clock.h"
 #include "base/xxh3.h"
 
 #include <stdlib.h>
 
-#define PLACES (1U << 18)
+#define PLACES (1U << 17)
+/* By then the home has the prompt in its tree. One that is evicted should be free to go elsewhere.
+ */
+#define LIFETIME_NS (3 * NS_PER_S)
 
 struct assignments {
     struct assignment {
         uint64_t key;
         uint64_t home;
+        uint64_t expiry_ns;
     } places[PLACES];
 };
 
@@ -38,7 +43,7 @@ static uint64_t recall(const struct assignments *assignments, const struct propo
     for (uint32_t i = proposal->new_part.count; i-- > 0;) {
         uint64_t key = key_at(proposal, i);
         const struct assignment *place = &assignments->places[key % PLACES];
-        if (place->key == key && is_acceptable(proposal, place->home))
+        if (place->key == key && proposal->now_ns < place->expiry_ns && is_acceptable(proposal, place->home))
             return place->home;
     }
     return proposal->home;
@@ -52,7 +57,7 @@ uint64_t assignments_settle(struct assignments *assignments, const struct propos
     uint64_t home = recall(assignments, proposal);
     for (unsigned end = 0; count > 0 && end < 2; end++) {
         uint64_t key = key_at(proposal, end * (count - 1));
-        assignments->places[key % PLACES] = (struct assignment){key, home};
+        assignments->places[key % PLACES] = (struct assignment){key, home, proposal->now_ns + LIFETIME_NS};
     }
     return home;
 }

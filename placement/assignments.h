@@ -18,9 +18,10 @@ struct proposal {
     struct cairn_chain new_part; /* of the prompt */
     struct slice acceptable;     /* the ids of the servers that the client can reach */
     uint64_t home;
+    uint64_t now_ns;
 };
 
-/* The acceptable home of the deepest hash that has one, or else the proposed one. */
+/* The acceptable home of the deepest hash that has a recent one, or else the proposed one. */
 uint64_t assignments_settle(struct assignments *assignments, const struct proposal *proposal);
 
 #endif

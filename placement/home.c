@@ -6,29 +6,47 @@
 #include "placement/home.h"
 
 /* Loads, as multiples of the candidates' mean. */
-#define LOAD_TO_TAKE_MAX 1.1
-#define LOAD_TO_SHED_MIN 1.3
+#define LOAD_TO_TAKE_MAX 1.05
+#define LOAD_TO_SHED_MIN 1.15
 /* A server sheds a prompt only if its excess load is this many times the copy. */
-#define SHED_PAYBACK 32
+#define SHED_PAYBACK 64
 
 uint64_t branch_key(const struct layout *layout, const struct cairn_chain *chain, uint32_t token)
 {
     return placement_key_at(chain, layout->unit_tokens, (uint64_t)token + layout->step_tokens);
 }
 
+static double load_of(const struct offer *offer)
+{
+    return (double)offer->load_bytes / (double)MAX(offer->capacity_bytes, 1);
+}
+
+bool has_branch(const struct layout *layout, const struct cairn_chain *chain, uint32_t token)
+{
+    return token < chain_tokens(chain, layout->unit_tokens);
+}
+
+static bool is_better_hit(const struct offers *offers, const struct offer *offer,
+                          const struct offer *other)
+{
+    if (offer->hit_tokens != other->hit_tokens)
+        return offer->hit_tokens > other->hit_tokens;
+    if (offer->foothold.tokens != other->foothold.tokens)
+        return offer->foothold.tokens > other->foothold.tokens;
+    if (offer->foothold.has_lost != other->foothold.has_lost)
+        return offer->foothold.has_lost;
+    if (!has_branch(offers->layout, offers->chain, offer->hit_tokens))
+        return load_of(offer) < load_of(other);
+    return seat_precedes(&offer->seat, &other->seat,
+                         branch_key(offers->layout, offers->chain, offer->hit_tokens));
+}
+
 size_t offers_best_hit(const struct offers *offers)
 {
-    const struct offer *best = offers->all;
-    for (const struct offer *at = best + 1; at < offers->all + offers->count; at++) {
-        uint64_t key = branch_key(offers->layout, offers->chain, at->hit_tokens);
-        if (at->hit_tokens != best->hit_tokens)
-            best = at->hit_tokens > best->hit_tokens ? at : best;
-        else if (at->foothold.tokens != best->foothold.tokens)
-            best = at->foothold.tokens > best->foothold.tokens ? at : best;
-        else if (seat_precedes(&at->seat, &best->seat, key))
-            best = at;
-    }
-    return (size_t)(best - offers->all);
+    size_t best = 0;
+    for (size_t i = 1; i < offers->count; i++)
+        best = is_better_hit(offers, &offers->all[i], &offers->all[best]) ? i : best;
+    return best;
 }
 
 size_t offers_arbiter(const struct offers *offers)
@@ -59,11 +77,6 @@ struct cairn_chain offers_new_part(const struct offers *offers)
         part.count -= skipped;
     }
     return part;
-}
-
-static double load_of(const struct offer *offer)
-{
-    return (double)offer->load_bytes / (double)MAX(offer->capacity_bytes, 1);
 }
 
 static double mean_load(const struct offers *offers)

@@ -8,6 +8,12 @@
 #include "keys/hit.h"
 #include "placement/candidates.h"
 
+/* A put counts for more, since it evicts: a server that is short of room is written to again. */
+static inline uint64_t load_of_traffic(uint64_t get_bytes, uint64_t put_bytes)
+{
+    return get_bytes + 4 * put_bytes;
+}
+
 /* A candidate that has answered. */
 struct offer {
     struct seat seat;
@@ -29,7 +35,10 @@ struct offers {
 /* Settles ties between servers that have a prompt up to the token, so that the lookup, the gets
  * and the puts of a request mostly meet on one. */
 uint64_t branch_key(const struct layout *layout, const struct cairn_chain *chain, uint32_t token);
+/* If not, all requests for a popular prompt have one key, and their reads are spread otherwise. */
+bool has_branch(const struct layout *layout, const struct cairn_chain *chain, uint32_t token);
 
+/* Of equal hits, that of the server which can say the most about the miss. */
 size_t offers_best_hit(const struct offers *offers);
 size_t offers_best_home(const struct offers *offers);
 /* The same for all chains with one start. */

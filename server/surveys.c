@@ -3,11 +3,12 @@
 
 #include "base/clock.h"
 #include "placement/assignments.h"
+#include "placement/home.h"
 #include "server/server.h"
 
 #include <math.h>
 
-#define LOAD_HALF_LIFE_S 120
+#define LOAD_HALF_LIFE_S 300
 
 uint64_t server_capacity_bytes(const struct server *server)
 {
@@ -18,7 +19,7 @@ uint64_t server_capacity_bytes(const struct server *server)
 static uint64_t update_load(struct surveys *surveys, const struct store *store)
 {
     struct store_stats stats = store_stats(store);
-    uint64_t moved_bytes = stats.get_bytes + stats.put_bytes;
+    uint64_t moved_bytes = load_of_traffic(stats.get_bytes, stats.put_bytes);
     uint64_t now_ns = monotonic_ns();
     double half_lives = (double)(now_ns - surveys->counted_ns) / NS_PER_S / LOAD_HALF_LIFE_S;
     surveys->load_bytes += (double)(moved_bytes - surveys->counted_bytes);
@@ -49,6 +50,6 @@ uint64_t surveys_assign(struct server *server, const struct space *space,
     struct surveys *surveys = &server->surveys;
     if (!surveys->assignments && !(surveys->assignments = assignments_create()))
         return body->id;
-    struct proposal proposal = {space_facts(space)->id, body->chain, body->member_ids, body->id};
+    struct proposal proposal = {space_facts(space)->id, body->chain, body->member_ids, body->id, monotonic_ns()};
     return assignments_settle(surveys->assignments, &proposal);
 }

@@ -84,6 +84,7 @@ void write_survey_reply(struct writer *out, const struct survey_reply *reply)
     write_u32(out, reply->foothold.branches);
     write_u64(out, reply->foothold.bytes);
     write_u8(out, reply->foothold.is_whole);
+    write_u8(out, reply->foothold.has_lost);
     write_u64(out, reply->load_bytes);
     write_u64(out, reply->capacity_bytes);
     write_u64(out, reply->sequence);
@@ -96,6 +97,7 @@ void read_survey_reply(struct reader *in, struct survey_reply *reply)
     reply->foothold.branches = read_u32(in);
     reply->foothold.bytes = read_u64(in);
     reply->foothold.is_whole = read_u8(in) != 0;
+    reply->foothold.has_lost = read_u8(in) != 0;
     reply->load_bytes = read_u64(in);
     reply->capacity_bytes = read_u64(in);
     reply->sequence = read_u64(in);

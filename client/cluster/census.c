@@ -124,11 +124,8 @@ void census_add_likely(const struct census *census, struct fanout *fanout)
     if (view->serving_count <= CANDIDATES_MAX) {
         fanout_add_first(fanout, view->serving_count);
     } else if (request->chain) {
-        struct candidates candidates;
-        candidates_find(view->seats, view->serving_count, request->chain,
-                        request->cache->layout->unit_tokens, &candidates);
-        for (size_t i = 0; i < candidates.count; i++)
-            fanout_add(fanout, candidates.all[i].seat);
+        fanout_add_candidates(fanout, request->chain, request->cache->layout->unit_tokens,
+                              &(struct candidates){0});
     } else {
         for (size_t i = 0; i < request->count && fanout->count < view->serving_count; i++)
             fanout_add(fanout, seat_of_key(view->seats, view->serving_count,

@@ -33,6 +33,9 @@ work_fn query_across;
 work_fn transfer_across;
 work_fn flush_across;
 work_fn purge_across;
+work_fn scope_across;
+work_fn list_across;
+work_fn report_across;
 enum cairn_status announce_across(struct call *call, struct cairn_cache *cache);
 /* Like waitroom_enter(), but `done` may run before it returns. */
 enum cairn_status wait_across(struct waiting *waiting);

@@ -174,13 +174,3 @@ enum cairn_status discovery_refresh(struct call *call)
     eventfd_raise(discovery->nudge_fd);
     return await_search(call, cluster, discovery->wanted);
 }
-
-bool discovery_is_current(struct cluster *cluster, struct error *reason)
-{
-    pthread_mutex_lock(&cluster->mutex);
-    bool is_current = !cluster->discovery || cluster->discovery->outcome == CAIRN_OK;
-    if (!is_current)
-        *reason = cluster->discovery->error;
-    pthread_mutex_unlock(&cluster->mutex);
-    return is_current;
-}

@@ -11,7 +11,5 @@ void discovery_stop(struct cluster *cluster);
 enum cairn_status discovery_take_view(struct call *call, struct view **view);
 /* Waits for a search that starts after this call, and returns how it ended. */
 enum cairn_status discovery_refresh(struct call *call);
-/* False, with the reason, if the last search failed. */
-bool discovery_is_current(struct cluster *cluster, struct error *reason);
 
 #endif

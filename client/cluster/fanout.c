@@ -30,6 +30,7 @@ void fanout_end(struct fanout *fanout)
     for (size_t i = 0; i < fanout->count; i++) {
         free(fanout->legs[i].surveyed);
         free(fanout->legs[i].marks);
+        json_decref(fanout->legs[i].report);
     }
     free(fanout->legs);
     view_return(fanout->call->client->cluster, fanout->view);
@@ -50,6 +51,14 @@ void fanout_add_first(struct fanout *fanout, size_t count)
 {
     for (size_t seat = 0; seat < count; seat++)
         fanout_add(fanout, seat);
+}
+
+void fanout_add_candidates(struct fanout *fanout, const struct cairn_chain *chain,
+                           uint32_t unit_tokens, struct candidates *candidates)
+{
+    candidates_find(fanout->view->seats, fanout->view->serving_count, chain, unit_tokens, candidates);
+    for (size_t i = 0; i < candidates->count; i++)
+        fanout_add(fanout, candidates->all[i].seat);
 }
 
 struct running {

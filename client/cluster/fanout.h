@@ -12,6 +12,7 @@ struct leg {
     /* Freed with the fanout: */
     struct surveyed *surveyed; /* survey.h */
     uint8_t *marks;            /* one for each object of the call (census.h) */
+    json_t *report;
     struct error error;
 };
 
@@ -42,6 +43,8 @@ void fanout_end(struct fanout *fanout);
 struct leg *fanout_add(struct fanout *fanout, size_t seat);
 /* The view's first seats. */
 void fanout_add_first(struct fanout *fanout, size_t count);
+void fanout_add_candidates(struct fanout *fanout, const struct cairn_chain *chain,
+                           uint32_t unit_tokens, struct candidates *candidates);
 
 /* Runs the legs that are due, which then no longer are. */
 void fanout_run(struct fanout *fanout, enum patience patience, leg_fn *run, void *context);

@@ -28,6 +28,7 @@ static enum cairn_status ask_member(struct call *call, struct cairn_cache *cache
     struct transfer_call part = {*(const struct batch_call *)context};
     part.request.cache = cache;
     call->options.hold_ms = 0;
+    call->options.flags |= CAIRN_NO_USE;
     for (size_t i = 0; i < part.request.count; i++) {
         part.request.objects[i].status = CAIRN_PENDING;
         part.total_bytes += object_bytes(&part.request.objects[i]);

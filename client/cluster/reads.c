@@ -1,6 +1,8 @@
 /* Gets and queries in a cluster. What only an unreachable member has is a miss. */
 #include "client/cluster/objects.h"
 
+#include "base/clock.h"
+
 #include <stdlib.h>
 
 enum cairn_status query_across(struct call *call, void *arguments)
@@ -53,8 +55,10 @@ static size_t rank_sources(const struct fanout *fanout, const struct batch_call 
     uint32_t last_token = 0;
     for (size_t i = 0; i < request->count; i++)
         last_token = MAX(last_token, request->objects[i].end_token);
-    uint64_t key = request->chain ? branch_key(request->cache->layout, request->chain, last_token)
-                                  : object_key(request, request->objects);
+    const struct layout *layout = request->cache->layout;
+    uint64_t key = request->chain && has_branch(layout, request->chain, last_token)
+                       ? branch_key(layout, request->chain, last_token)
+                       : monotonic_ns();
     size_t count = 0;
     FOR_EACH_LEG (leg, fanout) {
         if (leg->status != CAIRN_OK)

@@ -36,7 +36,7 @@ static enum cairn_status judge(const struct fanout *fanout)
     if (!missed || !status_is_absence(status) || count == fanout->count)
         return status;
     return FAIL(&fanout->call->error, CAIRN_INCOMPLETE,
-                "%zu of %zu members could not be reached and may still have copies, first %s (%s); "
+                "%zu of %zu members could not be reached, first %s (%s); "
                 "repeat this once they are back%s",
                 count, fanout->count, member_id_format(missed->member->record.id).text,
                 missed->error.text,

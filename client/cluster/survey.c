@@ -50,10 +50,7 @@ enum cairn_status survey_take(struct survey *survey, struct fanout *fanout,
     struct offers *offers = &survey->offers;
     *offers = (struct offers){fanout->cache->layout, chain};
     struct candidates candidates;
-    candidates_find(view->seats, view->serving_count, chain, offers->layout->unit_tokens,
-                    &candidates);
-    for (size_t i = 0; i < candidates.count; i++)
-        fanout_add(fanout, candidates.all[i].seat);
+    fanout_add_candidates(fanout, chain, offers->layout->unit_tokens, &candidates);
     fanout_run(fanout, PATIENCE_BRIEF, survey_member,
                &(struct question){view, *chain, limit_tokens, hold_ms});
     for (size_t i = 0; i < candidates.count; i++) {

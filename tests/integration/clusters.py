@@ -234,10 +234,13 @@ def list_of(members):
 def await_present(client, count):
     """Waits until the client knows so many members with a lease, and reaches them."""
 
-    def states():
-        return [member["state"] for member in client.members()]
+    import cairnkv
 
-    wait_until(
-        lambda: (now := states()).count("up") == count and "unreachable" not in now,
-        f"{count} members are up",
-    )
+    def is_so():
+        try:
+            states = [member["state"] for member in client.members()]
+        except cairnkv.Error:
+            return False
+        return states.count("up") == count and "unreachable" not in states
+
+    wait_until(is_so, f"{count} members are up")

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from certificates import certificate, remove_certificates
+from clusters import Fleet
 from guest import IS_GUEST, Network
 from peers import Peer
 from servers import BUILD, PATIENCE_S, PYTHON_PACKAGES, RDMA_HOST, Server
@@ -50,6 +51,12 @@ def start_server():
             return server.start()
 
         yield start
+
+
+@pytest.fixture
+def fleet():
+    with Fleet() as parts:
+        yield parts
 
 
 @pytest.fixture(params=TRANSPORTS)

@@ -1,8 +1,8 @@
-/* A trace played against a cluster in this process. It takes the steps of client/cluster/. */
+/* A trace played against a cluster in this process. It takes the steps of client/cluster/, but
+ * needs no arbiter, and its loads do not fade. */
 #include "tools/bench/spread_model.h"
 
 #include "base/xxh3.h"
-#include "placement/assignments.h"
 #include "placement/home.h"
 
 #include <stdlib.h>
@@ -18,7 +18,6 @@ struct model {
     struct player *players;
     struct seat *seats; /* and room for one more, which has no store */
     size_t seat_count;
-    struct assignments *assignments;
     uint64_t copied_bytes;
 };
 
@@ -37,7 +36,7 @@ static struct seat seat_numbered(const struct model *model, uint64_t number)
 static uint64_t load_of(const struct player *player)
 {
     struct store_stats stats = store_stats(player->store);
-    return stats.get_bytes + stats.put_bytes;
+    return load_of_traffic(stats.get_bytes, stats.put_bytes);
 }
 
 /* Returns how many servers were asked. A survey without a hold cannot fail. */
@@ -65,20 +64,6 @@ static size_t survey(const struct model *model, const struct trace_request *requ
                            load_of(player),        model->simulation->ram_bytes};
     }
     return candidates.count;
-}
-
-static size_t agree_on_home(const struct model *model, const struct offers *offers)
-{
-    uint64_t ids[CANDIDATES_MAX];
-    for (size_t i = 0; i < offers->count; i++)
-        ids[i] = offers->all[i].seat.id;
-    size_t home = offers_best_home(offers);
-    struct proposal proposal = {0, offers_new_part(offers),
-                                {(uint8_t *)ids, offers->count * sizeof *ids}, ids[home]};
-    uint64_t id = assignments_settle(model->assignments, &proposal);
-    for (size_t i = 0; i < offers->count; i++)
-        home = ids[i] == id ? i : home;
-    return home;
 }
 
 static enum cairn_status copy(struct model *model, const struct answers *answers, size_t source,
@@ -130,7 +115,7 @@ static enum cairn_status play_request(struct model *model, const struct trace_re
     if (status != CAIRN_OK || hit_tokens == request->blocks * TRACE_BLOCK_TOKENS)
         return status;
     answers.offers.all[source].load_bytes = load_of(answers.players[source]);
-    size_t home = agree_on_home(model, &answers.offers);
+    size_t home = offers_best_home(&answers.offers);
     status = player_store(answers.players[home], request, hit_tokens);
     return status == CAIRN_OK && home != source ? gather(model, &answers, source, home) : status;
 }
@@ -241,10 +226,9 @@ enum cairn_status simulate_spread(const struct simulation *simulation, size_t se
                           seed,
                           .players = calloc(servers, sizeof *model.players),
                           .seats = calloc(servers + 1, sizeof *model.seats),
-                          .seat_count = servers,
-                          .assignments = assignments_create()};
+                          .seat_count = servers};
     enum cairn_status status =
-        model.players && model.seats && model.assignments ? CAIRN_OK : FAIL_NO_MEMORY(error);
+        model.players && model.seats ? CAIRN_OK : FAIL_NO_MEMORY(error);
     for (; status == CAIRN_OK && model.count < servers; model.count++) {
         model.seats[model.count] = seat_numbered(&model, model.count);
         status = player_begin(&model.players[model.count], simulation);
@@ -259,6 +243,5 @@ enum cairn_status simulate_spread(const struct simulation *simulation, size_t se
         player_end(&model.players[i]);
     free(model.players);
     free(model.seats);
-    free(model.assignments);
     return status;
 }

@@ -7,13 +7,21 @@
 /* clang-format off */
 #define COMMANDS(X) \
     X(STATUS_COMMAND) \
+    X(MEMBERS_COMMAND) \
     X(LAYOUTS_COMMAND) \
     X(FINGERPRINT_COMMAND) \
     X(KEYS_COMMAND) \
     X(INSPECT_COMMAND) \
+    X(EXPLAIN_COMMAND) \
+    X(MISSES_COMMAND) \
+    X(TREE_COMMAND) \
+    X(USAGE_COMMAND) \
     X(GET_COMMAND) \
     X(PUT_COMMAND) \
     X(DELETE_COMMAND) \
+    X(PURGE_COMMAND) \
+    X(PIN_COMMAND) \
+    X(UNPIN_COMMAND) \
     X(FLUSH_COMMAND) \
     X(VERIFY_COMMAND)
 /* clang-format on */

@@ -1,0 +1,112 @@
+/* cairnctl members */
+#include "tools/cairnctl/members.h"
+
+#include "base/json.h"
+#include "cluster/url.h"
+#include "tools/cairnctl/commands.h"
+#include "tools/common/output.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static const char *forgotten;
+
+static const struct cli_option OPTIONS[] = {
+    {"--forget", "ID", "Give up a member that is away, so that deletes no longer need it",
+     .text = &forgotten},
+    {0},
+};
+
+static const struct column COLUMNS[] = {
+    {"ID", "id", -16},          {"STATE", "state", -11},        {"PATH", "data_path", -6},
+    {"OBJECTS", "objects", 9},  {"RAM", "ram_bytes", 10},       {"DISK", "disk_bytes", 10},
+    {"SERVED", "get_bytes", 10}, {"CAPACITY", "capacity_bytes", 10}, {"ADDRESSES", "addresses", 0},
+    {0},
+};
+
+static enum cairn_status fetch_members(struct invocation *run, json_t **members)
+{
+    char *text;
+    enum cairn_status status = cli_check(run, cairn_members(run->client, NULL, &text));
+    if (status != CAIRN_OK)
+        return status;
+    *members = json_loads(text, 0, NULL);
+    cairn_free(text);
+    return *members ? CAIRN_OK : FAIL_NO_MEMORY(&run->error);
+}
+
+static bool is_up(const json_t *member)
+{
+    return strcmp(field_text(member, "state"), "up") == 0;
+}
+
+void members_warn_of_absent(struct invocation *run)
+{
+    const char *address = run->server ? run->server : getenv("CAIRN_SERVER");
+    json_t *members = NULL;
+    size_t absent = 0;
+    if (!address || !is_cluster_url(address) || fetch_members(run, &members) != CAIRN_OK)
+        return;
+    for (size_t i = 0; i < json_array_size(members); i++)
+        absent += !is_up(json_array_get(members, i));
+    if (absent > 0)
+        fprintf(stderr, "cairnctl: %zu of %zu members are not up; see cairnctl members\n", absent,
+                json_array_size(members));
+    json_decref(members);
+}
+
+/* As text, the member's own status gives a few columns. */
+static json_t *make_row(const struct invocation *run, json_t *member)
+{
+    json_t *status = json_object_get(member, "status");
+    json_t *row = json_copy(member);
+    if (!run->json && status) {
+        json_object_update_missing(row, status);
+        json_object_update_missing(row, json_object_get(status, "counters"));
+    }
+    return row;
+}
+
+static enum cairn_status list_members(struct invocation *run)
+{
+    json_t *members = NULL;
+    struct listing listing = {run, COLUMNS};
+    enum cairn_status status = fetch_members(run, &members);
+    for (size_t i = 0; status == CAIRN_OK && i < json_array_size(members); i++)
+        status = listing_add(&listing, make_row(run, json_array_get(members, i)));
+    if (status == CAIRN_OK)
+        listing_end(&listing);
+    for (size_t i = 0; !run->json && i < json_array_size(members); i++) {
+        const json_t *member = json_array_get(members, i);
+        if (!*field_text(member, "error"))
+            continue;
+        output_text("%s: %s", field_text(member, "id"), field_text(member, "error"));
+        putchar('\n');
+    }
+    json_decref(members);
+    return status;
+}
+
+/* Lazily, since this is the command for a cluster in which no server answers. */
+static enum cairn_status run_members(struct invocation *run)
+{
+    struct cairn_config config = {sizeof config, CAIRN_CONNECT_LAZY, run->timeout_ms};
+    enum cairn_status status = cli_check(run, cairn_connect(run->server, &config, &run->client));
+    if (status != CAIRN_OK || !forgotten)
+        return status == CAIRN_OK ? list_members(run) : status;
+    status = cli_check(run, cairn_forget_member(run->client, forgotten, NULL));
+    return status == CAIRN_OK
+               ? output_record(run, json_pack("{ss ss}", "result", "forgotten", "id", forgotten))
+               : status;
+}
+
+const struct command MEMBERS_COMMAND = {
+    .name = "members",
+    .usage = "[--forget ID]",
+    .summary = "List a cluster's servers, with their state and use",
+    .details = "A member is up, unreachable from here, or away: its lease in etcd has ended.\n"
+               "One that is forgotten drops all its objects if it comes back.",
+    .example = "cairnctl --server etcd://10.0.0.1:2379/chat members",
+    .options = OPTIONS,
+    .run = run_members,
+};
