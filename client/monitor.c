@@ -13,9 +13,6 @@
 #define HEARTBEAT_MS 1000
 /* Then the link is replaced, since TCP's own retries soon get too rare to notice a return. */
 #define PROBE_MS 1500
-/* A server is frozen after this much silence: less of it, once a call has timed out too. */
-#define SILENCE_MS 3000
-#define SILENCE_AFTER_TIMEOUT_MS 100
 
 /* Silence is counted in steps, so that time in which this process was stopped is not. */
 static void count_silence(struct call *call)

@@ -11,6 +11,9 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
+/* A server is frozen after this much silence: less of it, once a call has timed out too. */
+#define SILENCE_MS 3000
+#define SILENCE_AFTER_TIMEOUT_MS 100
 /* A call that waits asks for a ping after so many of its steps. */
 #define STEPS_PER_NUDGE 5
 

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 
 #define THREADS_MAX 32
-/* Or half of the call's time, so that what the others have answered is still of use. */
-#define BRIEF_PATIENCE_MS 1000
+/* Of a member towards its monitor. One that is only busy with our own requests gets longer. */
+#define BRIEF_SILENCE_MS 1000
 
 enum cairn_status fanout_begin(struct fanout *fanout, struct call *call, struct cairn_cache *cache)
 {
@@ -65,7 +65,7 @@ struct running {
     struct fanout *fanout;
     leg_fn *run;
     void *context;
-    uint64_t patient_until_ns;
+    uint64_t halfway_ns; /* NEVER_NS with full patience */
     atomic_bool has_answer;
     atomic_size_t next;
 };
@@ -75,8 +75,10 @@ static void watch_member(struct call *call)
     const struct running *running = call->idle_context;
     if (call->idle_steps % STEPS_PER_NUDGE == 0)
         monitor_nudge(call->client);
-    if ((running->has_answer && monotonic_ns() >= running->patient_until_ns) ||
-        monitor_check(call->client, &(struct error){{0}}) != CAIRN_OK)
+    unsigned silent_ms = call->client->monitor.silent_ms;
+    bool is_straggler = running->has_answer && running->halfway_ns != NEVER_NS &&
+                        (silent_ms >= BRIEF_SILENCE_MS || monotonic_ns() >= running->halfway_ns);
+    if (is_straggler || silent_ms >= SILENCE_MS)
         call->deadline_ns = 0;
 }
 
@@ -124,10 +126,9 @@ void fanout_run(struct fanout *fanout, enum patience patience, leg_fn *run, void
         if (leg->status == CAIRN_OK)
             running.has_answer = true;
     }
-    if (patience != PATIENCE_FULL) {
-        int patience_ms = MIN(BRIEF_PATIENCE_MS, ms_until(fanout->call->deadline_ns) / 2);
-        running.patient_until_ns = monotonic_ns() + (uint64_t)patience_ms * NS_PER_MS;
-    }
+    /* So that there is time left to use what the others have answered. */
+    if (patience != PATIENCE_FULL)
+        running.halfway_ns = monotonic_ns() / 2 + fanout->call->deadline_ns / 2;
     team_run(&fanout->call->client->cluster->team,
              patience == PATIENCE_POST ? 1 : MIN(due, THREADS_MAX), run_legs, &running);
 }

@@ -39,8 +39,9 @@ def run_isolated(*arguments, **options):
     """Runs Python with these arguments where the only network is the one that it makes."""
     # A sanitizer's runtime is for Python alone.
     variables = [f"{name}={os.environ.get(name, '')}" for name in ("LD_PRELOAD", "ASAN_OPTIONS")]
+    variables += ["CAIRN_TEST_ISOLATED=1", "RESOLV_MULTI=on"]  # all of a name's lines in /etc/hosts
     return subprocess.run(
-        [*UNSHARE, "env", "CAIRN_TEST_ISOLATED=1", *variables, sys.executable, *arguments],
+        [*UNSHARE, "env", *variables, sys.executable, *arguments],
         env=server_environment(),
         **options,
     )

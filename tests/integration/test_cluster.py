@@ -1,5 +1,6 @@
 """A fixed list of servers as one cache: placement, and every call of the API across them."""
 
+import ctypes
 import json
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -20,9 +21,10 @@ from prompts import (
     hybrid,
     keys,
     layout,
+    noise,
     put_keys,
 )
-from servers import LAYOUTS, PATIENCE_S, Tool, await_gauges, run_program, wait_until
+from servers import LAYOUTS, PATIENCE_S, RDMA_HOST, Tool, await_gauges, run_program, wait_until
 
 SYSTEM = "system", 12
 
@@ -360,6 +362,31 @@ def test_cairnctl_covers_the_whole_cluster(fleet, tmp_path):
     cluster.members[0].start()
     assert ctl.json("purge", "--layout=test", "--yes")["objects"] > 0
     assert ctl.json("keys") == []
+
+
+@pytest.mark.rdma
+def test_members_are_reached_by_rdma_with_memory_that_is_registered_once(fleet):
+    members = [fleet.member(transports=[one]) for one in ("rdma", "rdma", "tcp")]
+    cluster = Cluster(fleet, members, BLOBS)
+    client = cluster.cache.client
+    memory = (ctypes.c_char * (30 * KIB))()
+    places = [(ctypes.addressof(memory) + i * KIB, KIB) for i in range(30)]
+    client.register(ctypes.addressof(memory), len(memory))
+    assert put_keys(cluster.cache, keys(30), KIB).ok
+    assert cluster.cache.get_keys(zip(keys(30), places, strict=True)).ok
+    assert memory.raw == b"".join(noise(key, KIB) for key in keys(30))
+    assert sorted(one["data_path"] for one in client.members()) == ["rdma", "rdma", "stream"]
+    assert "not registered" not in client.explain_path(places[0]).reason
+    client.unregister(ctypes.addressof(memory))
+
+
+@pytest.mark.skipif(bool(RDMA_HOST), reason="this host has a card")
+def test_a_client_without_a_card_takes_tcp_to_members_that_offer_rdma(fleet, members):
+    # To such a client an rdma:// listener is a TCP one.
+    address = list_of([members[0], members[3]]).replace("tcp://", "rdma://")
+    cache = fleet.connect(address).open(layout({"kind": "blob"}, name="no card"))
+    assert put_keys(cache, keys(10), KIB).ok
+    assert cache.client.data_path == "stream"
 
 
 def write_trace(path, head_blocks):

@@ -3,6 +3,7 @@
 import base64
 import http.server
 import json
+import socket
 import subprocess
 import threading
 
@@ -151,7 +152,9 @@ def test_a_delete_waits_for_a_member_that_is_away_until_it_is_forgotten(fleet, u
 def test_all_goes_on_while_etcd_is_down_and_a_new_server_waits_for_it(fleet):
     etcd = fleet.etcd()
     # The first of its hosts is never there.
-    url = etcd.url().replace("://", f"://127.0.0.1:{free_port()},")
+    refusing = fleet.enter_context(socket.socket())
+    refusing.bind(("127.0.0.1", 0))
+    url = etcd.url().replace("://", f"://127.0.0.1:{refusing.getsockname()[1]},")
     members = fleet.members(2, f"--join={url}")
     client = fleet.connect(url)
     cache = client.open(hybrid(KIB))
@@ -238,12 +241,13 @@ def test_etcd_with_a_password_also_after_its_tokens_are_gone(fleet, tmp_path, mo
     await_present(client, 2)
 
 
-def test_bad_records_harm_no_other_member(fleet, shared_etcd, url):
+def test_bad_records_harm_no_other_member(fleet, shared_etcd, url, tmp_path):
     def put(key, value):
         key = f"/cairn/{url.rpartition('/')[2]}/members/{key}"
         shared_etcd.call("kv/put", key=encode(key), value=encode(value))
 
-    later = json.dumps({"placement": 2, "addresses": ["unix:/absent"], "capacity_bytes": 1})
+    address = f"unix:{tmp_path}/absent"
+    later = json.dumps({"placement": 2, "addresses": [address], "capacity_bytes": 1})
     put("1" * 16, later)
     with pytest.raises(cairnkv.Error, match="places by version 2"):
         fleet.connect(url)
@@ -290,11 +294,11 @@ def test_what_is_not_etcd_or_is_too_large_is_refused(answer, complaint):
 @pytest.mark.parametrize(
     ("option", "complaint"),
     [
-        ("--join=etcd://127.0.0.1", "must end in /NAME"),
-        ("--join=tcp://127.0.0.1:1", "etcd://HOST:PORT/NAME"),
-        ("--advertise=tcp://127.0.0.1:1", "needs --join"),
+        ("--join=etcd://", "host is missing"),
+        ("--join=unix:socket", "etcd://HOST:PORT/NAME"),
+        ("--advertise=unix:socket", "needs --join"),
     ],
 )
 def test_a_wrong_option_is_named(option, complaint):
-    said = run_program("cairn-server", "--ram=1MiB", option, status=EXIT_USAGE).stderr.decode()
-    assert complaint in said
+    options = "--ram=1MiB", "--listen=tcp://127.0.0.1:0", option
+    assert complaint in run_program("cairn-server", *options, status=EXIT_USAGE).stderr.decode()

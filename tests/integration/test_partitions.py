@@ -1,7 +1,6 @@
 """Hosts in network namespaces, with packets that vanish between any two of them."""
 
 import functools
-import os
 
 import cairnkv
 import pytest
@@ -131,7 +130,6 @@ def test_a_name_with_several_addresses_is_a_cluster_that_follows_it(fleet, switc
 
     publish(2)
     run("mount", "--bind", names, "/etc/hosts")
-    os.environ["RESOLV_MULTI"] = "on"
     client = fleet.connect("dns://cairn.test")
     assert put_keys(client.open(hybrid(KIB)), keys(30), KIB).ok
     assert [one["status"]["objects"] > 0 for one in client.members()] == [True, True]
