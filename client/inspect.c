@@ -103,6 +103,13 @@ enum cairn_status fetch_report(struct call *call, void *arguments)
     return deliver(call, status, &text, inspect->json);
 }
 
+enum cairn_status cairn_server_activity(struct cairn_client *client,
+                                        const struct cairn_options *options, char **json)
+{
+    struct inspect_arguments inspect = {OP_ACTIVITY, .json = json};
+    return call_start(client, options, &REPORT, &inspect, sizeof inspect);
+}
+
 enum cairn_status cairn_server_status(struct cairn_client *client,
                                       const struct cairn_options *options, char **json)
 {

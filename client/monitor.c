@@ -53,6 +53,16 @@ static void rest(struct cairn_client *client, const struct link *link)
     eventfd_clear(client->monitor.nudge_fd);
 }
 
+/* The next session of a member that fell back to TCP tries RDMA again. */
+static void end_fallback(struct cairn_client *client)
+{
+    uint64_t until_ns = client->avoids_rdma_until_ns;
+    if (until_ns == 0 || monotonic_ns() < until_ns)
+        return;
+    client->avoids_rdma_until_ns = 0;
+    session_retire(client, 0);
+}
+
 static void *watch(void *argument)
 {
     struct cairn_client *client = argument;
@@ -71,6 +81,7 @@ static void *watch(void *argument)
         client->monitor.timed_out = false;
         if (status == CAIRN_OK || status == CAIRN_UNAVAILABLE)
             session_retire(client, link ? link->server.boot_id : 0);
+        end_fallback(client);
         rest(client, link);
     }
     if (link)

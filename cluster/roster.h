@@ -10,7 +10,6 @@
 
 #include "cluster/etcd.h"
 
-#define MEMBER_ADDRESSES_MAX 8
 #define MEMBER_ID_DIGITS 16
 
 struct member_record {

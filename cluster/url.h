@@ -11,6 +11,7 @@
 #include "base/address.h"
 
 #define MEMBERS_MAX 1024
+#define MEMBER_ADDRESSES_MAX 8
 #define ETCD_HOSTS_MAX 16
 #define CLUSTER_NAME_BYTES_MAX 63
 

@@ -2,6 +2,7 @@
 #include "server/handlers.h"
 
 #include "base/json.h"
+#include "server/activity_report.h"
 #include "server/awaits.h"
 #include "server/connection.h"
 #include "server/report.h"
@@ -78,6 +79,8 @@ static enum cairn_status handle_lookup(struct handling *context)
         lookup.hold = 0;
     }
     write_lookup(context, &lookup);
+    uint32_t limit_tokens = lookup.diagnosis.limit_tokens;
+    activity_note_lookup(context->request->connection->client, limit_tokens, lookup.hit.tokens);
     return CAIRN_OK;
 }
 
@@ -209,6 +212,11 @@ static enum cairn_status write_json(struct handling *context, char *json)
     return CAIRN_OK;
 }
 
+static enum cairn_status handle_activity(struct handling *context)
+{
+    return write_json(context, json_to_text(activity_report(context->request->connection)));
+}
+
 static enum cairn_status handle_status(struct handling *context)
 {
     return write_json(context,
@@ -308,7 +316,7 @@ static handler_fn *const HANDLERS[] = {
     [OP_TENANTS] = handle_tenants,     [OP_LOOKUPS] = handle_lookups,
     [OP_EXPLAIN] = handle_explain,     [OP_BOUNDARIES] = handle_boundaries,
     [OP_PURGE_SCOPE] = handle_scope,   [OP_PIN] = handle_scope,
-    [OP_UNPIN] = handle_scope,
+    [OP_UNPIN] = handle_scope,         [OP_ACTIVITY] = handle_activity,
     [OP_SURVEY] = handle_survey, [OP_ASSIGN] = handle_assign,
 };
 

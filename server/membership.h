@@ -4,6 +4,9 @@
 
 #include "server/server.h"
 
+/* Of --join and --advertise. It asks nobody. */
+enum cairn_status membership_check(const struct options *options, struct error *error);
+
 /* Once there is a store. It tries for as long as etcd cannot be reached. */
 enum cairn_status membership_start(struct server *server, struct error *error);
 /* Whether the server has joined, has been refused, or is stopping. */

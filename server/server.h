@@ -8,8 +8,10 @@
 #include "base/tls.h"
 #include "rdma/transport.h"
 #include "server/auth_file.h"
+#include "server/config.h"
 #include "server/listeners.h"
 #include "server/loop.h"
+#include "server/monitor.h"
 #include "server/surveys.h"
 #include "storage/disk_rocksdb.h"
 #include "storage/pool.h"
@@ -18,7 +20,8 @@
 
 struct server {
     /* Fixed after the start, and read by all threads: */
-    const struct options *options;
+    const struct config *config;
+    const struct options *options; /* the config's */
     uint64_t boot_id;
     uint64_t started_ns;
     uint64_t descriptors_max; /* for connections */
@@ -33,6 +36,7 @@ struct server {
     unsigned disk_threads;
     uint64_t member_id; /* 0: it has joined no cluster */
 
+    struct monitor monitor;                /* with a thread of its own */
     atomic_uint_fast64_t large_body_bytes; /* of all connections' requests */
     atomic_uint_fast64_t await_bytes;
 
@@ -40,6 +44,9 @@ struct server {
     struct auth_file auth;
     struct tls_context *tls;
     uint64_t refused_proofs;
+    uint64_t refused_connections;
+    bool reload_failed;
+    struct activity activity;
     struct store *store;
     struct disk *disk;
     struct workers *workers;
@@ -61,6 +68,8 @@ struct server {
 };
 
 /* Serves until SIGTERM or SIGINT. Fails if it cannot start, or cannot flush at the end. */
-enum cairn_status server_run(const struct options *options, struct error *error);
+enum cairn_status server_run(const struct config *config, struct error *error);
+/* Finds what would stop a start, as far as it can without taking an address or the store. */
+enum cairn_status server_check(const struct config *config, struct error *error);
 
 #endif

@@ -43,6 +43,7 @@ enum op {
     OP_PURGE_SCOPE = 30,
     OP_PIN = 31,
     OP_UNPIN = 32,
+    OP_ACTIVITY = 33,
 
     OP_SURVEY = 40,
     OP_ASSIGN = 41,

@@ -74,6 +74,7 @@ static const enum field BODIES[][7] = {
     [OP_PURGE_SCOPE] = {FINGERPRINT, FLAGS, SCOPE, HASH},
     [OP_PIN] = {FINGERPRINT, FLAGS, SCOPE, HASH},
     [OP_UNPIN] = {FINGERPRINT, FLAGS, SCOPE, HASH},
+    [OP_ACTIVITY] = {END},
     [OP_SURVEY] = {FINGERPRINT, HOLD_MS, HOLD_TAG, NEWEST_JOIN, LIMIT_TOKENS, CHAIN},
     [OP_ASSIGN] = {FINGERPRINT, ID, MEMBER_IDS, CHAIN},
 };
@@ -114,7 +115,7 @@ _Static_assert(sizeof(struct cairn_shard_size) == 16, "sizes are copied as they 
 bool op_is_known(uint16_t op)
 {
     /* Later numbers have gaps, and no operation among them has an empty body. */
-    return op >= OP_HELLO && op < COUNT_OF(BODIES) && (op <= OP_UNPIN || BODIES[op][0] != END);
+    return op >= OP_HELLO && op < COUNT_OF(BODIES) && (op <= OP_ACTIVITY || BODIES[op][0] != END);
 }
 
 bool op_names_layout(enum op op)

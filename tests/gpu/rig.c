@@ -22,16 +22,19 @@ void rig_start_server(void)
 
 void rig_reconnect(void)
 {
-    enum transport transport = rig.transport;
+    rig_connect(rig.transport == RDMA  ? rig.server.rdma_address
+                : rig.transport == TCP ? rig.server.tcp_address
+                                       : rig.server.unix_address);
+}
+
+void rig_connect(const char *address)
+{
     if (rig.client)
         cairn_close(rig.client);
     struct cairn_config config = {sizeof config,
-                                  transport == UNMAPPED ? CAIRN_CONNECT_NO_MAPPING : 0, PATIENCE_MS,
-                                  CLIENT_THREADS};
-    OK(cairn_connect(transport == RDMA  ? rig.server.rdma_address
-                     : transport == TCP ? rig.server.tcp_address
-                                        : rig.server.unix_address,
-                     &config, &rig.client));
+                                  rig.transport == UNMAPPED ? CAIRN_CONNECT_NO_MAPPING : 0,
+                                  PATIENCE_MS, CLIENT_THREADS};
+    OK(cairn_connect(address, &config, &rig.client));
     OK(cairn_open(rig.client, "{\"name\": \"gpu\", \"groups\": [{\"kind\": \"blob\"}]}", NULL, 0,
                   NULL, &rig.cache));
 }

@@ -338,6 +338,9 @@ def test_cairnctl_covers_the_whole_cluster(fleet, tmp_path):
     assert len(ctl.json("tree")) == 1 + 15
     misses = ctl.json("misses")
     assert (misses["lookups"], len(misses["recent"])) == (15, 15)
+    sample = json.loads(ctl.text("--json", "top", "--count=1", "--interval=0.05"))
+    assert sample["tiers"]["ram"]["limit_bytes"] == 3 * 64 * MIB
+    assert sample["hit_rate"]["tokens_since_start"] == pytest.approx(14 * 12 / (15 * 15))
     assert ctl.json("flush")[0]["result"] == "flushed"
     assert all(one.on_disk for cache in cluster.alone for one in cache.keys())
 
@@ -367,13 +370,14 @@ def test_cairnctl_covers_the_whole_cluster(fleet, tmp_path):
 @pytest.mark.rdma
 def test_members_are_reached_by_rdma_with_memory_that_is_registered_once(fleet):
     members = [fleet.member(transports=[one]) for one in ("rdma", "rdma", "tcp")]
-    cluster = Cluster(fleet, members, BLOBS)
-    client = cluster.cache.client
+    # The third refuses RDMA, as one on another fabric would fail to connect.
+    client = fleet.connect(list_of(members).replace("tcp://", "rdma://"))
+    cache = client.open(BLOBS)
     memory = (ctypes.c_char * (30 * KIB))()
     places = [(ctypes.addressof(memory) + i * KIB, KIB) for i in range(30)]
     client.register(ctypes.addressof(memory), len(memory))
-    assert put_keys(cluster.cache, keys(30), KIB).ok
-    assert cluster.cache.get_keys(zip(keys(30), places, strict=True)).ok
+    assert put_keys(cache, keys(30), KIB).ok
+    assert cache.get_keys(zip(keys(30), places, strict=True)).ok
     assert memory.raw == b"".join(noise(key, KIB) for key in keys(30))
     assert sorted(one["data_path"] for one in client.members()) == ["rdma", "rdma", "stream"]
     assert "not registered" not in client.explain_path(places[0]).reason

@@ -76,6 +76,7 @@ static const char *const REQUESTS[] = {
     SCOPE_HEX,
     SCOPE_HEX,
     SCOPE_HEX,
+    "",
 };
 
 /* Parses a copy of just that size, so that a sanitizer sees any read past it. What parses must be

@@ -7,6 +7,7 @@
 /* clang-format off */
 #define COMMANDS(X) \
     X(STATUS_COMMAND) \
+    X(TOP_COMMAND) \
     X(MEMBERS_COMMAND) \
     X(LAYOUTS_COMMAND) \
     X(FINGERPRINT_COMMAND) \
@@ -23,6 +24,7 @@
     X(PIN_COMMAND) \
     X(UNPIN_COMMAND) \
     X(FLUSH_COMMAND) \
+    X(DOCTOR_COMMAND) \
     X(VERIFY_COMMAND)
 /* clang-format on */
 
