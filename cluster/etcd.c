@@ -18,7 +18,7 @@ enum { CODE_INVALID_ARGUMENT = 3, CODE_PERMISSION_DENIED = 7, CODE_UNAUTHENTICAT
 
 struct etcd {
     const struct cluster_url *url;
-    struct http *http;
+    struct poster *poster;
     size_t host;   /* the one that answered last */
     json_t *login; /* NULL without a user */
     char *token;   /* NULL until it has logged in; empty if etcd has no users */
@@ -96,7 +96,7 @@ static enum cairn_status read_login(struct etcd *etcd, struct error *error)
 enum cairn_status etcd_open(const struct cluster_url *url, struct interrupter interrupter,
                             struct etcd **opened, struct error *error)
 {
-    struct http_files files;
+    struct poster_files files;
     *opened = NULL;
     if (find_file("CAIRN_ETCD_CA_FILE", &files.authority, error) != CAIRN_OK ||
         find_file("CAIRN_ETCD_CERT_FILE", &files.certificate, error) != CAIRN_OK ||
@@ -108,7 +108,7 @@ enum cairn_status etcd_open(const struct cluster_url *url, struct interrupter in
     etcd->url = url;
     enum cairn_status status = read_login(etcd, error);
     if (status == CAIRN_OK)
-        status = http_open(&files, interrupter, &etcd->http, error);
+        status = poster_open(&files, interrupter, &etcd->poster, error);
     if (status == CAIRN_OK)
         *opened = etcd;
     else
@@ -120,7 +120,7 @@ void etcd_close(struct etcd *etcd)
 {
     if (!etcd)
         return;
-    http_close(etcd->http);
+    poster_close(etcd->poster);
     json_decref(etcd->login);
     free(etcd->token);
     free(etcd);
@@ -137,7 +137,7 @@ static const char *host_and_port(const struct etcd *etcd)
 }
 
 static enum cairn_status post(struct etcd *etcd, const char *method, const json_t *request,
-                              struct http_exchange *exchange, struct error *error)
+                              struct poster_exchange *exchange, struct error *error)
 {
     char url[512];
     bool is_secure = etcd->url->addresses[etcd->host].scheme == SCHEME_TLS;
@@ -147,7 +147,7 @@ static enum cairn_status post(struct etcd *etcd, const char *method, const json_
     exchange->url = url;
     exchange->body = body;
     exchange->authorization = etcd->token && *etcd->token ? etcd->token : NULL;
-    enum cairn_status status = body ? http_post(etcd->http, exchange, error) : FAIL_NO_MEMORY(error);
+    enum cairn_status status = body ? poster_send(etcd->poster, exchange, error) : FAIL_NO_MEMORY(error);
     exchange->url = exchange->body = NULL;
     free(body);
     return status;
@@ -178,7 +178,7 @@ static enum cairn_status judge(const json_t *reply, long http_code, struct error
 static enum cairn_status ask(struct etcd *etcd, const char *method, const json_t *request,
                              json_t **reply, struct error *error)
 {
-    struct http_exchange exchange = {.timeout_ms = REQUEST_MS};
+    struct poster_exchange exchange = {.timeout_ms = REQUEST_MS};
     enum cairn_status status = post(etcd, method, request, &exchange, error);
     json_decref(*reply);
     *reply = json_loadb((char *)exchange.reply.data, exchange.reply.bytes, 0, NULL);
@@ -245,7 +245,7 @@ enum cairn_status etcd_call(struct etcd *etcd, const char *method, json_t *reque
 enum cairn_status etcd_await_event(struct etcd *etcd, json_t *watch, uint32_t timeout_ms)
 {
     struct error ignored;
-    struct http_exchange exchange = {.timeout_ms = timeout_ms, .awaited = "\"events\""};
+    struct poster_exchange exchange = {.timeout_ms = timeout_ms, .awaited = "\"events\""};
     json_t *request = json_pack("{so}", "create_request", watch);
     enum cairn_status status = post(etcd, "watch", request, &exchange, &ignored);
     bool has_event = exchange.reply.data && memmem(exchange.reply.data, exchange.reply.bytes,

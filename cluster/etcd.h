@@ -5,7 +5,7 @@
 #ifndef CAIRN_CLUSTER_ETCD_H
 #define CAIRN_CLUSTER_ETCD_H
 
-#include "cluster/http.h"
+#include "cluster/poster.h"
 #include "cluster/url.h"
 
 #include <jansson.h>

@@ -44,6 +44,12 @@ _/usr/share/doc/cairn/docs/c-api.md_ has a whole example.
 *CAIRN_TLS_CA_FILE*
 	The authorities to trust for tls://, in place of the system's
 
+*CAIRN_ETCD_CA_FILE*, *CAIRN_ETCD_CERT_FILE*, *CAIRN_ETCD_KEY_FILE*
+	For a cluster at etcds://: the authorities, a client certificate and its key
+
+*CAIRN_ETCD_USER*, *CAIRN_ETCD_PASSWORD_FILE*, *CAIRN_ETCD_PASSWORD*
+	etcd's user, and a file with the password or else the password itself
+
 # SEE ALSO
 
 *cairnctl*(1), *cairn-server*(8)

@@ -1,12 +1,12 @@
 /* POST requests through libcurl, which is loaded at run time. One thread uses a session at a time.
  */
-#ifndef CAIRN_CLUSTER_HTTP_H
-#define CAIRN_CLUSTER_HTTP_H
+#ifndef CAIRN_CLUSTER_POSTER_H
+#define CAIRN_CLUSTER_POSTER_H
 
 #include "base/bytes.h"
 #include "base/error.h"
 
-#define HTTP_REPLY_BYTES_MAX (8 * MIB)
+#define REPLY_BYTES_MAX (8 * MIB)
 
 /* How a request learns that it is no longer wanted. */
 struct interrupter {
@@ -16,19 +16,19 @@ struct interrupter {
 };
 
 /* Each may be NULL. */
-struct http_files {
+struct poster_files {
     const char *authority;
     const char *certificate;
     const char *key;
 };
 
-struct http;
+struct poster;
 
-enum cairn_status http_open(const struct http_files *files, struct interrupter interrupter,
-                            struct http **http, struct error *error);
-void http_close(struct http *http);
+enum cairn_status poster_open(const struct poster_files *files, struct interrupter interrupter,
+                            struct poster **poster, struct error *error);
+void poster_close(struct poster *poster);
 
-struct http_exchange {
+struct poster_exchange {
     const char *url;
     const char *authorization; /* may be NULL */
     const char *body;
@@ -41,6 +41,6 @@ struct http_exchange {
 };
 
 /* CAIRN_OK with any code. CAIRN_DENIED if TLS fails, and CAIRN_CANCELLED if it is interrupted. */
-enum cairn_status http_post(struct http *http, struct http_exchange *exchange, struct error *error);
+enum cairn_status poster_send(struct poster *poster, struct poster_exchange *exchange, struct error *error);
 
 #endif

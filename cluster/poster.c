@@ -1,5 +1,5 @@
 /* POST requests through libcurl. */
-#include "cluster/http.h"
+#include "cluster/poster.h"
 
 #include "base/system.h"
 
@@ -26,11 +26,11 @@ static struct {
 } curl;
 static struct error load_failure;
 
-struct http {
+struct poster {
     CURL *easy;
     CURLM *multi;
     struct interrupter interrupter;
-    struct http_exchange *exchange;
+    struct poster_exchange *exchange;
     bool has_awaited;
     bool is_too_long;
     char reason[CURL_ERROR_SIZE];
@@ -53,22 +53,22 @@ static void load(void)
 static size_t on_data(char *data, size_t size, size_t bytes, void *argument)
 {
     (void)size; /* always 1 */
-    struct http *http = argument;
+    struct poster *poster = argument;
     struct writer *reply = &http->exchange->reply;
-    const char *awaited = http->exchange->awaited;
+    const char *awaited = poster->exchange->awaited;
     size_t searched = awaited ? reply->bytes - MIN(reply->bytes, strlen(awaited)) : 0;
-    if ((http->is_too_long = reply->bytes + bytes > HTTP_REPLY_BYTES_MAX))
+    if ((poster->is_too_long = reply->bytes + bytes > REPLY_BYTES_MAX))
         return 0;
     write_raw(reply, data, bytes);
-    http->has_awaited = awaited && reply->data &&
+    poster->has_awaited = awaited && reply->data &&
                         memmem(reply->data + searched, reply->bytes - searched, awaited,
                                strlen(awaited)) != NULL;
-    return http->has_awaited || reply->failed ? 0 : bytes;
+    return poster->has_awaited || reply->failed ? 0 : bytes;
 }
 
-static bool configure(struct http *http, const struct http_files *files)
+static bool configure(struct poster *poster, const struct poster_files *files)
 {
-    CURL *easy = http->easy;
+    CURL *easy = poster->easy;
 #if LIBCURL_VERSION_NUM >= 0x075700
     /* Or an interrupted request would wait for its resolver. An older library does. */
     curl.easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
@@ -82,66 +82,66 @@ static bool configure(struct http *http, const struct http_files *files)
              curl.easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1) ||
              curl.easy_setopt(easy, CURLOPT_SSLCERT, files->certificate) ||
              curl.easy_setopt(easy, CURLOPT_SSLKEY, files->key) ||
-             curl.easy_setopt(easy, CURLOPT_ERRORBUFFER, http->reason) ||
+             curl.easy_setopt(easy, CURLOPT_ERRORBUFFER, poster->reason) ||
              curl.easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_data) ||
-             curl.easy_setopt(easy, CURLOPT_WRITEDATA, http));
+             curl.easy_setopt(easy, CURLOPT_WRITEDATA, poster));
 }
 
-enum cairn_status http_open(const struct http_files *files, struct interrupter interrupter,
-                            struct http **opened, struct error *error)
+enum cairn_status poster_open(const struct poster_files *files, struct interrupter interrupter,
+                            struct poster **opened, struct error *error)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load);
     *opened = NULL;
     if (load_failure.text[0] != '\0')
         return FAIL(error, CAIRN_UNSUPPORTED, "%s", load_failure.text);
-    struct http *http = malloc(sizeof *http);
-    if (!http)
+    struct poster *poster = malloc(sizeof *poster);
+    if (!poster)
         return FAIL_NO_MEMORY(error);
-    *http = (struct http){curl.easy_init(), curl.multi_init(), interrupter};
-    if (!http->easy || !http->multi || !configure(http, files)) {
-        http_close(http);
+    *poster = (struct poster){curl.easy_init(), curl.multi_init(), interrupter};
+    if (!poster->easy || !poster->multi || !configure(poster, files)) {
+        poster_close(poster);
         return FAIL(error, CAIRN_SYSTEM_ERROR, "libcurl refuses to make a session");
     }
-    *opened = http;
+    *opened = poster;
     return CAIRN_OK;
 }
 
-void http_close(struct http *http)
+void poster_close(struct poster *poster)
 {
-    if (!http)
+    if (!poster)
         return;
-    curl.easy_cleanup(http->easy);
-    curl.multi_cleanup(http->multi);
-    free(http);
+    curl.easy_cleanup(poster->easy);
+    curl.multi_cleanup(poster->multi);
+    free(poster);
 }
 
-static CURLcode perform(struct http *http)
+static CURLcode perform(struct poster *poster)
 {
     const struct interrupter *interrupter = &http->interrupter;
     bool has_fd = interrupter->fd >= 0;
     for (int running; !interrupter->is_due(interrupter->context);) {
-        if (curl.multi_perform(http->multi, &running) != CURLM_OK)
+        if (curl.multi_perform(poster->multi, &running) != CURLM_OK)
             return CURLE_OUT_OF_MEMORY;
-        const CURLMsg *end = curl.multi_info_read(http->multi, &(int){0});
+        const CURLMsg *end = curl.multi_info_read(poster->multi, &(int){0});
         if (end)
             return end->data.result;
         struct curl_waitfd extra = {interrupter->fd, CURL_WAIT_POLLIN};
-        curl.multi_wait(http->multi, &extra, has_fd, has_fd ? IDLE_POLL_MS : POLL_MS, NULL);
+        curl.multi_wait(poster->multi, &extra, has_fd, has_fd ? IDLE_POLL_MS : POLL_MS, NULL);
         if (extra.revents)
             eventfd_clear(interrupter->fd);
     }
     return CURLE_ABORTED_BY_CALLBACK;
 }
 
-static enum cairn_status status_of(const struct http *http, CURLcode code, struct error *error)
+static enum cairn_status status_of(const struct poster *poster, CURLcode code, struct error *error)
 {
-    if (code == CURLE_OK || http->has_awaited)
+    if (code == CURLE_OK || poster->has_awaited)
         return CAIRN_OK;
-    if (http->is_too_long)
+    if (poster->is_too_long)
         return FAIL(error, CAIRN_LIMIT, "the reply is over the limit of %d MiB",
-                    (int)(HTTP_REPLY_BYTES_MAX / MIB));
-    error_set(error, "%s", *http->reason ? http->reason : curl.easy_strerror(code));
+                    (int)(REPLY_BYTES_MAX / MIB));
+    error_set(error, "%s", *poster->reason ? poster->reason : curl.easy_strerror(code));
     switch (code) {
     case CURLE_ABORTED_BY_CALLBACK:
         return CAIRN_CANCELLED;
@@ -156,29 +156,29 @@ static enum cairn_status status_of(const struct http *http, CURLcode code, struc
     }
 }
 
-enum cairn_status http_post(struct http *http, struct http_exchange *exchange, struct error *error)
+enum cairn_status poster_send(struct poster *poster, struct poster_exchange *exchange, struct error *error)
 {
-    CURL *easy = http->easy;
+    CURL *easy = poster->easy;
     char *header = NULL;
     if (exchange->authorization &&
         asprintf(&header, "Authorization: %s", exchange->authorization) < 0)
         return FAIL_NO_MEMORY(error);
     struct curl_slist *headers = header ? curl.slist_append(NULL, header) : NULL;
     free(header);
-    http->exchange = exchange;
-    http->has_awaited = http->is_too_long = false;
-    *http->reason = '\0';
+    poster->exchange = exchange;
+    poster->has_awaited = poster->is_too_long = false;
+    *poster->reason = '\0';
     bool is_set = !(curl.easy_setopt(easy, CURLOPT_URL, exchange->url) ||
                     curl.easy_setopt(easy, CURLOPT_HTTPHEADER, headers) ||
                     curl.easy_setopt(easy, CURLOPT_POSTFIELDS, exchange->body) ||
                     curl.easy_setopt(easy, CURLOPT_TIMEOUT_MS, (long)exchange->timeout_ms) ||
-                    curl.multi_add_handle(http->multi, easy));
-    CURLcode code = is_set ? perform(http) : CURLE_OUT_OF_MEMORY;
+                    curl.multi_add_handle(poster->multi, easy));
+    CURLcode code = is_set ? perform(poster) : CURLE_OUT_OF_MEMORY;
     const char *local_ip = NULL;
     curl.easy_getinfo(easy, CURLINFO_RESPONSE_CODE, &exchange->code);
     curl.easy_getinfo(easy, CURLINFO_LOCAL_IP, &local_ip);
     snprintf(exchange->local_ip, sizeof exchange->local_ip, "%s", local_ip ? local_ip : "");
-    curl.multi_remove_handle(http->multi, easy);
+    curl.multi_remove_handle(poster->multi, easy);
     curl.slist_free_all(headers);
-    return status_of(http, code, error);
+    return status_of(poster, code, error);
 }
