@@ -137,7 +137,8 @@ enum cairn_status call_check(struct call *call)
         error_set(&call->error, "timed out after %g s", call->options.timeout_ms / 1000.0);
     else if (status == CAIRN_CANCELLED)
         error_set(&call->error, "%s",
-                  call->client->owner->is_shut_down ? "the client is closed" : "the call was cancelled");
+                  call->client->owner->is_shut_down ? "the client is closed"
+                                                    : "the call was cancelled");
     return status;
 }
 

@@ -95,7 +95,8 @@ struct cairn_client *client_create(void)
 
 static bool may_use_tls(const struct cairn_client *client)
 {
-    return client->cluster ? cluster_may_use_tls(client) : client->addresses[0].scheme == SCHEME_TLS;
+    return client->cluster ? cluster_may_use_tls(client)
+                           : client->addresses[0].scheme == SCHEME_TLS;
 }
 
 enum cairn_status cairn_connect(const char *address, const struct cairn_config *config,

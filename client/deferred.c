@@ -38,7 +38,8 @@ static void give_moment(struct deferred_put *put, struct moment now)
 {
     if (!put->client->cluster && put->begun.boot_id == 0)
         put->begun = now;
-    else if (put->client->cluster && deferred_moment(put, (struct moment){now.boot_id}).sequence == 0)
+    else if (put->client->cluster &&
+             deferred_moment(put, (struct moment){now.boot_id}).sequence == 0)
         write_raw(&put->at_members, &now, sizeof now);
 }
 

@@ -39,8 +39,8 @@ static const char *explain_link(const struct link *link, const void *address, in
     if (link->path == PATH_MAPPED)
         return explain_mapped(session, device, reason);
     if (link->path == PATH_RDMA)
-        return registry_explain(&session->client->owner->registry, target_card(link->target), address,
-                                device, reason);
+        return registry_explain(&session->client->owner->registry, target_card(link->target),
+                                address, device, reason);
     error_set(reason, "payloads go over the socket: %s", session->unmapped_reason.text);
     return device == NO_GPU ? "stream" : "staged";
 }

@@ -143,9 +143,9 @@ static enum cairn_status open_from(const struct address *first, struct call *cal
 
 enum cairn_status link_open(struct call *call, struct link **opened)
 {
-    return call->client->address_count > 0
-               ? open_from(call->client->addresses, call, opened)
-               : FAIL(&call->error, CAIRN_UNAVAILABLE, "it has no address that this client can use");
+    return call->client->address_count > 0 ? open_from(call->client->addresses, call, opened)
+                                           : FAIL(&call->error, CAIRN_UNAVAILABLE,
+                                                  "it has no address that this client can use");
 }
 
 bool link_close(struct link *link)

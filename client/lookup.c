@@ -93,7 +93,8 @@ struct cairn_hit *hit_from_reply(const struct lookup_arguments *lookup,
                                  const struct lookup_reply *reply)
 {
     size_t room;
-    return count_objects(lookup, reply, &room) ? make_hit(lookup->cache->layout, reply, room) : NULL;
+    return count_objects(lookup, reply, &room) ? make_hit(lookup->cache->layout, reply, room)
+                                               : NULL;
 }
 
 static enum cairn_status look_up(struct call *call, void *arguments)
@@ -121,7 +122,8 @@ enum cairn_status cairn_lookup(struct cairn_cache *cache, const struct cairn_cha
                                struct cairn_hit **hit)
 {
     struct lookup_arguments lookup = {cache, chain, limit_tokens, hit};
-    static const struct work LOOKUP = {look_up, prepare_lookup, .identity = lookup_identity, lookup_across};
+    static const struct work LOOKUP = {look_up, prepare_lookup, .identity = lookup_identity,
+                                       lookup_across};
     return call_start(client_of(cache), options, &LOOKUP, &lookup, sizeof lookup);
 }
 

@@ -40,8 +40,8 @@ char *etcd_decode(const json_t *value, size_t bytes_max)
 {
     size_t digits = json_string_length(value);
     char *text = digits > 0 && digits / 4 * 3 <= bytes_max ? calloc(digits + 1, 1) : NULL;
-    if (!text ||
-        EVP_DecodeBlock((uint8_t *)text, (const uint8_t *)json_string_value(value), (int)digits) >= 0)
+    if (!text || EVP_DecodeBlock((uint8_t *)text, (const uint8_t *)json_string_value(value),
+                                 (int)digits) >= 0)
         return text;
     free(text);
     return NULL;
@@ -147,7 +147,8 @@ static enum cairn_status post(struct etcd *etcd, const char *method, const json_
     exchange->url = url;
     exchange->body = body;
     exchange->authorization = etcd->token && *etcd->token ? etcd->token : NULL;
-    enum cairn_status status = body ? poster_send(etcd->poster, exchange, error) : FAIL_NO_MEMORY(error);
+    enum cairn_status status =
+        body ? poster_send(etcd->poster, exchange, error) : FAIL_NO_MEMORY(error);
     exchange->url = exchange->body = NULL;
     free(body);
     return status;
@@ -201,7 +202,8 @@ static enum cairn_status log_in(struct etcd *etcd, struct error *error)
         token = "";
         status = CAIRN_OK;
     }
-    if (status == CAIRN_OK && (!token || strlen(token) > TOKEN_BYTES_MAX || !text_is_printable(token)))
+    if (status == CAIRN_OK &&
+        (!token || strlen(token) > TOKEN_BYTES_MAX || !text_is_printable(token)))
         status = FAIL(error, CAIRN_UNAVAILABLE, "its token is missing, malformed or too long");
     if (status == CAIRN_OK && !(etcd->token = strdup(token)))
         status = FAIL_NO_MEMORY(error);

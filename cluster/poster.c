@@ -54,15 +54,15 @@ static size_t on_data(char *data, size_t size, size_t bytes, void *argument)
 {
     (void)size; /* always 1 */
     struct poster *poster = argument;
-    struct writer *reply = &http->exchange->reply;
+    struct writer *reply = &poster->exchange->reply;
     const char *awaited = poster->exchange->awaited;
     size_t searched = awaited ? reply->bytes - MIN(reply->bytes, strlen(awaited)) : 0;
     if ((poster->is_too_long = reply->bytes + bytes > REPLY_BYTES_MAX))
         return 0;
     write_raw(reply, data, bytes);
-    poster->has_awaited = awaited && reply->data &&
-                        memmem(reply->data + searched, reply->bytes - searched, awaited,
-                               strlen(awaited)) != NULL;
+    poster->has_awaited =
+        awaited && reply->data &&
+        memmem(reply->data + searched, reply->bytes - searched, awaited, strlen(awaited)) != NULL;
     return poster->has_awaited || reply->failed ? 0 : bytes;
 }
 
@@ -88,7 +88,7 @@ static bool configure(struct poster *poster, const struct poster_files *files)
 }
 
 enum cairn_status poster_open(const struct poster_files *files, struct interrupter interrupter,
-                            struct poster **opened, struct error *error)
+                              struct poster **opened, struct error *error)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load);
@@ -118,7 +118,7 @@ void poster_close(struct poster *poster)
 
 static CURLcode perform(struct poster *poster)
 {
-    const struct interrupter *interrupter = &http->interrupter;
+    const struct interrupter *interrupter = &poster->interrupter;
     bool has_fd = interrupter->fd >= 0;
     for (int running; !interrupter->is_due(interrupter->context);) {
         if (curl.multi_perform(poster->multi, &running) != CURLM_OK)
@@ -156,7 +156,8 @@ static enum cairn_status status_of(const struct poster *poster, CURLcode code, s
     }
 }
 
-enum cairn_status poster_send(struct poster *poster, struct poster_exchange *exchange, struct error *error)
+enum cairn_status poster_send(struct poster *poster, struct poster_exchange *exchange,
+                              struct error *error)
 {
     CURL *easy = poster->easy;
     char *header = NULL;

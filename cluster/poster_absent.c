@@ -8,7 +8,7 @@ static enum cairn_status refuse(struct error *error)
 }
 
 enum cairn_status poster_open(const struct poster_files *files, struct interrupter interrupter,
-                            struct poster **poster, struct error *error)
+                              struct poster **poster, struct error *error)
 {
     (void)files, (void)interrupter;
     *poster = NULL;
@@ -20,7 +20,8 @@ void poster_close(struct poster *poster)
     (void)poster;
 }
 
-enum cairn_status poster_send(struct poster *poster, struct poster_exchange *exchange, struct error *error)
+enum cairn_status poster_send(struct poster *poster, struct poster_exchange *exchange,
+                              struct error *error)
 {
     (void)poster, (void)exchange;
     return refuse(error);

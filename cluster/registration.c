@@ -23,9 +23,9 @@ static enum cairn_status transact(struct etcd *etcd, json_t *conditions, json_t 
                                   struct error *error)
 {
     json_t *reply;
-    enum cairn_status status = etcd_call(
-        etcd, "kv/txn", json_pack("{so so}", "compare", conditions, "success", changes), &reply,
-        error);
+    enum cairn_status status =
+        etcd_call(etcd, "kv/txn", json_pack("{so so}", "compare", conditions, "success", changes),
+                  &reply, error);
     if (status == CAIRN_OK && !json_is_true(json_object_get(reply, "succeeded")))
         status = CAIRN_MISS;
     json_decref(reply);
@@ -52,12 +52,12 @@ enum cairn_status registration_enter(struct registration *registration, bool is_
     json_t *conditions =
         is_empty ? json_array()
                  : json_pack("[o]", compare(roster_key(url, "forgotten/", record->id), false));
-    json_t *changes = json_pack(
-        "[ooo]",
-        put(roster_key(url, "members/", record->id), member_record_encode(record),
-            registration->lease),
-        put(roster_key(url, "roster/", record->id), member_record_encode(record), 0),
-        erase(roster_key(url, "forgotten/", record->id)));
+    json_t *changes =
+        json_pack("[ooo]",
+                  put(roster_key(url, "members/", record->id), member_record_encode(record),
+                      registration->lease),
+                  put(roster_key(url, "roster/", record->id), member_record_encode(record), 0),
+                  erase(roster_key(url, "forgotten/", record->id)));
     enum cairn_status status = transact(registration->etcd, conditions, changes, error);
     return status == CAIRN_MISS ? FAIL(error, CAIRN_VOIDED, "this member was forgotten") : status;
 }
@@ -84,8 +84,9 @@ enum cairn_status registration_leave(struct registration *registration, bool kee
     const struct cluster_url *url = registration->url;
     uint64_t id = registration->record.id;
     /* A successor may have taken the key over by now. */
-    json_t *is_ours = json_pack("[{so ss ss sI}]", "key", roster_key(url, "members/", id), "target",
-                                "LEASE", "result", "EQUAL", "lease", (json_int_t)registration->lease);
+    json_t *is_ours =
+        json_pack("[{so ss ss sI}]", "key", roster_key(url, "members/", id), "target", "LEASE",
+                  "result", "EQUAL", "lease", (json_int_t)registration->lease);
     json_t *changes = json_pack("[o]", erase(roster_key(url, "members/", id)));
     if (!keeps_objects)
         json_array_append_new(changes, erase(roster_key(url, "roster/", id)));

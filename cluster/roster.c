@@ -90,7 +90,8 @@ static enum cairn_status add_endpoints(struct roster *roster, const struct addre
     for (size_t i = 0; i < count; i++)
         family = endpoints[i].any.sa_family == AF_INET ? AF_INET : family;
     enum cairn_status status = CAIRN_OK;
-    for (const struct endpoint *at = endpoints; status == CAIRN_OK && at < endpoints + count; at++) {
+    for (const struct endpoint *at = endpoints; status == CAIRN_OK && at < endpoints + count;
+         at++) {
         if (at->any.sa_family != family)
             continue;
         struct address address = {name->scheme};
@@ -138,9 +139,9 @@ json_t *member_record_encode(const struct member_record *record)
     json_t *addresses = json_array();
     for (size_t i = 0; i < record->address_count; i++)
         json_array_append_new(addresses, json_string(record->addresses[i].text));
-    json_t *value = json_pack("{si ss so sI}", "placement", PLACEMENT_VERSION, "version",
-                              CAIRN_VERSION, "addresses", addresses, "capacity_bytes",
-                              (json_int_t)record->capacity_bytes);
+    json_t *value =
+        json_pack("{si ss so sI}", "placement", PLACEMENT_VERSION, "version", CAIRN_VERSION,
+                  "addresses", addresses, "capacity_bytes", (json_int_t)record->capacity_bytes);
     char *text = value ? json_dumps(value, JSON_COMPACT) : NULL;
     json_t *encoded = etcd_encode(text);
     free(text);

@@ -12,11 +12,11 @@ static const struct prefix {
     enum cluster_kind kind;
     const char *scheme; /* of the addresses after it */
 } PREFIXES[] = {
-    {"etcd://", CLUSTER_ETCD, "tcp://"},    {"etcds://", CLUSTER_ETCD, "tls://"},
-    {"dns://", CLUSTER_DNS, "tcp://"},      {"dns+tcp://", CLUSTER_DNS, "tcp://"},
-    {"dns+tls://", CLUSTER_DNS, "tls://"},  {"dns+rdma://", CLUSTER_DNS, "rdma://"},
-    {"tcp://", CLUSTER_LIST, "tcp://"},     {"tls://", CLUSTER_LIST, "tls://"},
-    {"rdma://", CLUSTER_LIST, "rdma://"},   {"unix:", CLUSTER_LIST, "unix:"},
+    {"etcd://", CLUSTER_ETCD, "tcp://"},   {"etcds://", CLUSTER_ETCD, "tls://"},
+    {"dns://", CLUSTER_DNS, "tcp://"},     {"dns+tcp://", CLUSTER_DNS, "tcp://"},
+    {"dns+tls://", CLUSTER_DNS, "tls://"}, {"dns+rdma://", CLUSTER_DNS, "rdma://"},
+    {"tcp://", CLUSTER_LIST, "tcp://"},    {"tls://", CLUSTER_LIST, "tls://"},
+    {"rdma://", CLUSTER_LIST, "rdma://"},  {"unix:", CLUSTER_LIST, "unix:"},
 };
 
 static const struct prefix *prefix_of(const char *text)
@@ -52,8 +52,9 @@ bool is_cluster_url(const char *text)
 static enum cairn_status add_address(struct cluster_url *url, const char *scheme, const char *item,
                                      size_t bytes, struct error *error)
 {
-    size_t limit = url->kind == CLUSTER_LIST ? MEMBERS_MAX
-                                             : url->kind == CLUSTER_ETCD ? ETCD_HOSTS_MAX : 1;
+    size_t limit = url->kind == CLUSTER_LIST   ? MEMBERS_MAX
+                   : url->kind == CLUSTER_ETCD ? ETCD_HOSTS_MAX
+                                               : 1;
     if (url->count == limit)
         return FAIL(error, CAIRN_LIMIT, "it has more hosts than the limit of %zu", limit);
     struct address *grown = reallocarray(url->addresses, url->count + 1, sizeof *grown);

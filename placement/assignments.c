@@ -43,7 +43,8 @@ static uint64_t recall(const struct assignments *assignments, const struct propo
     for (uint32_t i = proposal->new_part.count; i-- > 0;) {
         uint64_t key = key_at(proposal, i);
         const struct assignment *place = &assignments->places[key % PLACES];
-        if (place->key == key && proposal->now_ns < place->expiry_ns && is_acceptable(proposal, place->home))
+        if (place->key == key && proposal->now_ns < place->expiry_ns &&
+            is_acceptable(proposal, place->home))
             return place->home;
     }
     return proposal->home;
@@ -57,7 +58,8 @@ uint64_t assignments_settle(struct assignments *assignments, const struct propos
     uint64_t home = recall(assignments, proposal);
     for (unsigned end = 0; count > 0 && end < 2; end++) {
         uint64_t key = key_at(proposal, end * (count - 1));
-        assignments->places[key % PLACES] = (struct assignment){key, home, proposal->now_ns + LIFETIME_NS};
+        assignments->places[key % PLACES] =
+            (struct assignment){key, home, proposal->now_ns + LIFETIME_NS};
     }
     return home;
 }

@@ -57,8 +57,8 @@ static enum cairn_status find_id(const struct server *server, struct member_reco
         return CAIRN_OK;
     }
     int directory = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    enum cairn_status status =
-        directory >= 0 ? keep_id(directory, &record->id, error) : FAIL(error, CAIRN_DISK_ERROR, "%m");
+    enum cairn_status status = directory >= 0 ? keep_id(directory, &record->id, error)
+                                              : FAIL(error, CAIRN_DISK_ERROR, "%m");
     if (directory >= 0)
         close(directory);
     if (status != CAIRN_OK)
@@ -78,8 +78,8 @@ static bool make_reachable(struct address *address, const char *local_ip)
     char text[2 * PATH_MAX];
     struct error ignored;
     if (address->scheme == SCHEME_UNIX && *address->name != '/') {
-        snprintf(text, sizeof text, "unix:%s/%s", getcwd(directory, sizeof directory) ? directory : "",
-                 address->name);
+        snprintf(text, sizeof text, "unix:%s/%s",
+                 getcwd(directory, sizeof directory) ? directory : "", address->name);
         return text_is_printable(text) && address_parse(address, text, &ignored) == CAIRN_OK;
     }
     if (address->scheme != SCHEME_UNIX && is_wildcard(address)) {

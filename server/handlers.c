@@ -317,7 +317,7 @@ static handler_fn *const HANDLERS[] = {
     [OP_EXPLAIN] = handle_explain,     [OP_BOUNDARIES] = handle_boundaries,
     [OP_PURGE_SCOPE] = handle_scope,   [OP_PIN] = handle_scope,
     [OP_UNPIN] = handle_scope,         [OP_ACTIVITY] = handle_activity,
-    [OP_SURVEY] = handle_survey, [OP_ASSIGN] = handle_assign,
+    [OP_SURVEY] = handle_survey,       [OP_ASSIGN] = handle_assign,
 };
 
 static enum cairn_status handle(struct handling *context)

@@ -50,6 +50,7 @@ uint64_t surveys_assign(struct server *server, const struct space *space,
     struct surveys *surveys = &server->surveys;
     if (!surveys->assignments && !(surveys->assignments = assignments_create()))
         return body->id;
-    struct proposal proposal = {space_facts(space)->id, body->chain, body->member_ids, body->id, monotonic_ns()};
+    struct proposal proposal = {space_facts(space)->id, body->chain, body->member_ids, body->id,
+                                monotonic_ns()};
     return assignments_settle(surveys->assignments, &proposal);
 }

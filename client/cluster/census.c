@@ -152,8 +152,8 @@ enum cairn_status census_search(struct census *census, struct fanout *fanout)
     census_add_likely(census, fanout);
     fanout_run(fanout, PATIENCE_BRIEF, census_member, census);
     bool have_all_answered = true;
-    FOR_EACH_LEG (leg, fanout)
-        have_all_answered &= leg->status == CAIRN_OK;
+    FOR_EACH_LEG(leg, fanout)
+    have_all_answered &= leg->status == CAIRN_OK;
     if (fanout->count < fanout->view->serving_count && settle(census, have_all_answered)) {
         fanout_add_first(fanout, fanout->view->serving_count);
         fanout_run(fanout, PATIENCE_BRIEF, census_member, census);

@@ -55,9 +55,10 @@ static enum cairn_status search(struct discovery *discovery, uint64_t *revision)
     uint64_t number = ++discovery->started;
     pthread_mutex_unlock(&cluster->mutex);
     enum cairn_status status =
-        discovery->etcd ? roster_from_etcd(discovery->etcd, &cluster->url, &roster, &error)
-                        : roster_from_dns(&cluster->url, monotonic_ns() + DNS_PATIENCE_MS * NS_PER_MS,
-                                          &roster, &error);
+        discovery->etcd
+            ? roster_from_etcd(discovery->etcd, &cluster->url, &roster, &error)
+            : roster_from_dns(&cluster->url, monotonic_ns() + DNS_PATIENCE_MS * NS_PER_MS, &roster,
+                              &error);
     if (status == CAIRN_OK && !view_publish(cluster, &roster))
         status = FAIL_NO_MEMORY(&error);
     *revision = roster.revision;
@@ -117,8 +118,7 @@ enum cairn_status cluster_start(struct cairn_client *client, struct error *error
         return status;
     discovery->has_thread = discovery->nudge_fd >= 0 &&
                             thread_start(&discovery->thread, "cairn-discover", discover, discovery);
-    return discovery->has_thread ? CAIRN_OK
-                                 : FAIL(error, CAIRN_SYSTEM_ERROR, "start a thread: %m");
+    return discovery->has_thread ? CAIRN_OK : FAIL(error, CAIRN_SYSTEM_ERROR, "start a thread: %m");
 }
 
 void discovery_stop(struct cluster *cluster)

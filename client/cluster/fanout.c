@@ -38,7 +38,8 @@ void fanout_end(struct fanout *fanout)
 
 struct leg *fanout_add(struct fanout *fanout, size_t seat)
 {
-    FOR_EACH_LEG (leg, fanout) {
+    FOR_EACH_LEG(leg, fanout)
+    {
         if (leg->seat == seat)
             return leg;
     }
@@ -56,7 +57,8 @@ void fanout_add_first(struct fanout *fanout, size_t count)
 void fanout_add_candidates(struct fanout *fanout, const struct cairn_chain *chain,
                            uint32_t unit_tokens, struct candidates *candidates)
 {
-    candidates_find(fanout->view->seats, fanout->view->serving_count, chain, unit_tokens, candidates);
+    candidates_find(fanout->view->seats, fanout->view->serving_count, chain, unit_tokens,
+                    candidates);
     for (size_t i = 0; i < candidates->count; i++)
         fanout_add(fanout, candidates->all[i].seat);
 }
@@ -121,7 +123,8 @@ void fanout_run(struct fanout *fanout, enum patience patience, leg_fn *run, void
 {
     struct running running = {fanout, run, context, NEVER_NS};
     unsigned due = 0;
-    FOR_EACH_LEG (leg, fanout) {
+    FOR_EACH_LEG(leg, fanout)
+    {
         due += leg->is_due;
         if (leg->status == CAIRN_OK)
             running.has_answer = true;
@@ -144,7 +147,8 @@ enum cairn_status fanout_run_one(struct fanout *fanout, struct leg *leg, enum pa
 enum cairn_status fanout_all(const struct fanout *fanout)
 {
     const struct leg *failed = NULL;
-    FOR_EACH_LEG (leg, fanout) {
+    FOR_EACH_LEG(leg, fanout)
+    {
         if (leg->status != CAIRN_OK &&
             (!failed || (failed->status == CAIRN_UNAVAILABLE && leg->status != CAIRN_UNAVAILABLE)))
             failed = leg;
@@ -156,7 +160,8 @@ enum cairn_status fanout_all(const struct fanout *fanout)
 
 enum cairn_status fanout_any(const struct fanout *fanout)
 {
-    FOR_EACH_LEG (leg, fanout) {
+    FOR_EACH_LEG(leg, fanout)
+    {
         if (leg->status == CAIRN_OK)
             return CAIRN_OK;
     }

@@ -31,7 +31,8 @@ typedef enum cairn_status leg_fn(struct call *call, struct cairn_cache *cache, s
 /* A leg that is given up ends as CAIRN_UNAVAILABLE, and a frozen member's always is. */
 enum patience {
     PATIENCE_FULL,
-    PATIENCE_BRIEF, /* for what a server answers from RAM: once one has, the rest have little time */
+    PATIENCE_BRIEF, /* for what a server answers from RAM: once one has, the rest have little time
+                     */
     PATIENCE_POST,  /* for legs that wait for no answer, and so need no threads */
 };
 

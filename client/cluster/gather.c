@@ -1,6 +1,7 @@
 /*
  * An engine puts only what follows its hit, and the hit may lie on another server. Each rank then
- * copies what the home still lacks, its own shard first, so the ranks share the work without a word.
+ * copies what the home still lacks, its own shard first, so the ranks share the work without a
+ * word.
  */
 #include "client/cluster/objects.h"
 
@@ -42,8 +43,8 @@ static enum cairn_status ask_member(struct call *call, struct cairn_cache *cache
 /* About the batch's first objects. */
 static bool ask(struct gathering *gathering, struct leg *leg, enum op op, size_t count)
 {
-    struct batch_call request = {op,    NULL, gathering->chain, gathering->objects,
-                                 count, gathering->infos};
+    struct batch_call request = {
+        op, NULL, gathering->chain, gathering->objects, count, gathering->infos};
     return count == 0 ||
            fanout_run_one(gathering->fanout, leg, PATIENCE_FULL, ask_member, &request) == CAIRN_OK;
 }
@@ -127,8 +128,8 @@ static bool copy_shard(struct gathering *gathering, const struct run *runs, size
     for (const struct run *run = runs; run < runs + run_count; run++) {
         const struct group *group = &gathering->fanout->cache->layout->groups[run->group];
         for (uint32_t i = 0; shard < group->shards && i < run->count; i++) {
-            gathering->objects[gathering->count++] =
-                (struct cairn_object){run->group, shard, run->first_token + i * group->block_tokens};
+            gathering->objects[gathering->count++] = (struct cairn_object){
+                run->group, shard, run->first_token + i * group->block_tokens};
             if (gathering->count == BATCH_OBJECTS && !copy_batch(gathering))
                 return false;
         }

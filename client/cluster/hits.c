@@ -33,7 +33,8 @@ static enum cairn_status take_best(struct fanout *fanout, const struct survey *s
                                    const struct lookup_arguments *lookup)
 {
     struct verdict verdict = {lookup, survey->legs[offers_best_hit(&survey->offers)]};
-    struct cairn_hit *hit = *lookup->hit = hit_from_reply(lookup, &verdict.winner->surveyed->lookup);
+    struct cairn_hit *hit = *lookup->hit =
+        hit_from_reply(lookup, &verdict.winner->surveyed->lookup);
     if (!hit)
         return FAIL_NO_MEMORY(&fanout->call->error);
     for (size_t i = 0; i < survey->offers.count; i++) {

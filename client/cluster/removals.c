@@ -29,7 +29,8 @@ static enum cairn_status judge(const struct fanout *fanout)
     enum cairn_status status = fanout_all(fanout);
     const struct leg *missed = NULL;
     size_t count = 0;
-    FOR_EACH_LEG (leg, fanout) {
+    FOR_EACH_LEG(leg, fanout)
+    {
         count += leg->status != CAIRN_OK;
         missed = !missed && leg->status != CAIRN_OK ? leg : missed;
     }

@@ -13,7 +13,8 @@ static enum cairn_status fetch_json(struct call *call, struct inspect_arguments 
 {
     char *text = NULL;
     inspect.json = &text;
-    enum cairn_status status = (inspect.op == OP_LAYOUTS ? fetch_layouts : fetch_report)(call, &inspect);
+    enum cairn_status status =
+        (inspect.op == OP_LAYOUTS ? fetch_layouts : fetch_report)(call, &inspect);
     if (status == CAIRN_OK && !(*report = json_loads(text, 0, NULL)))
         status = FAIL(&call->error, CAIRN_PROTOCOL_ERROR, "its report is not JSON");
     free(text);
@@ -181,9 +182,10 @@ static enum cairn_status members_across(struct call *call, void *json)
     if (status == CAIRN_OK) {
         fanout_add_first(&fanout, fanout.view->count);
         fanout_run(&fanout, PATIENCE_BRIEF, fetch_from, &(struct inspect_arguments){OP_STATUS});
-        FOR_EACH_LEG (leg, &fanout)
-            members = with_item(members, describe_member(fanout.view, leg,
-                                                         call->client->cluster->url.kind == CLUSTER_ETCD));
+        FOR_EACH_LEG(leg, &fanout)
+        members =
+            with_item(members, describe_member(fanout.view, leg,
+                                               call->client->cluster->url.kind == CLUSTER_ETCD));
     } else if (fanout.view && fanout.view->count == 0) {
         status = CAIRN_OK;
         call->error.text[0] = '\0';
@@ -197,10 +199,10 @@ static enum cairn_status describe_sole_server(struct call *call, void *json)
     struct cairn_client *client = call->client;
     json_t *report = NULL;
     enum cairn_status status = fetch_json(call, (struct inspect_arguments){OP_STATUS}, &report);
-    json_t *members = json_pack("[{sn ss so sn ss sn so?}]", "id", "state", "up", "addresses",
-                                describe_addresses(client->addresses, client->address_count),
-                                "capacity_bytes", "data_path", cairn_data_path(client), "error",
-                                "status", report);
+    json_t *members =
+        json_pack("[{sn ss so sn ss sn so?}]", "id", "state", "up", "addresses",
+                  describe_addresses(client->addresses, client->address_count), "capacity_bytes",
+                  "data_path", cairn_data_path(client), "error", "status", report);
     return deliver(call, status, members, *(char ***)json);
 }
 
@@ -224,7 +226,8 @@ static enum cairn_status forget(struct call *call, void *argument)
     if (!cluster || cluster->url.kind != CLUSTER_ETCD)
         return FAIL(&call->error, CAIRN_INVALID, "only a cluster in etcd remembers its members");
     if (!text || !member_id_parse(text, &id))
-        return FAIL(&call->error, CAIRN_INVALID, "a member's id has %d hex digits", MEMBER_ID_DIGITS);
+        return FAIL(&call->error, CAIRN_INVALID, "a member's id has %d hex digits",
+                    MEMBER_ID_DIGITS);
     struct etcd *etcd;
     enum cairn_status status =
         etcd_open(&cluster->url, (struct interrupter){is_over, call, -1}, &etcd, &call->error);

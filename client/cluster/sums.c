@@ -14,10 +14,11 @@ static const struct {
     const char *name;
     enum rule rule;
 } RULES[] = {
-    {"layout", RULE_SAME},    {"sizes", RULE_SAME},      {"group", RULE_SAME},
-    {"latency_bounds_ns", RULE_SAME},
-    {"uptime_s", RULE_LEAST}, {"uptime_ns", RULE_LEAST}, {"layouts", RULE_MOST},
-    {"listen", RULE_JOIN},    {"clients", RULE_JOIN},    {"boot_id", RULE_DIGEST},
+    {"layout", RULE_SAME},    {"sizes", RULE_SAME},
+    {"group", RULE_SAME},     {"latency_bounds_ns", RULE_SAME},
+    {"uptime_s", RULE_LEAST}, {"uptime_ns", RULE_LEAST},
+    {"layouts", RULE_MOST},   {"listen", RULE_JOIN},
+    {"clients", RULE_JOIN},   {"boot_id", RULE_DIGEST},
 };
 
 static enum rule rule_for(const char *name)
@@ -63,8 +64,10 @@ static json_t *sum_values(json_t *sum, json_t *more, enum rule rule)
         sum_objects(sum, more);
     if (rule == RULE_JOIN)
         json_array_extend(sum, more);
-    for (size_t i = 0; rule != RULE_JOIN && i < MIN(json_array_size(sum), json_array_size(more)); i++)
-        json_array_set_new(sum, i, sum_values(json_array_get(sum, i), json_array_get(more, i), rule));
+    for (size_t i = 0; rule != RULE_JOIN && i < MIN(json_array_size(sum), json_array_size(more));
+         i++)
+        json_array_set_new(sum, i,
+                           sum_values(json_array_get(sum, i), json_array_get(more, i), rule));
     return json_incref(sum);
 }
 
@@ -74,8 +77,8 @@ void sum_objects(json_t *sum, json_t *more)
     json_t *value;
     json_object_foreach (more, name, value) {
         json_t *before = json_object_get(sum, name);
-        json_object_set_new(sum, name,
-                            before ? sum_values(before, value, rule_for(name)) : json_incref(value));
+        json_object_set_new(
+            sum, name, before ? sum_values(before, value, rule_for(name)) : json_incref(value));
     }
 }
 

@@ -59,10 +59,12 @@ enum cairn_status survey_take(struct survey *survey, struct fanout *fanout,
             continue;
         const struct survey_reply *reply = &leg->surveyed->survey;
         survey->legs[offers->count] = leg;
-        offers->all[offers->count++] =
-            (struct offer){view->seats[leg->seat], candidates.all[i].anchor_tokens,
-                           leg->surveyed->lookup.tokens, reply->foothold, reply->load_bytes,
-                           reply->capacity_bytes};
+        offers->all[offers->count++] = (struct offer){view->seats[leg->seat],
+                                                      candidates.all[i].anchor_tokens,
+                                                      leg->surveyed->lookup.tokens,
+                                                      reply->foothold,
+                                                      reply->load_bytes,
+                                                      reply->capacity_bytes};
     }
     return fanout_any(fanout);
 }

@@ -127,7 +127,8 @@ static enum cairn_status add_parts_by_owner(struct cluster_wait *wait, struct re
     enum cairn_status status =
         owners && entries ? CAIRN_OK : FAIL_NO_MEMORY(&wait->whole->call->error);
     for (uint32_t i = 0; status == CAIRN_OK && i < all.count; i++)
-        owners[i] = seat_of_key(view->seats, view->serving_count, placement_key(all.entries[i].hash));
+        owners[i] =
+            seat_of_key(view->seats, view->serving_count, placement_key(all.entries[i].hash));
     for (size_t seat = 0; status == CAIRN_OK && seat < view->serving_count; seat++) {
         body->batch = (struct batch){.entries = entries};
         for (uint32_t i = 0; i < all.count; i++) {
@@ -152,7 +153,8 @@ static enum cairn_status add_request(struct cluster_wait *wait, const uint8_t *f
     struct request_body body;
     memcpy(&header, frame, sizeof header);
     enum cairn_status status =
-        request_body_parse(&body, header.op, (struct slice){frame + sizeof header, header.body_bytes})
+        request_body_parse(&body, header.op,
+                           (struct slice){frame + sizeof header, header.body_bytes})
             ? CAIRN_OK
             : FAIL_NO_MEMORY(&call->error);
     struct candidates candidates;

@@ -70,8 +70,8 @@ enum cairn_status run_on_nearest(struct call *call, work_fn *run, void *argument
     enum cairn_status status = ask_first(&fanout, call, NULL, OP_PING);
     if (status == CAIRN_OK) {
         struct leg *nearest = fanout.legs;
-        FOR_EACH_LEG (leg, &fanout)
-            nearest = nearness(leg) > nearness(nearest) ? leg : nearest;
+        FOR_EACH_LEG(leg, &fanout)
+        nearest = nearness(leg) > nearness(nearest) ? leg : nearest;
         status = fanout_run_one(&fanout, nearest, PATIENCE_FULL, run_at,
                                 &(struct errand_elsewhere){run, arguments});
         call->error = nearest->error;

@@ -459,7 +459,8 @@ struct cairn_boundary_page {
     const struct cairn_boundary *boundaries;
 };
 
-/* Like cairn_list(), for the layout's boundaries. A cluster lists one for each server that has it. */
+/* Like cairn_list(), for the layout's boundaries. A cluster lists one for each server that has it.
+ */
 CAIRN_API enum cairn_status cairn_list_boundaries(struct cairn_cache *cache, uint64_t cursor,
                                                   const struct cairn_options *options,
                                                   struct cairn_boundary_page **page);

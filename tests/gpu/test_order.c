@@ -213,7 +213,8 @@ GPU_TEST(a_cluster_takes_gpu_buffers_as_one_server_does, MAPPED | TCP)
 {
     struct server second = {0};
     char address[3 * SERVER_ADDRESS_BYTES];
-    snprintf(second.unix_address, SERVER_ADDRESS_BYTES, "unix:%s/%d-second", rig.directory, getpid());
+    snprintf(second.unix_address, SERVER_ADDRESS_BYTES, "unix:%s/%d-second", rig.directory,
+             getpid());
     snprintf(second.tcp_address, SERVER_ADDRESS_BYTES, "tcp://127.0.0.1:0");
     server_start(&second, rig.directory, "16MiB", NULL);
     snprintf(address, sizeof address, "%s,%s", second.unix_address,

@@ -94,7 +94,9 @@ def measure_losses(switch, requests, head_blocks):
     with Fleet() as fleet:
         etcd, members = fleet.in_namespaces(switch, SERVERS, disk="256MiB")
         cache = fleet.connect(etcd.url()).open(hybrid(64))
-        prompts = [TracePrompt(cache, one, head_blocks) for one in long_prompts(requests, head_blocks)]
+        prompts = [
+            TracePrompt(cache, one, head_blocks) for one in long_prompts(requests, head_blocks)
+        ]
         for prompt in prompts:
             prompt.serve()
         cache.flush()

@@ -174,7 +174,8 @@ def test_refusals_are_those_of_one_server(cluster):
     objects.append((1, 0, 99 * BLOCK, bytearray(KIB)))
     for call in "put", "get":
         ours, theirs = (
-            getattr(cache, call)(prompt.chain, objects) for cache in (cluster.cache, cluster.alone[0])
+            getattr(cache, call)(prompt.chain, objects)
+            for cache in (cluster.cache, cluster.alone[0])
         )
         assert (ours, ours.reason) == (theirs, theirs.reason)
         assert ours == ["wrong_size", "wrong_position", "wrong_key", "wrong_position"]

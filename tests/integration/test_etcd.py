@@ -206,7 +206,8 @@ def refusal(url, **variables):
 def test_etcd_with_tls_and_client_certificates(fleet):
     chain, key = certificate()
     etcd = fleet.etcd(tls_files=(chain, key))
-    variables = {f"CAIRN_ETCD_{k}_FILE": v for k, v in dict(CA=chain, CERT=chain, KEY=key).items()}
+    files = {"CA": chain, "CERT": chain, "KEY": key}
+    variables = {f"CAIRN_ETCD_{name}_FILE": path for name, path in files.items()}
     fleet.member(f"--join={etcd.url()}", variables=variables)
     ctl = Tool("cairnctl", etcd.url())
     assert ctl.json("status", **variables)["members_up"] == 1

@@ -51,10 +51,12 @@ TEST(version_1_places_as_it_always_has)
     make_seats();
     ck_assert_int_eq(PLACEMENT_VERSION, 1);
     ck_assert_uint_eq(key_numbered(1), UINT64_C(0x2fbc593564db792e));
-    ck_assert_str_eq(spell_candidates(256, 512, 100), "51@512 253@1024 2@2048 93@4096 167@8192 118@16384 64@32768");
+    ck_assert_str_eq(spell_candidates(256, 512, 100),
+                     "51@512 253@1024 2@2048 93@4096 167@8192 118@16384 64@32768");
     ck_assert_str_eq(spell_candidates(256, 16, 300), "51@16 118@512 64@1024 80@2048 195@4096");
     ck_assert_str_eq(spell_candidates(256, 544, 1), "51@544 156@0");
-    ck_assert_str_eq(spell_candidates(16, 512, 5), "3@512 7@1024 2@2048 5@0 4@0 13@0 14@0 8@0 6@0 10@0 11@0 9@0");
+    ck_assert_str_eq(spell_candidates(16, 512, 5),
+                     "3@512 7@1024 2@2048 5@0 4@0 13@0 14@0 8@0 6@0 10@0 11@0 9@0");
     char owners[25] = "";
     for (size_t i = 0; i < 4; i++)
         seats[i].weight = (i + 1) * GIB;
@@ -141,12 +143,12 @@ static unsigned count_moves(uint32_t blocks, uint32_t branches, bool is_whole, u
 
 TEST(a_prompt_leaves_its_head_only_where_the_copy_pays)
 {
-    ck_assert_uint_eq(count_moves(400, 0, true, 0), 0);   /* a conversation goes on */
-    ck_assert_uint_eq(count_moves(45, 1, true, 0), 0);    /* its end is edited */
-    ck_assert_uint_gt(count_moves(80, 1, true, 0), 60);   /* half of it is new */
-    ck_assert_uint_gt(count_moves(41, 7, true, 0), 60);   /* a system prompt */
-    ck_assert_uint_eq(count_moves(41, 7, false, 0), 0);   /* that is still being written */
-    ck_assert_uint_eq(count_moves(41, 0, true, GIB), 0);  /* the only conversation, so far */
+    ck_assert_uint_eq(count_moves(400, 0, true, 0), 0);        /* a conversation goes on */
+    ck_assert_uint_eq(count_moves(45, 1, true, 0), 0);         /* its end is edited */
+    ck_assert_uint_gt(count_moves(80, 1, true, 0), 60);        /* half of it is new */
+    ck_assert_uint_gt(count_moves(41, 7, true, 0), 60);        /* a system prompt */
+    ck_assert_uint_eq(count_moves(41, 7, false, 0), 0);        /* that is still being written */
+    ck_assert_uint_eq(count_moves(41, 0, true, GIB), 0);       /* the only conversation, so far */
     ck_assert_uint_eq(count_moves(41, 0, true, 8 * GIB), 100); /* on a server that is swamped */
     ck_assert_uint_eq(count_moves(40, 7, true, 8 * GIB), 0);   /* with nothing new */
 }

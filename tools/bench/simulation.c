@@ -124,10 +124,10 @@ enum cairn_status player_begin(struct player *player, const struct simulation *s
     enum cairn_status status = player->batch.entries
                                    ? store_create(&config, &player->store, player->error)
                                    : FAIL_NO_MEMORY(player->error);
-    return status == CAIRN_OK
-               ? store_open(player->store, NULL, (struct slice){(const uint8_t *)json, strlen(json)},
-                            NULL, 0, &player->space, player->error)
-               : status;
+    return status == CAIRN_OK ? store_open(player->store, NULL,
+                                           (struct slice){(const uint8_t *)json, strlen(json)},
+                                           NULL, 0, &player->space, player->error)
+                              : status;
 }
 
 void player_end(struct player *player)
@@ -144,7 +144,8 @@ enum cairn_status simulate(const struct simulation *simulation, struct outcome *
     for (size_t i = 0; status == CAIRN_OK && i < simulation->trace->count; i++) {
         struct trace_request request = trace_request(simulation->trace, i);
         uint32_t hit_tokens = 0;
-        if (request.blocks > 0 && (status = player_restore(&player, &request, &hit_tokens)) == CAIRN_OK)
+        if (request.blocks > 0 &&
+            (status = player_restore(&player, &request, &hit_tokens)) == CAIRN_OK)
             status = player_store(&player, &request, hit_tokens);
         outcome->prompt_tokens += request.tokens;
         outcome->served_tokens += hit_tokens;

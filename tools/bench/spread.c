@@ -67,7 +67,8 @@ static enum cairn_status compare(struct invocation *run, struct simulation *simu
 {
     struct spread spread;
     struct outcome alone;
-    enum cairn_status status = simulate_spread(simulation, settings.servers, settings.seed, &spread);
+    enum cairn_status status =
+        simulate_spread(simulation, settings.servers, settings.seed, &spread);
     simulation->ram_bytes *= settings.servers;
     if (status == CAIRN_OK)
         status = simulate(simulation, &alone);

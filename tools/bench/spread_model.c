@@ -50,7 +50,8 @@ static size_t survey(const struct model *model, const struct trace_request *requ
     *offers = (struct offers){layout, &answers->chain};
     candidates_find(model->seats, model->seat_count, &answers->chain, layout->unit_tokens,
                     &candidates);
-    for (const struct candidate *at = candidates.all; at < candidates.all + candidates.count; at++) {
+    for (const struct candidate *at = candidates.all; at < candidates.all + candidates.count;
+         at++) {
         if (at->seat >= model->count)
             continue;
         struct player *player = answers->players[offers->count] = &model->players[at->seat];
@@ -59,9 +60,9 @@ static size_t survey(const struct model *model, const struct trace_request *requ
         store_survey(player->store, player->space,
                      &(struct survey_question){&answers->chain, request->tokens - 1}, lookup,
                      &foothold, player->error);
-        offers->all[offers->count++] =
-            (struct offer){model->seats[at->seat], at->anchor_tokens, lookup->hit.tokens, foothold,
-                           load_of(player),        model->simulation->ram_bytes};
+        offers->all[offers->count++] = (struct offer){
+            model->seats[at->seat], at->anchor_tokens,           lookup->hit.tokens, foothold,
+            load_of(player),        model->simulation->ram_bytes};
     }
     return candidates.count;
 }
@@ -93,8 +94,8 @@ static enum cairn_status gather(struct model *model, const struct answers *answe
     enum cairn_status status = CAIRN_OK;
     for (size_t i = 0; status == CAIRN_OK && i < count; i++)
         status = copy(model, answers, source, home, &runs[i]);
-    for (size_t i = 0; status == CAIRN_OK && own->hit.tokens < hit->hit.tokens && i < hit->run_count;
-         i++) {
+    for (size_t i = 0;
+         status == CAIRN_OK && own->hit.tokens < hit->hit.tokens && i < hit->run_count; i++) {
         if (layout->groups[hit->runs[i].group].kind != GROUP_ATTENTION)
             status = copy(model, answers, source, home, &hit->runs[i]);
     }
@@ -218,17 +219,13 @@ static bool measure_keys(const struct model *model, struct spread *spread)
     return most > 0;
 }
 
-enum cairn_status simulate_spread(const struct simulation *simulation, size_t servers, uint64_t seed,
-                                  struct spread *spread)
+enum cairn_status simulate_spread(const struct simulation *simulation, size_t servers,
+                                  uint64_t seed, struct spread *spread)
 {
     struct error *error = &simulation->workload->run->error;
-    struct model model = {simulation,
-                          seed,
-                          .players = calloc(servers, sizeof *model.players),
-                          .seats = calloc(servers + 1, sizeof *model.seats),
-                          .seat_count = servers};
-    enum cairn_status status =
-        model.players && model.seats ? CAIRN_OK : FAIL_NO_MEMORY(error);
+    struct model model = {simulation, seed, .players = calloc(servers, sizeof *model.players),
+                          .seats = calloc(servers + 1, sizeof *model.seats), .seat_count = servers};
+    enum cairn_status status = model.players && model.seats ? CAIRN_OK : FAIL_NO_MEMORY(error);
     for (; status == CAIRN_OK && model.count < servers; model.count++) {
         model.seats[model.count] = seat_numbered(&model, model.count);
         status = player_begin(&model.players[model.count], simulation);

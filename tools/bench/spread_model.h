@@ -21,7 +21,7 @@ struct spread {
 };
 
 /* The simulation's RAM is each server's. The seed gives the servers their ids. */
-enum cairn_status simulate_spread(const struct simulation *simulation, size_t servers, uint64_t seed,
-                                  struct spread *spread);
+enum cairn_status simulate_spread(const struct simulation *simulation, size_t servers,
+                                  uint64_t seed, struct spread *spread);
 
 #endif

@@ -18,9 +18,15 @@ static const struct cli_option OPTIONS[] = {
 };
 
 static const struct column COLUMNS[] = {
-    {"ID", "id", -16},          {"STATE", "state", -11},        {"PATH", "data_path", -6},
-    {"OBJECTS", "objects", 9},  {"RAM", "ram_bytes", 10},       {"DISK", "disk_bytes", 10},
-    {"SERVED", "get_bytes", 10}, {"CAPACITY", "capacity_bytes", 10}, {"ADDRESSES", "addresses", 0},
+    {"ID", "id", -16},
+    {"STATE", "state", -11},
+    {"PATH", "data_path", -6},
+    {"OBJECTS", "objects", 9},
+    {"RAM", "ram_bytes", 10},
+    {"DISK", "disk_bytes", 10},
+    {"SERVED", "get_bytes", 10},
+    {"CAPACITY", "capacity_bytes", 10},
+    {"ADDRESSES", "addresses", 0},
     {0},
 };
 
