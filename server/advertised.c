@@ -4,6 +4,7 @@
 #include "base/system.h"
 #include "base/text.h"
 #include "base/xxh3.h"
+#include "server/log.h"
 #include "storage/directory.h"
 
 #include <errno.h>
@@ -91,6 +92,23 @@ static bool make_reachable(struct address *address, const char *local_ip)
     return text_is_printable(address->text);
 }
 
+static bool is_loopback(const char *host)
+{
+    return strncmp(host, "127.", 4) == 0 || strcmp(host, "::1") == 0 ||
+           strcmp(host, "localhost") == 0;
+}
+
+static void warn_if_only_local(const struct member_record *record, const char *local_ip)
+{
+    bool is_public = is_loopback(local_ip);
+    for (size_t i = 0; i < record->address_count; i++)
+        is_public |=
+            record->addresses[i].scheme != SCHEME_UNIX && !is_loopback(record->addresses[i].name);
+    if (!is_public)
+        log_warning("no other host can reach this member; give --listen tcp://0.0.0.0:%d",
+                    DEFAULT_PORT);
+}
+
 enum cairn_status advertised_record(const struct server *server, const char *local_ip,
                                     struct member_record *record, struct error *error)
 {
@@ -109,5 +127,6 @@ enum cairn_status advertised_record(const struct server *server, const char *loc
     }
     if (record->address_count == 0)
         return FAIL(error, CAIRN_INVALID, "no address can be told to clients; give --advertise");
+    warn_if_only_local(record, local_ip);
     return find_id(server, record, error);
 }

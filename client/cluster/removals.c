@@ -61,7 +61,7 @@ static enum cairn_status run_round(struct call *call, const struct removal *remo
     }
     for (size_t i = 0; status == CAIRN_OK && i < fanout.count; i++) {
         uint64_t join = fanout.legs[i].surveyed->survey.newest_join;
-        *unknown_join = MAX(*unknown_join, join > fanout.view->newest_join ? join : 0);
+        *unknown_join = MAX(*unknown_join, join > fanout.view->revision ? join : 0);
     }
     fanout_end(&fanout);
     return status;

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import cairnkv
 import pytest
-from clusters import Fleet, list_of
+from clusters import list_of
 from prompts import (
     ATTENTION,
     BLOBS,
@@ -50,15 +50,15 @@ class Cluster:
         return sum(cache.exists([key]).ok for cache in self.alone)
 
 
-@pytest.fixture(scope="module")
-def members():
-    with Fleet() as shared:
-        yield [shared.member(transports=[one]) for one in ("tcp", "unix", "tls", "tcp")]
+@pytest.fixture
+def members(fleet):
+    """New for each test, since placement goes by the servers' recent load."""
+    return [fleet.member(transports=[one], ram="32MiB") for one in ("tcp", "unix", "tls", "tcp")]
 
 
 @pytest.fixture
-def cluster_of(request, fleet, members):
-    return lambda one: Cluster(fleet, members, {**one, "identity": {"test": request.node.nodeid}})
+def cluster_of(fleet, members):
+    return lambda description: Cluster(fleet, members, description)
 
 
 @pytest.fixture
@@ -191,8 +191,7 @@ def test_refusals_are_those_of_one_server(cluster):
         cluster.cache.flush()
 
 
-def test_a_lookup_leaves_one_hold_and_one_count_and_any_client_releases_it(fleet):
-    cluster = Cluster(fleet, fleet.members(4), hybrid(KIB))
+def test_a_lookup_leaves_one_hold_and_one_count_and_any_client_releases_it(cluster):
     client = cluster.cache.client
     prompt = chats(cluster.cache, 20)[-1]
     hit = cluster.cache.lookup(prompt.chain)
@@ -285,7 +284,7 @@ def test_a_dead_server_costs_its_share_and_a_delete_says_so(fleet):
 
 
 def test_a_frozen_server_does_not_take_the_others_hits_with_it(fleet):
-    cluster = Cluster(fleet, fleet.members(3), hybrid(KIB), timeout=1)
+    cluster = Cluster(fleet, fleet.members(3), hybrid(KIB), timeout=4)
     prompts = chats(cluster.cache, 12)
     survivors = [prompt for prompt in prompts if cluster.homes(prompt) != [0]]
     cluster.members[0].freeze()

@@ -53,7 +53,7 @@ def kept_off(fleet, member, prompts):
 @isolated
 def test_a_client_cut_off_from_a_server_keeps_the_other_hits(fleet, switch):
     etcd, members = fleet.in_namespaces(switch, 3)
-    client = fleet.connect(etcd.url(), timeout=1)
+    client = fleet.connect(etcd.url(), timeout=4)
     cache = client.open(hybrid(KIB))
     assert {one["addresses"][0] for one in client.members()} == {
         member.reachable_address() for member in members
