@@ -73,12 +73,11 @@ static void *watch(void *argument)
         enum cairn_status status = probe(client, &link);
         /* A host that is gone "refuses" only after seconds, which would hold up a whole cluster. */
         bool was_slow = client_is_member(client) &&
-                        client->monitor.silent_ms - silent_ms >= SILENCE_AFTER_TIMEOUT_MS;
+                        client->monitor.silent_ms >= silent_ms + SILENCE_AFTER_TIMEOUT_MS;
         if (status == CAIRN_TIMEOUT || (status != CAIRN_OK && (had_link || was_slow)))
             continue;
         /* A refusal is an answer too: calls then fail at once by themselves. */
-        client->monitor.silent_ms = 0;
-        client->monitor.timed_out = false;
+        monitor_note_answer(client);
         if (status == CAIRN_OK || status == CAIRN_UNAVAILABLE)
             session_retire(client, link ? link->server.boot_id : 0);
         end_fallback(client);
@@ -121,6 +120,12 @@ void monitor_note_timeout(struct cairn_client *client)
 {
     client->monitor.timed_out = true;
     monitor_nudge(client);
+}
+
+void monitor_note_answer(struct cairn_client *client)
+{
+    client->monitor.silent_ms = 0;
+    client->monitor.timed_out = false;
 }
 
 enum cairn_status monitor_check(const struct cairn_client *client, struct error *error)

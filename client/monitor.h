@@ -32,6 +32,8 @@ void monitor_stop(struct cairn_client *client);
 /* Asks for a ping now. */
 void monitor_nudge(struct cairn_client *client);
 void monitor_note_timeout(struct cairn_client *client);
+/* The server is alive, though the monitor's own ping may wait behind a burst of connections. */
+void monitor_note_answer(struct cairn_client *client);
 /* CAIRN_UNAVAILABLE while the server counts as frozen. */
 enum cairn_status monitor_check(const struct cairn_client *client, struct error *error);
 

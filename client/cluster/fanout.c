@@ -67,7 +67,8 @@ struct running {
     struct fanout *fanout;
     leg_fn *run;
     void *context;
-    uint64_t halfway_ns; /* NEVER_NS with full patience */
+    enum patience patience;
+    uint64_t halfway_ns; /* so that there is time left to use what the others have answered */
     atomic_bool has_answer;
     atomic_size_t next;
 };
@@ -78,9 +79,9 @@ static void watch_member(struct call *call)
     if (call->idle_steps % STEPS_PER_NUDGE == 0)
         monitor_nudge(call->client);
     unsigned silent_ms = call->client->monitor.silent_ms;
-    bool is_straggler = running->has_answer && running->halfway_ns != NEVER_NS &&
-                        (silent_ms >= BRIEF_SILENCE_MS || monotonic_ns() >= running->halfway_ns);
-    if (is_straggler || silent_ms >= SILENCE_MS)
+    bool is_late = (running->patience >= PATIENCE_BRIEF && silent_ms >= BRIEF_SILENCE_MS) ||
+                   (running->patience >= PATIENCE_HALF && monotonic_ns() >= running->halfway_ns);
+    if ((is_late && running->has_answer) || silent_ms >= SILENCE_MS)
         call->deadline_ns = 0;
 }
 
@@ -102,6 +103,8 @@ static void run_leg(struct running *running, struct leg *leg)
         monitor_note_timeout(call.client);
     if (leg->status == CAIRN_TIMEOUT && call_state(whole) == CAIRN_OK)
         leg->status = FAIL(&call.error, CAIRN_UNAVAILABLE, "the server does not answer");
+    if (leg->status == CAIRN_OK && running->patience != PATIENCE_POST)
+        monitor_note_answer(call.client);
     if (leg->status == CAIRN_OK)
         running->has_answer = true;
     else if (!strstr(call.error.text, member_label(leg->member)))
@@ -121,7 +124,8 @@ static void run_legs(void *argument)
 
 void fanout_run(struct fanout *fanout, enum patience patience, leg_fn *run, void *context)
 {
-    struct running running = {fanout, run, context, NEVER_NS};
+    struct running running = {fanout, run, context, patience,
+                              monotonic_ns() / 2 + fanout->call->deadline_ns / 2};
     unsigned due = 0;
     FOR_EACH_LEG(leg, fanout)
     {
@@ -129,9 +133,6 @@ void fanout_run(struct fanout *fanout, enum patience patience, leg_fn *run, void
         if (leg->status == CAIRN_OK)
             running.has_answer = true;
     }
-    /* So that there is time left to use what the others have answered. */
-    if (patience != PATIENCE_FULL)
-        running.halfway_ns = monotonic_ns() / 2 + fanout->call->deadline_ns / 2;
     team_run(&fanout->call->client->cluster->team,
              patience == PATIENCE_POST ? 1 : MIN(due, THREADS_MAX), run_legs, &running);
 }

@@ -31,9 +31,9 @@ typedef enum cairn_status leg_fn(struct call *call, struct cairn_cache *cache, s
 /* A leg that is given up ends as CAIRN_UNAVAILABLE, and a frozen member's always is. */
 enum patience {
     PATIENCE_FULL,
-    PATIENCE_BRIEF, /* for what a server answers from RAM: once one has, the rest have little time
-                     */
-    PATIENCE_POST,  /* for legs that wait for no answer, and so need no threads */
+    PATIENCE_HALF,  /* once one member has answered, the others have half of the call's time */
+    PATIENCE_BRIEF, /* the same, and a second of silence is enough: somebody waits for a hit */
+    PATIENCE_POST,  /* like that, for legs that wait for no answer, and so need no threads */
 };
 
 /* Fails in a cluster without members. fanout_end() follows in any case. */

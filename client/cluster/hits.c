@@ -54,7 +54,7 @@ enum cairn_status lookup_across(struct call *call, void *arguments)
     struct survey survey;
     enum cairn_status status = fanout_begin(&fanout, call, lookup->cache);
     if (status == CAIRN_OK)
-        status = survey_take(&survey, &fanout, lookup->chain, lookup->limit_tokens,
+        status = survey_take(&survey, &fanout, PATIENCE_BRIEF, lookup->chain, lookup->limit_tokens,
                              lookup_hold_ms(&call->options));
     if (status == CAIRN_OK)
         status = take_best(&fanout, &survey, lookup);

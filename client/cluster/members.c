@@ -106,7 +106,8 @@ bool view_publish(struct cluster *cluster, const struct roster *roster)
         malloc(sizeof *view + roster->count * (sizeof(struct seat) + sizeof(struct member *)));
     if (!view)
         return false;
-    *view = (struct view){1, roster->revision, roster->newest_join, .seats = (struct seat *)(view + 1)};
+    *view =
+        (struct view){1, roster->revision, roster->newest_join, .seats = (struct seat *)(view + 1)};
     view->members = (struct member **)(view->seats + roster->count);
     pthread_mutex_lock(&cluster->mutex);
     bool is_whole = add_members(cluster, view, roster, false);

@@ -19,7 +19,7 @@ struct member {
 };
 
 struct view {
-    unsigned refs; /* under the cluster's mutex */
+    unsigned refs;     /* under the cluster's mutex */
     uint64_t revision; /* these two are the roster's */
     uint64_t newest_join;
     /* First come those with a lease, then those that are away; each by their ids. */

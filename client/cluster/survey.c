@@ -42,7 +42,7 @@ enum cairn_status survey_member(struct call *call, struct cairn_cache *cache, st
     return exchange_end(&exchange, call);
 }
 
-enum cairn_status survey_take(struct survey *survey, struct fanout *fanout,
+enum cairn_status survey_take(struct survey *survey, struct fanout *fanout, enum patience patience,
                               const struct cairn_chain *chain, int64_t limit_tokens,
                               uint32_t hold_ms)
 {
@@ -51,7 +51,7 @@ enum cairn_status survey_take(struct survey *survey, struct fanout *fanout,
     *offers = (struct offers){fanout->cache->layout, chain};
     struct candidates candidates;
     fanout_add_candidates(fanout, chain, offers->layout->unit_tokens, &candidates);
-    fanout_run(fanout, PATIENCE_BRIEF, survey_member,
+    fanout_run(fanout, patience, survey_member,
                &(struct question){view, *chain, limit_tokens, hold_ms});
     for (size_t i = 0; i < candidates.count; i++) {
         struct leg *leg = &fanout->legs[i];

@@ -31,7 +31,7 @@ struct survey {
 };
 
 /* On a fanout without legs. It succeeds if any candidate answers. */
-enum cairn_status survey_take(struct survey *survey, struct fanout *fanout,
+enum cairn_status survey_take(struct survey *survey, struct fanout *fanout, enum patience patience,
                               const struct cairn_chain *chain, int64_t limit_tokens,
                               uint32_t hold_ms);
 

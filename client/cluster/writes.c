@@ -29,8 +29,7 @@ static struct leg *agree_on_home(struct fanout *fanout, const struct survey *sur
                                 .member_ids = {(uint8_t *)ids, offers->count * sizeof *ids},
                                 .chain = offers_new_part(offers)};
     if (offers->count > 1)
-        fanout_run_one(fanout, survey->legs[offers_arbiter(offers)], PATIENCE_BRIEF, propose,
-                       &body);
+        fanout_run_one(fanout, survey->legs[offers_arbiter(offers)], PATIENCE_HALF, propose, &body);
     for (size_t i = 0; i < offers->count; i++)
         home = ids[i] == body.id ? i : home;
     return survey->legs[home];
@@ -40,7 +39,8 @@ static enum cairn_status put_chained(struct fanout *fanout, struct transfer_call
 {
     const struct batch_call *request = &whole->request;
     struct survey survey;
-    enum cairn_status status = survey_take(&survey, fanout, request->chain, TOKENS_MAX, 0);
+    enum cairn_status status =
+        survey_take(&survey, fanout, PATIENCE_HALF, request->chain, TOKENS_MAX, 0);
     deferred_take(&whole->deferred);
     if (status != CAIRN_OK)
         return status;
@@ -89,11 +89,11 @@ static enum cairn_status find_homes(struct fanout *fanout, struct transfer_call 
     census_add_likely(census, fanout);
     /* A second one stands in for a dead owner, and hears of a new one for the sake of deletes. */
     fanout_add(fanout, (fanout->legs->seat + (fanout->count == 1)) % view->serving_count);
-    fanout_run(fanout, PATIENCE_BRIEF, survey_member, &(struct question){view});
+    fanout_run(fanout, PATIENCE_HALF, survey_member, &(struct question){view});
     deferred_take(&whole->deferred);
     FOR_EACH_LEG(leg, fanout)
     leg->is_due = leg->status == CAIRN_OK && view->serving_count > 1;
-    fanout_run(fanout, PATIENCE_BRIEF, census_member, census);
+    fanout_run(fanout, PATIENCE_HALF, census_member, census);
     return fanout_any(fanout);
 }
 
