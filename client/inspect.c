@@ -1,15 +1,13 @@
 /* What the server says about itself and its contents. */
-#include "client/exchange.h"
+#include "client/inspect.h"
+
+#include "client/cluster/cluster.h"
 
 #include <stdlib.h>
 
-struct inspect_arguments {
-    enum op op;
-    struct cairn_cache *cache;
-    struct request_body body;
-    void *page; /* the place for a pointer to the operation's kind */
-    char **json;
-};
+static const struct work LIST = {list_page, .across = list_across};
+static const struct work REPORT = {fetch_report, .across = report_across};
+static const struct work LAYOUTS = {fetch_layouts, .across = report_across};
 
 static void *read_info_page(struct reader *reply)
 {
@@ -39,7 +37,7 @@ static void *read_boundary_page(struct reader *reply)
     return page;
 }
 
-static enum cairn_status list_page(struct call *call, void *arguments)
+enum cairn_status list_page(struct call *call, void *arguments)
 {
     struct inspect_arguments *list = arguments;
     void *page = NULL;
@@ -64,7 +62,7 @@ enum cairn_status cairn_list(struct cairn_cache *cache, uint64_t cursor,
                              const struct cairn_options *options, struct cairn_page **page)
 {
     struct inspect_arguments list = {OP_LIST, cache, {.cursor = cursor}, page};
-    return call_run(client_of(cache), options, list_page, &list, sizeof list);
+    return call_start(client_of(cache), options, &LIST, &list, sizeof list);
 }
 
 enum cairn_status cairn_list_boundaries(struct cairn_cache *cache, uint64_t cursor,
@@ -72,7 +70,7 @@ enum cairn_status cairn_list_boundaries(struct cairn_cache *cache, uint64_t curs
                                         struct cairn_boundary_page **page)
 {
     struct inspect_arguments list = {OP_BOUNDARIES, cache, {.cursor = cursor}, page};
-    return call_run(client_of(cache), options, list_page, &list, sizeof list);
+    return call_start(client_of(cache), options, &LIST, &list, sizeof list);
 }
 
 /* Hands the text over if all went well. */
@@ -91,7 +89,7 @@ static enum cairn_status deliver(struct call *call, enum cairn_status status, st
     return status;
 }
 
-static enum cairn_status fetch_report(struct call *call, void *arguments)
+enum cairn_status fetch_report(struct call *call, void *arguments)
 {
     struct inspect_arguments *inspect = arguments;
     struct writer text = {0};
@@ -109,28 +107,28 @@ enum cairn_status cairn_server_activity(struct cairn_client *client,
                                         const struct cairn_options *options, char **json)
 {
     struct inspect_arguments inspect = {OP_ACTIVITY, .json = json};
-    return call_run(client, options, fetch_report, &inspect, sizeof inspect);
+    return call_start(client, options, &REPORT, &inspect, sizeof inspect);
 }
 
 enum cairn_status cairn_server_status(struct cairn_client *client,
                                       const struct cairn_options *options, char **json)
 {
     struct inspect_arguments inspect = {OP_STATUS, .json = json};
-    return call_run(client, options, fetch_report, &inspect, sizeof inspect);
+    return call_start(client, options, &REPORT, &inspect, sizeof inspect);
 }
 
 enum cairn_status cairn_server_tenants(struct cairn_client *client,
                                        const struct cairn_options *options, char **json)
 {
     struct inspect_arguments inspect = {OP_TENANTS, .json = json};
-    return call_run(client, options, fetch_report, &inspect, sizeof inspect);
+    return call_start(client, options, &REPORT, &inspect, sizeof inspect);
 }
 
 enum cairn_status cairn_server_lookups(struct cairn_client *client,
                                        const struct cairn_options *options, char **json)
 {
     struct inspect_arguments inspect = {OP_LOOKUPS, .json = json};
-    return call_run(client, options, fetch_report, &inspect, sizeof inspect);
+    return call_start(client, options, &REPORT, &inspect, sizeof inspect);
 }
 
 enum cairn_status cairn_explain(struct cairn_client *client, const char *layout_json,
@@ -148,7 +146,7 @@ enum cairn_status cairn_explain(struct cairn_client *client, const char *layout_
     struct inspect_arguments inspect = {
         OP_EXPLAIN, .body = {.layout_json = layout, .chain = *chain, .limit_tokens = limit_tokens},
         .json = json};
-    return call_run(client, options, fetch_report, &inspect, sizeof inspect);
+    return call_start(client, options, &REPORT, &inspect, sizeof inspect);
 }
 
 /* Adds the items of a page, which is an array without spaces around it, to an open array. */
@@ -164,7 +162,7 @@ static void append_items(struct writer *text, struct reader *reply)
     write_raw(text, page.data + 1, page.bytes - 2);
 }
 
-static enum cairn_status fetch_layouts(struct call *call, void *arguments)
+enum cairn_status fetch_layouts(struct call *call, void *arguments)
 {
     struct writer text = {0};
     struct request_body body = {0};
@@ -186,6 +184,6 @@ static enum cairn_status fetch_layouts(struct call *call, void *arguments)
 enum cairn_status cairn_server_layouts(struct cairn_client *client,
                                        const struct cairn_options *options, char **json)
 {
-    struct inspect_arguments inspect = {.json = json};
-    return call_run(client, options, fetch_layouts, &inspect, sizeof inspect);
+    struct inspect_arguments inspect = {OP_LAYOUTS, .json = json};
+    return call_start(client, options, &LAYOUTS, &inspect, sizeof inspect);
 }

@@ -13,9 +13,6 @@
 #define HEARTBEAT_MS 1000
 /* Then the link is replaced, since TCP's own retries soon get too rare to notice a return. */
 #define PROBE_MS 1500
-/* A server is frozen after this much silence: less of it, once a call has timed out too. */
-#define SILENCE_MS 3000
-#define SILENCE_AFTER_TIMEOUT_MS 100
 
 /* Silence is counted in steps, so that time in which this process was stopped is not. */
 static void count_silence(struct call *call)
@@ -56,20 +53,34 @@ static void rest(struct cairn_client *client, const struct link *link)
     eventfd_clear(client->monitor.nudge_fd);
 }
 
+/* The next session of a member that fell back to TCP tries RDMA again. */
+static void end_fallback(struct cairn_client *client)
+{
+    uint64_t until_ns = client->avoids_rdma_until_ns;
+    if (until_ns == 0 || monotonic_ns() < until_ns)
+        return;
+    client->avoids_rdma_until_ns = 0;
+    session_retire(client, 0);
+}
+
 static void *watch(void *argument)
 {
     struct cairn_client *client = argument;
     struct link *link = NULL;
     for (rest(client, link); !client->is_shut_down;) {
         bool had_link = link != NULL;
+        unsigned silent_ms = client->monitor.silent_ms;
         enum cairn_status status = probe(client, &link);
-        if (status == CAIRN_TIMEOUT || (status != CAIRN_OK && had_link))
+        /* A host that is gone "refuses" only after seconds, which would hold up a whole cluster. */
+        bool was_slow = client_is_member(client) &&
+                        client->monitor.silent_ms >= silent_ms + SILENCE_AFTER_TIMEOUT_MS;
+        if (status == CAIRN_TIMEOUT || (status != CAIRN_OK && (had_link || was_slow)))
             continue;
         /* A refusal is an answer too: calls then fail at once by themselves. */
-        client->monitor.silent_ms = 0;
-        client->monitor.timed_out = false;
+        monitor_note_answer(client);
         if (status == CAIRN_OK || status == CAIRN_UNAVAILABLE)
             session_retire(client, link ? link->server.boot_id : 0);
+        end_fallback(client);
         rest(client, link);
     }
     if (link)
@@ -109,6 +120,12 @@ void monitor_note_timeout(struct cairn_client *client)
 {
     client->monitor.timed_out = true;
     monitor_nudge(client);
+}
+
+void monitor_note_answer(struct cairn_client *client)
+{
+    client->monitor.silent_ms = 0;
+    client->monitor.timed_out = false;
 }
 
 enum cairn_status monitor_check(const struct cairn_client *client, struct error *error)

@@ -11,6 +11,12 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
+/* A server is frozen after this much silence: less of it, once a call has timed out too. */
+#define SILENCE_MS 3000
+#define SILENCE_AFTER_TIMEOUT_MS 100
+/* A call that waits asks for a ping after so many of its steps. */
+#define STEPS_PER_NUDGE 5
+
 struct monitor {
     pthread_t thread;
     bool is_running;
@@ -26,6 +32,8 @@ void monitor_stop(struct cairn_client *client);
 /* Asks for a ping now. */
 void monitor_nudge(struct cairn_client *client);
 void monitor_note_timeout(struct cairn_client *client);
+/* The server is alive, though the monitor's own ping may wait behind a burst of connections. */
+void monitor_note_answer(struct cairn_client *client);
 /* CAIRN_UNAVAILABLE while the server counts as frozen. */
 enum cairn_status monitor_check(const struct cairn_client *client, struct error *error);
 

@@ -1,15 +1,8 @@
 /* Purging and pinning a part of the prefix tree. */
-#include "client/exchange.h"
+#include "client/cluster/cluster.h"
+#include "client/inspect.h"
 
-struct scope_arguments {
-    enum op op;
-    struct cairn_cache *cache;
-    enum cairn_scope scope;
-    struct slice hash;
-    struct cairn_tally *tally;
-};
-
-static enum cairn_status change_scope(struct call *call, void *arguments)
+enum cairn_status change_scope(struct call *call, void *arguments)
 {
     const struct scope_arguments *change = arguments;
     bool has_hash = change->scope != CAIRN_SCOPE_LAYOUT;
@@ -37,7 +30,8 @@ static enum cairn_status change_scope(struct call *call, void *arguments)
 
 static enum cairn_status start(struct scope_arguments change, const struct cairn_options *options)
 {
-    return call_run(client_of(change.cache), options, change_scope, &change, sizeof change);
+    static const struct work CHANGE = {change_scope, .across = scope_across};
+    return call_start(client_of(change.cache), options, &CHANGE, &change, sizeof change);
 }
 
 enum cairn_status cairn_purge_scope(struct cairn_cache *cache, enum cairn_scope scope,

@@ -47,6 +47,22 @@ static enum cairn_status handle_open(struct handling *context)
     return status;
 }
 
+static void write_lookup(struct handling *context, const struct lookup *lookup)
+{
+    const struct space_facts *facts = space_facts(context->space);
+    uint8_t empty[LAYOUT_SLOTS_MAX / 8] = {0};
+    struct lookup_reply reply = {lookup->hit.tokens, lookup->hit.attention_tokens, lookup->hold,
+                                 (uint32_t)lookup->run_count, .empty_slots.data = empty};
+    memcpy(reply.runs, lookup->runs, lookup->run_count * sizeof *lookup->runs);
+    for (uint32_t slot = 0; slot < facts->layout->slot_count; slot++) {
+        if (facts->sizes[slot] == 0) {
+            empty[slot / 8] |= (uint8_t)(1U << slot % 8);
+            reply.empty_slots.bytes = slot / 8 + 1;
+        }
+    }
+    write_lookup_reply(context->reply, &reply);
+}
+
 static enum cairn_status handle_lookup(struct handling *context)
 {
     const struct request_body *body = context->body;
@@ -58,21 +74,33 @@ static enum cairn_status handle_lookup(struct handling *context)
         return status;
     report_note_lookup(context->store, context->space, &body->chain, &lookup.diagnosis,
                        context->request->connection->peer);
-    const struct space_facts *facts = space_facts(context->space);
-    uint8_t empty[LAYOUT_SLOTS_MAX / 8] = {0};
-    struct lookup_reply reply = {lookup.hit.tokens, lookup.hit.attention_tokens, lookup.hold,
-                                 (uint32_t)lookup.run_count, .empty_slots.data = empty};
-    memcpy(reply.runs, lookup.runs, lookup.run_count * sizeof *lookup.runs);
-    for (uint32_t slot = 0; slot < facts->layout->slot_count; slot++) {
-        if (facts->sizes[slot] == 0) {
-            empty[slot / 8] |= (uint8_t)(1U << slot % 8);
-            reply.empty_slots.bytes = slot / 8 + 1;
-        }
+    if (body->flags & LOOKUP_FLAG_HELD) {
+        store_release_hold(context->store, context->space, lookup.hold);
+        lookup.hold = 0;
     }
-    write_lookup_reply(context->reply, &reply);
-    int64_t tokens = chain_tokens(&body->chain, facts->layout->unit_tokens);
-    activity_note_lookup(context->request->connection->client,
-                         (uint64_t)MAX(0, MIN(body->limit_tokens, tokens)), lookup.hit.tokens);
+    write_lookup(context, &lookup);
+    uint32_t limit_tokens = lookup.diagnosis.limit_tokens;
+    activity_note_lookup(context->request->connection->client, limit_tokens, lookup.hit.tokens);
+    return CAIRN_OK;
+}
+
+static enum cairn_status handle_survey(struct handling *context)
+{
+    struct lookup lookup;
+    struct survey_reply reply;
+    enum cairn_status status = surveys_answer(context->request->connection->server, context->space,
+                                              context->body, &lookup, &reply, &context->error);
+    if (status == CAIRN_OK) {
+        write_lookup(context, &lookup);
+        write_survey_reply(context->reply, &reply);
+    }
+    return status;
+}
+
+static enum cairn_status handle_assign(struct handling *context)
+{
+    write_u64(context->reply,
+              surveys_assign(context->request->connection->server, context->space, context->body));
     return CAIRN_OK;
 }
 
@@ -289,6 +317,7 @@ static handler_fn *const HANDLERS[] = {
     [OP_EXPLAIN] = handle_explain,     [OP_BOUNDARIES] = handle_boundaries,
     [OP_PURGE_SCOPE] = handle_scope,   [OP_PIN] = handle_scope,
     [OP_UNPIN] = handle_scope,         [OP_ACTIVITY] = handle_activity,
+    [OP_SURVEY] = handle_survey,       [OP_ASSIGN] = handle_assign,
 };
 
 static enum cairn_status handle(struct handling *context)

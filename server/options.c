@@ -2,6 +2,7 @@
  * tests/integration/reference.py writes it into docs/server.md. */
 #include "server/options.h"
 
+#include "server/membership.h"
 #include "storage/workers.h"
 
 #define BYTES_MAX (UINT64_C(1) << 50)
@@ -77,6 +78,12 @@ const struct option OPTIONS[] = {
     {"socket-mode", &TYPE_MODE, FIELD(socket_mode),
      "The mode of the Unix sockets",
      .unset = "0600, or 0660 with --socket-group"},
+    {"join", &TYPE_NAME, FIELD(join),
+     "The cluster to register in before serving: etcd://HOST:PORT/NAME, or etcds:// with TLS",
+     .unset = "none", .placeholder = "URL"},
+    {"advertise", &TYPE_ADDRESS, LIST(advertise, advertise_count),
+     "Where the cluster's clients reach this server",
+     .unset = "the addresses of --listen"},
     {"http", &TYPE_HOST_PORT, FIELD(http),
      "Serve /metrics, /healthz and /readyz here, to all who can reach the address",
      .unset = "none"},
@@ -122,7 +129,7 @@ enum cairn_status options_check(const struct options *options, struct error *err
         return FAIL(error, CAIRN_INVALID, "a tls:// address needs --tls-cert and --tls-key");
     if (!has_tls && (options->tls_certificate_path || options->tls_key_path))
         return FAIL(error, CAIRN_INVALID, "--tls-cert and --tls-key need --listen tls://HOST:PORT");
-    return CAIRN_OK;
+    return membership_check(options, error);
 }
 
 void options_print_help(FILE *out)

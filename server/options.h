@@ -3,6 +3,7 @@
 #ifndef CAIRN_SERVER_OPTIONS_H
 #define CAIRN_SERVER_OPTIONS_H
 
+#include "cluster/url.h"
 #include "server/option_types.h"
 #include "storage/environment.h"
 
@@ -17,6 +18,9 @@ enum disk_io { DISK_IO_AUTO, DISK_IO_THREADS };
 struct options {
     struct address listen[LISTENERS_MAX];
     size_t listen_count; /* 0: the default addresses */
+    const char *join;    /* may be NULL */
+    struct address advertise[MEMBER_ADDRESSES_MAX];
+    size_t advertise_count; /* 0: the listeners' addresses */
     uint64_t ram_bytes;
     unsigned huge_pages; /* enum page_kind */
     struct numa_choice numa;

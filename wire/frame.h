@@ -44,6 +44,9 @@ enum op {
     OP_PIN = 31,
     OP_UNPIN = 32,
     OP_ACTIVITY = 33,
+
+    OP_SURVEY = 40,
+    OP_ASSIGN = 41,
 };
 
 /* Lies in memory as it does on the wire. The body follows it, and then the payload. */

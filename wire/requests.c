@@ -26,6 +26,8 @@ enum field {
     NONCE,
     PROOF,
     SCOPE,
+    HOLD_TAG,
+    NEWEST_JOIN,
     /* With an encoding of their own. */
     GREETING,
     LAYOUT_JSON,
@@ -35,10 +37,11 @@ enum field {
     BATCH,
     SIZED_BATCH,
     SEGMENTS,
+    MEMBER_IDS,
     LATER_FIELDS, /* what later versions add to a greeting */
 };
 
-static const enum field BODIES[][6] = {
+static const enum field BODIES[][7] = {
     [OP_HELLO] = {GREETING, VERSION, FEATURES, LATER_FIELDS},
     [OP_PING] = {END},
     [OP_GOODBYE] = {END},
@@ -72,6 +75,8 @@ static const enum field BODIES[][6] = {
     [OP_PIN] = {FINGERPRINT, FLAGS, SCOPE, HASH},
     [OP_UNPIN] = {FINGERPRINT, FLAGS, SCOPE, HASH},
     [OP_ACTIVITY] = {END},
+    [OP_SURVEY] = {FINGERPRINT, HOLD_MS, HOLD_TAG, NEWEST_JOIN, LIMIT_TOKENS, CHAIN},
+    [OP_ASSIGN] = {FINGERPRINT, ID, MEMBER_IDS, CHAIN},
 };
 
 #define PLAIN(member) offsetof(struct request_body, member), sizeof((struct request_body){0}.member)
@@ -98,15 +103,19 @@ static const struct {
     [NONCE] = {PLAIN(nonce)},
     [PROOF] = {PLAIN(proof)},
     [SCOPE] = {PLAIN(scope)},
+    [HOLD_TAG] = {PLAIN(hold_tag)},
+    [NEWEST_JOIN] = {PLAIN(newest_join)},
 };
 
 _Static_assert(sizeof(struct cairn_shard_size) == 16, "sizes are copied as they lie");
 
 #define SEGMENT_BYTES 20
+#define MEMBER_IDS_MAX 64
 
 bool op_is_known(uint16_t op)
 {
-    return op >= OP_HELLO && op < COUNT_OF(BODIES);
+    /* Later numbers have gaps, and no operation among them has an empty body. */
+    return op >= OP_HELLO && op < COUNT_OF(BODIES) && (op <= OP_ACTIVITY || BODIES[op][0] != END);
 }
 
 bool op_names_layout(enum op op)
@@ -118,6 +127,8 @@ uint32_t op_flags(enum op op)
 {
     if (op == OP_PUT || op == OP_GET)
         return op == OP_PUT ? PUT_FLAG_NO_WAIT : GET_FLAG_NO_USE;
+    if (op == OP_LOOKUP)
+        return LOOKUP_FLAG_HELD;
     return BODIES[op][2] == SCOPE ? SCOPE_FLAG_DRY_RUN : 0;
 }
 
@@ -158,6 +169,10 @@ static void write_field(struct writer *out, enum field field, const struct reque
         break;
     case SEGMENTS:
         write_segments(out, body);
+        break;
+    case MEMBER_IDS:
+        write_u32(out, (uint32_t)(body->member_ids.bytes / sizeof(uint64_t)));
+        write_raw(out, body->member_ids.data, body->member_ids.bytes);
         break;
     case LATER_FIELDS:
         break;
@@ -229,6 +244,10 @@ static void read_field(struct reader *in, enum field field, struct request_body 
         break;
     case SEGMENTS:
         read_segments(in, body);
+        break;
+    case MEMBER_IDS:
+        body->member_ids =
+            read_raw(in, read_count(in, sizeof(uint64_t), MEMBER_IDS_MAX) * sizeof(uint64_t));
         break;
     case LATER_FIELDS:
         read_raw(in, in->left);

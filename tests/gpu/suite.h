@@ -53,6 +53,7 @@ void rig_stop(void);
 void rig_start_server(void);
 /* Replaces the client with a new one. */
 void rig_reconnect(void);
+void rig_connect(const char *address);
 
 /* Registered GPU memory, like an engine's pool. */
 struct buffer pool_create(int device, size_t bytes);

@@ -1,6 +1,8 @@
 /* A transfer waits for the caller's GPU work, and touches nothing while it waits. */
 #include "tests/gpu/suite.h"
 
+#include <unistd.h>
+
 #define BYTES (256 * KIB)
 #define KEY 1
 #define ID 1
@@ -204,4 +206,36 @@ GPU_TEST(a_transfer_does_not_ruin_a_graph_capture, EVERY_TRANSPORT)
     EXPECT_EQUAL(mode, CU_STREAM_CAPTURE_MODE_GLOBAL);
     device_leave();
     EXPECT_PATTERN(&buffer, 1, NEW);
+}
+
+/* The put is routed only after its stream, and one call's objects go to both servers. */
+GPU_TEST(a_cluster_takes_gpu_buffers_as_one_server_does, MAPPED | TCP)
+{
+    struct server second = {0};
+    char address[3 * SERVER_ADDRESS_BYTES];
+    snprintf(second.unix_address, SERVER_ADDRESS_BYTES, "unix:%s/%d-second", rig.directory,
+             getpid());
+    snprintf(second.tcp_address, SERVER_ADDRESS_BYTES, "tcp://127.0.0.1:0");
+    server_start(&second, rig.directory, "16MiB", NULL);
+    snprintf(address, sizeof address, "%s,%s", second.unix_address,
+             rig.transport == TCP ? rig.server.tcp_address : rig.server.unix_address);
+    rig_connect(address);
+    struct buffer pool = warm_pool(0);
+    CUstream stream = stream_create(0);
+    producer_start(&producer, stream, pool, NEW);
+    expect_put_waits(pool, stream, NULL);
+
+    struct buffer pages[32];
+    struct cairn_object objects[COUNT_OF(pages)];
+    for (size_t i = 0; i < COUNT_OF(pages); i++) {
+        pages[i] = pool_create(0, 4 * KIB);
+        store(100 + i, 4 * KIB, i);
+        objects[i] = object_of(100 + i, &pages[i], 1);
+    }
+    OK(cairn_get(rig.cache, NULL, objects, COUNT_OF(objects), NULL));
+    for (size_t i = 0; i < COUNT_OF(pages); i++) {
+        OK(objects[i].status);
+        EXPECT_PATTERN(&pages[i], 1, i);
+    }
+    server_stop(&second);
 }

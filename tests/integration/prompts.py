@@ -1,6 +1,7 @@
 """Layouts, and objects whose bytes follow from their key, so that any reader can check them."""
 
 import hashlib
+import itertools
 import random
 
 KIB = 1024
@@ -104,3 +105,30 @@ class Prompt:
         is_right = buffers == expected
         assert is_right, "wrong bytes"
         return hit.tokens
+
+
+class Turn(Prompt):
+    """A prompt made of named parts, such as ("system", 8), ("question", 2), with their blocks."""
+
+    def __init__(self, cache, *parts):
+        self.cache, self.parts = cache, parts
+        tokens = [
+            token
+            for name, blocks in parts
+            for token in random.Random(repr(name)).choices(range(50000), k=blocks * BLOCK)
+        ]
+        self.tokens, self.blocks = len(tokens), len(tokens) // BLOCK
+        self.chain = cache.chain(tokens)
+
+    def after(self, hit_tokens):
+        """What an engine stores: the blocks after its hit, and a snapshot after each part."""
+        ends = itertools.accumulate(blocks for _, blocks in self.parts)
+        wanted = self.positions(ATTENTION) + self.positions(RECURRENT, *ends)
+        return [position for position in wanted if position[2] > hit_tokens]
+
+    def serve(self):
+        """Restores the hit and stores the rest. Returns the hit's tokens."""
+        hit_tokens = self.restore()
+        if hit_tokens < self.tokens:
+            self.store(self.after(hit_tokens))
+        return hit_tokens

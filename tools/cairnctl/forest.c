@@ -42,6 +42,23 @@ static int compare_positions(const void *left, const void *right)
                                         : (a->end_token > b->end_token) * 2 - 1;
 }
 
+/* A cluster lists a boundary for each server that has it. They lie side by side once sorted. */
+static void merge_copies(struct forest *forest)
+{
+    struct boundary *last = forest->all;
+    for (const struct boundary *one = last + 1; one < forest->all + forest->count; one++) {
+        if (compare_positions(last, one) != 0) {
+            *++last = *one;
+            continue;
+        }
+        last->bytes += one->bytes;
+        last->objects += one->objects;
+        last->pinned_objects += one->pinned_objects;
+        last->whole_groups |= one->whole_groups;
+    }
+    forest->count = (size_t)(last - forest->all) + 1;
+}
+
 static void link_boundaries(struct forest *forest)
 {
     const uint8_t *next = forest->hashes.data;
@@ -50,6 +67,7 @@ static void link_boundaries(struct forest *forest)
         next += one->hash.bytes + one->parent_bytes;
     }
     qsort(forest->all, forest->count, sizeof *forest->all, compare_positions);
+    merge_copies(forest);
     for (size_t i = 0; i < forest->count; i++)
         forest->by_hash[i] = &forest->all[i];
     qsort(forest->by_hash, forest->count, sizeof *forest->by_hash, compare_hashes);

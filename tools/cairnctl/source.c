@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "storage/insight/reports.h"
 #include "storage/stopped.h"
+#include "tools/cairnctl/members.h"
 #include "tools/cairnctl/object.h"
 
 #include <stdio.h>
@@ -67,7 +68,11 @@ static enum cairn_status source_open(struct invocation *run)
         return offline.store ? CAIRN_OK : open_offline(run);
     if (stopped_options.tenant || stopped_options.extent_directories.count > 0)
         return MISUSE(run, "--tenant and --extent-dir go with --dir; a secret has its own tenant");
-    return cli_connect(run);
+    bool is_new = !run->client;
+    enum cairn_status status = cli_connect(run);
+    if (status == CAIRN_OK && is_new)
+        members_warn_of_absent(run);
+    return status;
 }
 
 /* Takes over the text of a call that has just returned. */
