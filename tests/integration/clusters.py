@@ -4,7 +4,6 @@ import contextlib
 import http.client
 import json
 import os
-import shutil
 import socket
 import ssl
 import subprocess
@@ -12,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from servers import PATIENCE_S, Server, server_environment, wait_until
+from servers import PATIENCE_S, Server, outside_program, server_environment, wait_until
 
 # Set for a process that has a network of its own, in which it may do as it likes.
 IS_ISOLATED = bool(os.environ.get("CAIRN_TEST_ISOLATED"))
@@ -115,7 +114,6 @@ class Etcd:
     """One etcd with its own data. With `tls_files` it also demands that certificate of clients."""
 
     def __init__(self, host=LOOPBACK, tls_files=None):
-        assert shutil.which("etcd"), "install the package etcd-server"
         self._scratch = tempfile.TemporaryDirectory(prefix="cairn-etcd-")
         self.scratch = Path(self._scratch.name)
         self.host, self.tls_files = host, tls_files
@@ -145,9 +143,10 @@ class Etcd:
             options |= {"cert-file": chain, "key-file": key, "trusted-ca-file": chain}
             options["client-cert-auth"] = "true"
         log = self.scratch / "log"
+        command = [outside_program("etcd"), *(f"--{k}={v}" for k, v in options.items())]
         with log.open("w") as output:
             self.process = subprocess.Popen(
-                [*self.host.prefix, "etcd", *(f"--{k}={v}" for k, v in options.items())],
+                [*self.host.prefix, *command],
                 stdout=output,
                 stderr=output,
                 env=server_environment(),

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -28,6 +29,13 @@ EXIT_FAILURE, EXIT_USAGE = 1, 2
 def program(name):
     """One of Cairn's programs, or of those that only tests use."""
     return str(BUILD / ("bin" if name.startswith("cairn") else "tests/bin") / name)
+
+
+def outside_program(name):
+    """etcd or promtool."""
+    found = shutil.which(name) or shutil.which(name, path=ROOT / "build" / "programs")
+    assert found, f"there is no {name}: run tests/unpack-programs"
+    return found
 
 
 def verbs_double(**faults):

@@ -4,12 +4,10 @@ import contextlib
 import http.client
 import os
 import re
-import shutil
 import socket
 import subprocess
 
-import pytest
-from servers import PATIENCE_S, program, wait_until
+from servers import PATIENCE_S, outside_program, program, wait_until
 
 HTTP = "--http=127.0.0.1:0"
 
@@ -39,10 +37,8 @@ def metrics(server):
 
 
 def promtool(*arguments, stdin=""):
-    if not shutil.which("promtool"):
-        pytest.skip("needs promtool: tools/install-packages monitoring")
     result = subprocess.run(
-        ["promtool", *map(str, arguments)],
+        [outside_program("promtool"), *map(str, arguments)],
         input=stdin,
         env={name: value for name, value in os.environ.items() if name != "LD_PRELOAD"},
         capture_output=True,
