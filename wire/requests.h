@@ -19,15 +19,15 @@ enum data_path { PATH_NONE = 0, PATH_STREAM = 1, PATH_MAPPED = 2, PATH_RDMA = 3 
 /* The fields of all requests. Each operation uses a few, which requests.c lists. */
 struct request_body {
     uint32_t version;
+    uint32_t path; /* enum data_path */
     uint64_t features;
-    uint32_t path;    /* enum data_path */
     uint64_t mapping; /* or, for RDMA, the rail */
     struct fingerprint fingerprint;
     uint32_t flags;
     uint32_t hold_ms;
     uint32_t wait_ms;
-    int64_t limit_tokens;
     uint32_t tokens;
+    int64_t limit_tokens;
     uint64_t id; /* of another request, or of a secret */
     struct nonce nonce;
     struct proof proof;
@@ -36,8 +36,8 @@ struct request_body {
     uint64_t ticket;
     uint64_t cursor;
     uint32_t scope; /* enum cairn_scope */
-    struct slice hash;
     uint16_t hold_tag;
+    struct slice hash;
     uint64_t newest_join;
     struct slice member_ids;
     struct slice layout_json;

@@ -203,7 +203,7 @@ enum cairn_status wait_across(struct waiting *waiting)
     atomic_fetch_add(&call->client->waitroom.count, 1);
     enter_all(wait);
     leave(wait);
-    return CAIRN_PENDING;
+    return CAIRN_PENDING; // NOLINT(clang-analyzer-unix.Malloc): the last to leave frees the wait
 }
 
 void cluster_end_waits(struct cairn_client *client)

@@ -21,9 +21,9 @@ from servers import (
     server_environment,
 )
 
-COMMANDS = ["status", "top", "layouts", "fingerprint", "keys", "inspect", "explain", "misses"]
-COMMANDS += ["tree", "usage", "get", "put", "delete", "purge", "pin", "unpin", "flush", "doctor"]
-COMMANDS += ["verify"]
+COMMANDS = ["status", "top", "members", "layouts", "fingerprint", "keys", "inspect", "explain"]
+COMMANDS += ["misses", "tree", "usage", "get", "put", "delete", "purge", "pin", "unpin", "flush"]
+COMMANDS += ["doctor", "verify"]
 SIZE = 4 * KIB
 HASH = "0123456789abcdef"
 
