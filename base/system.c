@@ -19,6 +19,7 @@
 #include <unistd.h>
 
 #define LOCAL_SOCKET_BYTES (1024 * 1024)
+#define LOOPBACK_SOCKET_BYTES (384 * (int)KIB)
 #define KEEPALIVE_S 30
 
 unsigned core_count(void)
@@ -85,10 +86,13 @@ void socket_tune(int fd, bool is_local)
     set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
     set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_S);
     set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_S / 3);
-    /* Loopback has no bottleneck to pace for, and BBR's timers would cost more than the copy. */
     struct endpoint peer = {.bytes = sizeof peer.v6};
-    if (getpeername(fd, &peer.any, &peer.bytes) == 0 && endpoint_is_loopback(&peer))
-        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
+    if (getpeername(fd, &peer.any, &peer.bytes) != 0 || !endpoint_is_loopback(&peer))
+        return;
+    /* Loopback has no bottleneck to pace for, and BBR's timers would cost more than the copy. */
+    setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
+    /* Nor has it a delay to fill. With less in flight, the reader finds the bytes in the cache. */
+    set_option(fd, SOL_SOCKET, SO_SNDBUF, LOOPBACK_SOCKET_BYTES);
 }
 
 bool group_id_parse(const char *name, gid_t *id)
