@@ -418,3 +418,11 @@ def test_the_simulation_shows_balance_moved_data_and_fan_out(tmp_path, servers, 
     assert spread["lost_to_join"] <= 3 / servers
     assert 0 < spread["lost_to_leave"] <= 3 / servers
     assert spread["keys_moved_by_join"] == pytest.approx(1 / (servers + 1), rel=0.2)
+
+
+def test_a_simulated_cluster_without_hits_loses_none(tmp_path):
+    request = {"input_length": 64 * 512 + 1, "hash_ids": list(range(64))}
+    (tmp_path / "trace").write_text(json.dumps(request))
+    options = ["--ram=64KiB", "--interval=64", "--json", "--layout", LAYOUTS / "trace-small.json"]
+    spread = json.loads(run_program("cairn-bench", "spread", tmp_path / "trace", *options).stdout)
+    assert spread["lost_to_join"] == spread["lost_to_leave"] == 0

@@ -173,6 +173,11 @@ static double probe_hits(const struct model *model)
     return (double)tokens;
 }
 
+static double lost_share(const struct model *model, double whole)
+{
+    return MAX(0, whole - probe_hits(model)) / MAX(whole, 1);
+}
+
 static void swap_with_last(struct model *model, size_t index)
 {
     size_t last = model->count - 1;
@@ -186,15 +191,15 @@ static void swap_with_last(struct model *model, size_t index)
 
 static void measure_changes(struct model *model, struct spread *spread)
 {
-    double whole = MAX(probe_hits(model), 1);
+    double whole = probe_hits(model);
     size_t changes = MIN(model->count, PROBED_CHANGES);
     for (size_t i = 0; i < changes; i++) {
         model->seats[model->count] = seat_numbered(model, model->count + i);
         model->seat_count = model->count + 1;
-        spread->lost_to_join += MAX(0, 1 - probe_hits(model) / whole) / (double)changes;
+        spread->lost_to_join += lost_share(model, whole) / (double)changes;
         swap_with_last(model, i);
         model->seat_count = model->count - 1;
-        spread->lost_to_leave += MAX(0, 1 - probe_hits(model) / whole) / (double)changes;
+        spread->lost_to_leave += lost_share(model, whole) / (double)changes;
         swap_with_last(model, i);
     }
 }
