@@ -7,8 +7,10 @@ import cairnkv
 import models
 import pytest
 import torch
+from cairnkv.transformers import PrefixCache
+from clusters import Fleet
 from models import BLOCK, ROUNDING, SNAPSHOT, build, distance, logits, prompt
-from servers import wait_until
+from servers import PATIENCE_S, wait_until
 
 HYBRID = "qwen3_5_text"
 WRONG = 100 * ROUNDING
@@ -200,3 +202,15 @@ def test_a_snapshot_lost_after_the_lookup_gives_way_to_the_one_before(open_prefi
     assert restores(prefixes, model, tokens) == 2 * SNAPSHOT
     assert prefixes.counts.failed_loads == 1
     assert read(prefixes, tokens, group_of(prefixes, "recurrent"), 144) == snapshot
+
+
+def test_prompts_with_one_head_spread_over_a_cluster_and_are_restored_whole():
+    model = build(HYBRID)
+    prompts = [branch(prompt(150), 2 * BLOCK, 150, seed) for seed in range(1, 9)]
+    with Fleet() as fleet:
+        url = fleet.etcd().url()
+        fleet.members(3, f"--join={url}")
+        prefixes = fleet.enter_context(PrefixCache(model, url, timeout=PATIENCE_S, **models.SIZES))
+        assert all(restores(prefixes, model, tokens) <= 2 * BLOCK for tokens in prompts)
+        assert [restores(prefixes, model, tokens) for tokens in prompts] == [144] * len(prompts)
+        assert sum(one["status"]["objects"] > 0 for one in fleet.connect(url).members()) > 1
