@@ -44,22 +44,51 @@ enum cairn_status registration_lease(struct registration *registration, struct e
                : status;
 }
 
-enum cairn_status registration_enter(struct registration *registration, bool is_empty,
-                                     struct error *error)
+/* Takes the condition over. */
+static enum cairn_status enter_if(struct registration *registration, json_t *condition,
+                                  bool is_empty, struct error *error)
 {
     const struct cluster_url *url = registration->url;
     const struct member_record *record = &registration->record;
-    json_t *conditions =
-        is_empty ? json_array()
-                 : json_pack("[o]", compare(roster_key(url, "forgotten/", record->id), false));
+    json_t *conditions = is_empty
+                             ? json_pack("[o]", condition)
+                             : json_pack("[oo]", condition,
+                                         compare(roster_key(url, "forgotten/", record->id), false));
     json_t *changes =
         json_pack("[ooo]",
                   put(roster_key(url, "members/", record->id), member_record_encode(record),
                       registration->lease),
                   put(roster_key(url, "roster/", record->id), member_record_encode(record), 0),
                   erase(roster_key(url, "forgotten/", record->id)));
-    enum cairn_status status = transact(registration->etcd, conditions, changes, error);
-    return status == CAIRN_MISS ? FAIL(error, CAIRN_VOIDED, "this member was forgotten") : status;
+    return transact(registration->etcd, conditions, changes, error);
+}
+
+/* Then it is our own, from before a crash: two servers cannot have the same addresses. */
+static json_t *has_our_record(const struct registration *registration)
+{
+    const struct member_record *record = &registration->record;
+    return json_pack("{so ss ss so}", "key", roster_key(registration->url, "members/", record->id),
+                     "target", "VALUE", "result", "EQUAL", "value", member_record_encode(record));
+}
+
+enum cairn_status registration_enter(struct registration *registration, bool is_empty,
+                                     struct error *error)
+{
+    const struct cluster_url *url = registration->url;
+    uint64_t id = registration->record.id;
+    enum cairn_status status =
+        enter_if(registration, compare(roster_key(url, "members/", id), false), is_empty, error);
+    if (status == CAIRN_MISS)
+        status = enter_if(registration, has_our_record(registration), is_empty, error);
+    if (status != CAIRN_MISS)
+        return status;
+    json_t *is_forgotten = json_pack("[o]", compare(roster_key(url, "forgotten/", id), true));
+    status = transact(registration->etcd, is_forgotten, json_array(), error);
+    if (status == CAIRN_OK)
+        return FAIL(error, CAIRN_VOIDED, "this member was forgotten");
+    return status == CAIRN_MISS
+               ? FAIL(error, CAIRN_AGAIN, "another server has the id %s", member_id_format(id).text)
+               : status;
 }
 
 static json_t *name_lease(const struct registration *registration)

@@ -14,7 +14,8 @@ struct registration {
 };
 
 enum cairn_status registration_lease(struct registration *registration, struct error *error);
-/* Under the lease. CAIRN_VOIDED, and no change, if the member was forgotten and is not empty. */
+/* Under the lease. It changes nothing, and is CAIRN_VOIDED if the member was forgotten and is not
+ * empty, or CAIRN_AGAIN while its id has a lease with another record. */
 enum cairn_status registration_enter(struct registration *registration, bool is_empty,
                                      struct error *error);
 /* CAIRN_MISS if the lease has ended. */

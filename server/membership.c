@@ -12,6 +12,8 @@
 #define HEARTBEAT_MS 1000
 #define RETRY_MS 250
 #define LEAVE_MS 1000
+/* An id that stays taken for this long belongs to a server that lives. */
+#define TAKEN_NS_MAX (NS_PER_S * 2 * LEASE_S)
 
 struct membership {
     struct server *server;
@@ -25,7 +27,8 @@ struct membership {
     bool has_joined;
     bool is_registered;
     bool is_leaving;
-    struct error refusal; /* if it is settled and has not joined */
+    uint64_t taken_since_ns; /* 0 unless its last try found its id taken */
+    struct error refusal;    /* if it is settled and has not joined */
 
     /* The index thread's: */
     struct task settle;
@@ -83,6 +86,20 @@ static enum cairn_status come_back_empty(struct membership *membership, struct e
                : FAIL(error, status, "drop its objects: %s", cairn_status_text(status));
 }
 
+/* A server that has crashed and come back elsewhere waits for its old lease to end. A second one
+ * with the id would hide the first from clients, and so from their deletes. */
+static enum cairn_status judge_taken_id(struct membership *membership, struct error *error)
+{
+    if (membership->taken_since_ns == 0)
+        membership->taken_since_ns = monotonic_ns();
+    if (membership->has_joined || monotonic_ns() - membership->taken_since_ns < TAKEN_NS_MAX)
+        return CAIRN_UNAVAILABLE;
+    return FAIL(error, CAIRN_DENIED,
+                "a running server has the id %s; if --dir is a copy of its directory, remove the "
+                "file MEMBER there",
+                member_id_format(membership->registration.record.id).text);
+}
+
 static enum cairn_status enter(struct membership *membership, struct error *error)
 {
     struct registration *registration = &membership->registration;
@@ -94,6 +111,9 @@ static enum cairn_status enter(struct membership *membership, struct error *erro
         status = registration_enter(registration, false, error);
     if (status == CAIRN_VOIDED)
         status = come_back_empty(membership, error);
+    if (status == CAIRN_AGAIN)
+        return judge_taken_id(membership, error);
+    membership->taken_since_ns = 0;
     if (status == CAIRN_OK)
         log_info("joined the cluster %s as %s", membership->url.name,
                  member_id_format(registration->record.id).text);
@@ -147,8 +167,9 @@ static void *stay(void *argument)
                 return NULL;
         } else if (status != CAIRN_OK && !was_failing) {
             log_warning("%s; %s", error.text,
-                        membership->has_joined ? "serving on, and trying again"
-                                               : "trying again, and not serving until it answers");
+                        membership->has_joined
+                            ? "serving on, and trying again"
+                            : "trying again, and not serving until it has joined");
         } else if (status == CAIRN_OK && was_failing) {
             log_info("etcd answers again");
         }

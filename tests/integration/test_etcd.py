@@ -3,6 +3,7 @@
 import base64
 import http.server
 import json
+import shutil
 import socket
 import subprocess
 import threading
@@ -110,12 +111,31 @@ def test_a_killed_server_costs_its_share_and_brings_it_back(fleet, shared_etcd, 
     for member in members:
         member.kill()
         shares.append(whole_share())
-        member.addresses["tcp"] = "tcp://127.0.0.1:0"  # as a pod, it comes back elsewhere
+        if member is members[0]:
+            member.addresses["tcp"] = "tcp://127.0.0.1:0"  # as a pod, it comes back elsewhere
         member.start()
         await_present(client, 4)
         assert whole_share() == 1
     assert sum(shares) / 4 >= 0.7
     assert min(shares) >= 0.6
+
+
+def test_a_copied_directory_cannot_displace_the_server_that_it_came_from(fleet, url):
+    original = fleet.member(f"--join={url}", disk="32MiB")
+    client = fleet.connect(url)
+    cache = client.open(hybrid(KIB))
+    assert put_keys(cache, keys(10), KIB).ok
+    original.stop()
+    copy = fleet.own(Member(f"--join={url}", disk="32MiB"))
+    shutil.copytree(original.directory, copy.directory)
+    original.start()
+    refusal = run_program("cairn-server", *copy.command()[1:], status=EXIT_FAILURE).stderr.decode()
+    assert "remove the file MEMBER" in refusal
+    assert [one["addresses"] for one in client.members()] == [[original.reachable_address()]]
+    (copy.directory / "MEMBER").unlink()
+    copy.start()
+    await_present(client, 2)
+    assert cache.purge() == 20
 
 
 def test_a_delete_waits_for_a_member_that_is_away_until_it_is_forgotten(fleet, url):
