@@ -40,7 +40,7 @@ static const char USAGE[] =
     "Figures go to standard output as JSON lines, and to standard error as text.\n\n"
     "  --layouts DIR     The repository's layouts (default: layouts)\n"
     "  --dir DIR         Where the disk rows write, up to 8 GiB (default: /var/tmp)\n"
-    "  --rounds N        Times that each median is taken from (default: 9)\n"
+    "  --rounds N        Times that each median is taken from (default: 21)\n"
     "  --mooncake FILE   The path of mooncake_peer.py; without it Mooncake is left out\n"
     "  --rdma-host IP    An address of this machine's RDMA device, for the row rdma\n"
     "  --no-peers        Runs no other program than cairn-server\n"
@@ -89,7 +89,7 @@ static void parse_options(int count, char **arguments)
         else if (option != 'r' || !number_parse(optarg, ROUNDS_MAX, &rounds) || rounds == 0)
             exit_with_usage(stderr, EXIT_USAGE);
     }
-    settings.rounds = rounds ? (unsigned)rounds : sized(9, 1);
+    settings.rounds = rounds ? (unsigned)rounds : sized(21, 1);
 }
 
 static size_t find_row(const char *name)
@@ -116,7 +116,8 @@ static void describe_machine(void)
                        kernel.release)
                    .text);
     if (!settings.rdma_host)
-        note_print("Rounds", text_of("%u; at most 3 on the disk", settings.rounds).text);
+        note_print("Rounds",
+                   text_of("%u; at most 9 starts, and 3 on the disk", settings.rounds).text);
     free(processors);
 }
 

@@ -64,7 +64,7 @@ static void measure(struct shape shape, const char *name)
     }
     user_flush(&user);
     add_memory(&server, name, "after the puts", objects);
-    for (unsigned round = 0; round < MIN(settings.rounds, 3); round++) {
+    for (unsigned round = 0; round < MIN(settings.rounds, 9); round++) {
         user_close(&user);
         process_stop(&server.process, SIGTERM);
         figure_add(start.text, "RocksDB scan", "", "ms",
