@@ -5,6 +5,27 @@
 
 #define HOLD_MS 1000
 
+enum cairn_status simulation_load(struct simulation *simulation, struct invocation *run,
+                                  const char *layout_path, uint64_t requests_max)
+{
+    struct workload *workload = simulation->workload;
+    enum cairn_status status = workload_create(workload, run, layout_path);
+    if (status == CAIRN_OK)
+        status = workload_check_blocks(workload, layout_path);
+    if (status == CAIRN_OK)
+        status = trace_read(simulation->trace, run->operands[0], requests_max, &run->error);
+    if (status == CAIRN_OK &&
+        !trace_make_chains(simulation->trace, TRACE_BLOCK_TOKENS / workload->layout->unit_tokens))
+        status = FAIL_NO_MEMORY(&run->error);
+    return status;
+}
+
+void simulation_unload(struct simulation *simulation)
+{
+    trace_free(simulation->trace);
+    workload_free(simulation->workload);
+}
+
 static uint64_t no_time(struct clock *clock)
 {
     (void)clock;

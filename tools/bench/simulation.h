@@ -8,7 +8,7 @@
 
 struct simulation {
     struct workload *workload; /* for its layout and its plan */
-    const struct trace *trace;
+    struct trace *trace;
     uint32_t interval_blocks;
     bool uses_exists; /* the engine applies the hit rule itself, and never looks up */
     enum eviction eviction;
@@ -20,6 +20,12 @@ struct outcome {
     uint64_t served_tokens;
     uint64_t ram_bytes; /* in use at the end */
 };
+
+/* Fills the workload, and the trace, which must be zeroed, from the command's operand.
+ * simulation_unload() follows in any case. */
+enum cairn_status simulation_load(struct simulation *simulation, struct invocation *run,
+                                  const char *layout_path, uint64_t requests_max);
+void simulation_unload(struct simulation *simulation);
 
 /* Each shard is a rank that loads and stores by itself, one after the other. */
 enum cairn_status simulate(const struct simulation *simulation, struct outcome *outcome);

@@ -83,18 +83,11 @@ static enum cairn_status run_spread(struct invocation *run)
     if (!settings.ram || !size_parse(settings.ram, &simulation.ram_bytes) ||
         simulation.ram_bytes < RAM_BYTES_MIN || simulation.ram_bytes > RAM_BYTES_MAX)
         return MISUSE(run, "--ram must give each server's size, from 64KiB to 1TiB");
-    enum cairn_status status = workload_create(&workload, run, settings.layout_path);
-    if (status == CAIRN_OK)
-        status = workload_check_blocks(&workload, settings.layout_path);
-    if (status == CAIRN_OK)
-        status = trace_read(&trace, run->operands[0], settings.limit, &run->error);
-    if (status == CAIRN_OK &&
-        !trace_make_chains(&trace, TRACE_BLOCK_TOKENS / workload.layout->unit_tokens))
-        status = FAIL_NO_MEMORY(&run->error);
+    enum cairn_status status =
+        simulation_load(&simulation, run, settings.layout_path, settings.limit);
     if (status == CAIRN_OK)
         status = compare(run, &simulation);
-    trace_free(&trace);
-    workload_free(&workload);
+    simulation_unload(&simulation);
     return status;
 }
 

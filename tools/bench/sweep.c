@@ -121,18 +121,11 @@ static enum cairn_status run_sweep(struct invocation *run)
     struct workload workload;
     struct trace trace = {0};
     struct sweep sweep = {{&workload, &trace, settings.interval_blocks, settings.uses_exists}};
-    enum cairn_status status = workload_create(&workload, run, settings.layout_path);
-    if (status == CAIRN_OK)
-        status = workload_check_blocks(&workload, settings.layout_path);
-    if (status == CAIRN_OK)
-        status = trace_read(&trace, run->operands[0], settings.limit, &run->error);
-    if (status == CAIRN_OK &&
-        !trace_make_chains(&trace, TRACE_BLOCK_TOKENS / workload.layout->unit_tokens))
-        status = FAIL_NO_MEMORY(&run->error);
+    enum cairn_status status =
+        simulation_load(&sweep.simulation, run, settings.layout_path, settings.limit);
     if (status == CAIRN_OK)
         status = measure_all(&sweep, run);
-    trace_free(&trace);
-    workload_free(&workload);
+    simulation_unload(&sweep.simulation);
     return status;
 }
 
