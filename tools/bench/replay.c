@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "tools/bench/buffers.h"
 #include "tools/bench/commands.h"
+#include "tools/bench/engine.h"
 #include "tools/bench/samples.h"
 #include "tools/common/output.h"
 
@@ -18,7 +19,7 @@
 static bool no_store;
 
 static const struct cli_option OPTIONS[] = {
-    TRACE_OPTIONS,
+    ENGINE_OPTIONS,
     {"--no-store", NULL, "Only look up and load", .flag = &no_store},
     {0},
 };
@@ -32,9 +33,8 @@ struct traffic {
 };
 
 struct replay {
-    struct workload workload;
+    struct engine engine;
     struct buffers buffers;
-    uint32_t *tokens;
     uint64_t prompt_tokens;
     uint64_t served_tokens;
     struct samples lookups;
@@ -45,23 +45,22 @@ struct replay {
 
 static enum cairn_status allocate(struct replay *replay)
 {
-    const struct layout *layout = replay->workload.layout;
+    const struct layout *layout = replay->engine.workload.layout;
     uint64_t boundary_bytes = 0;
     uint64_t largest_bytes = 0;
     for (uint32_t i = 0; i < layout->group_count; i++) {
         boundary_bytes += layout->groups[i].bytes * layout->groups[i].shards;
         largest_bytes = MAX(largest_bytes, layout->groups[i].bytes);
     }
-    size_t blocks = MAX(replay->workload.trace.blocks_max, 1);
-    size_t requests = replay->workload.trace.requests.count;
-    replay->tokens = calloc(blocks * TRACE_BLOCK_TOKENS, sizeof *replay->tokens);
-    if (!replay->tokens || !samples_create(&replay->lookups, requests) ||
+    size_t blocks = replay->engine.trace.tokens_max / layout->step_tokens + 1;
+    size_t requests = replay->engine.trace.requests.count;
+    if (!samples_create(&replay->lookups, requests) ||
         !samples_create(&replay->loads.times, requests) ||
         !samples_create(&replay->stores.times, requests))
-        return FAIL_NO_MEMORY(&replay->workload.run->error);
+        return FAIL_NO_MEMORY(&replay->engine.workload.run->error);
     uint64_t batch_bytes = MIN(MIN(boundary_bytes, BATCH_BYTES) * blocks, BATCH_BYTES);
-    return buffers_create(&replay->buffers, &replay->workload, 1, MAX(batch_bytes, largest_bytes),
-                          BATCH_OBJECTS);
+    return buffers_create(&replay->buffers, &replay->engine.workload, 1,
+                          MAX(batch_bytes, largest_bytes), BATCH_OBJECTS);
 }
 
 /* What a busy or damaged cache may rightly answer, and an engine must expect. */
@@ -81,7 +80,7 @@ static enum cairn_status tally_batch(struct replay *replay, struct traffic *traf
             continue;
         }
         if (object->status != CAIRN_OK)
-            return cli_check_objects(replay->workload.run, CAIRN_OK, object, 1);
+            return cli_check_objects(replay->engine.workload.run, CAIRN_OK, object, 1);
         traffic->objects += object->moved_bytes > 0;
         traffic->bytes += object->moved_bytes;
         if (traffic == &replay->loads)
@@ -94,7 +93,7 @@ static enum cairn_status transfer_all(struct replay *replay, struct traffic *tra
                                       struct positions rest,
                                       void (*prepare)(const struct buffers *), batch_call_fn *move)
 {
-    const struct workload *workload = &replay->workload;
+    const struct workload *workload = &replay->engine.workload;
     struct buffers *buffers = &replay->buffers;
     if (rest.count == 0)
         return CAIRN_OK;
@@ -115,29 +114,30 @@ static enum cairn_status transfer_all(struct replay *replay, struct traffic *tra
 }
 
 /* A hit that does not load whole serves nothing. */
-static enum cairn_status restore(struct replay *replay, const struct trace_request *request,
-                                 uint32_t *served_tokens)
+static enum cairn_status restore(struct replay *replay, uint32_t *served_tokens,
+                                 uint32_t *attention_tokens)
 {
-    struct workload *workload = &replay->workload;
+    struct workload *workload = &replay->engine.workload;
     struct cairn_hit *hit;
     uint64_t start_ns = monotonic_ns();
     enum cairn_status status =
-        cli_check(workload->run,
-                  cairn_lookup(workload->cache, workload->chain, request->tokens - 1, NULL, &hit));
+        cli_check(workload->run, cairn_lookup(workload->cache, workload->chain,
+                                              replay->engine.limit_tokens, NULL, &hit));
     if (status != CAIRN_OK)
         return status;
     samples_add(&replay->lookups, monotonic_ns() - start_ns);
     uint64_t failed_before = replay->loads.failed_objects;
     status = transfer_all(replay, &replay->loads, positions_of_hit(hit), buffers_wipe, cairn_get);
     *served_tokens = replay->loads.failed_objects == failed_before ? hit->tokens : 0;
+    *attention_tokens = hit->attention_tokens;
     return workload_end_hit(workload, hit, status);
 }
 
-static enum cairn_status store(struct replay *replay, const struct trace_request *request,
-                               uint32_t served_tokens)
+static enum cairn_status store(struct replay *replay, uint32_t served_tokens,
+                               uint32_t attention_tokens)
 {
-    struct workload *workload = &replay->workload;
-    enum cairn_status status = workload_plan_request(workload, request, served_tokens);
+    struct workload *workload = &replay->engine.workload;
+    enum cairn_status status = engine_plan_stores(&replay->engine, served_tokens, attention_tokens);
     if (status != CAIRN_OK)
         return status;
     return transfer_all(replay, &replay->stores, workload_planned(workload), buffers_fill,
@@ -147,19 +147,16 @@ static enum cairn_status store(struct replay *replay, const struct trace_request
 static enum cairn_status play_request(struct replay *replay, const struct trace_request *request)
 {
     replay->prompt_tokens += request->tokens;
-    if (request->blocks == 0)
+    if (!engine_begin_request(&replay->engine, request))
         return CAIRN_OK;
-    trace_tokens(&replay->workload.trace, request, replay->tokens);
     uint32_t served_tokens = 0;
-    enum cairn_status status = workload_set_prompt(&replay->workload, replay->tokens,
-                                                   request->blocks * TRACE_BLOCK_TOKENS);
-    if (status == CAIRN_OK)
-        status = restore(replay, request, &served_tokens);
+    uint32_t attention_tokens = 0;
+    enum cairn_status status = restore(replay, &served_tokens, &attention_tokens);
     replay->served_tokens += served_tokens;
     if (status == CAIRN_OK && !no_store)
-        status = store(replay, request, served_tokens);
+        status = store(replay, served_tokens, attention_tokens);
     if (status != CAIRN_OK)
-        error_prefix(&replay->workload.run->error, "the request on line %zu", request->line);
+        error_prefix(&replay->engine.workload.run->error, "the request on line %zu", request->line);
     return status;
 }
 
@@ -176,17 +173,16 @@ static enum cairn_status play(struct replay *replay)
     uint64_t shown_ns = 0;
     uint64_t start_ns = monotonic_ns();
     enum cairn_status status = CAIRN_OK;
-    for (size_t done = 0; status == CAIRN_OK && done < replay->workload.trace.requests.count;) {
-        status = play_request(replay, &replay->workload.trace.requests.items[done++]);
+    for (size_t done = 0; status == CAIRN_OK && done < replay->engine.trace.requests.count;) {
+        status = play_request(replay, &replay->engine.trace.requests.items[done++]);
         replay->elapsed_ns = monotonic_ns() - start_ns;
         bool is_due = replay->elapsed_ns - shown_ns >= period_ns ||
-                      done == replay->workload.trace.requests.count;
+                      done == replay->engine.trace.requests.count;
         if (status != CAIRN_OK || !is_due)
             continue;
         shown_ns = replay->elapsed_ns;
         fprintf(stderr, "%zu of %zu requests, %4.1f%% of tokens served%c", done,
-                replay->workload.trace.requests.count, 100 * hit_rate(replay),
-                redraws ? '\r' : '\n');
+                replay->engine.trace.requests.count, 100 * hit_rate(replay), redraws ? '\r' : '\n');
     }
     if (redraws)
         fputs("\033[K", stderr);
@@ -199,9 +195,9 @@ static json_t *describe(struct replay *replay)
     struct traffic *stores = &replay->stores;
     /* clang-format off */
     return json_pack("{ss ss sI sI sI sf sI sI sI sf sI sI sI sf sf s{so so so}}",
-                     "layout", replay->workload.layout->name,
-                     "data_path", cairn_data_path(replay->workload.run->client),
-                     "requests", (json_int_t)replay->workload.trace.requests.count,
+                     "layout", replay->engine.workload.layout->name,
+                     "data_path", cairn_data_path(replay->engine.workload.run->client),
+                     "requests", (json_int_t)replay->engine.trace.requests.count,
                      "prompt_tokens", (json_int_t)replay->prompt_tokens,
                      "served_tokens", (json_int_t)replay->served_tokens,
                      "token_hit_rate", hit_rate(replay),
@@ -234,10 +230,10 @@ static void print_traffic(const char *name, const struct traffic *traffic, const
 
 static enum cairn_status report(struct replay *replay)
 {
-    struct invocation *run = replay->workload.run;
+    struct invocation *run = replay->engine.workload.run;
     if (run->json)
         return output_json(run, describe(replay));
-    printf("requests        %zu in %.1f s (data path: %s)\n", replay->workload.trace.requests.count,
+    printf("requests        %zu in %.1f s (data path: %s)\n", replay->engine.trace.requests.count,
            ms_from_ns(replay->elapsed_ns) / 1000, cairn_data_path(run->client));
     printf("token hit rate  %.1f%% (%" PRIu64 " of %" PRIu64 " prompt tokens served)\n",
            100 * hit_rate(replay), replay->served_tokens, replay->prompt_tokens);
@@ -253,9 +249,9 @@ static enum cairn_status report(struct replay *replay)
 static enum cairn_status run_replay(struct invocation *run)
 {
     struct replay replay = {0};
-    enum cairn_status status = workload_create_for_trace(&replay.workload, run);
+    enum cairn_status status = engine_create(&replay.engine, run);
     if (status == CAIRN_OK)
-        status = cli_open(run, replay.workload.layout->json, &replay.workload.cache);
+        status = cli_open(run, replay.engine.workload.layout->json, &replay.engine.workload.cache);
     if (status == CAIRN_OK)
         status = allocate(&replay);
     if (status == CAIRN_OK)
@@ -265,9 +261,8 @@ static enum cairn_status run_replay(struct invocation *run)
     samples_free(&replay.lookups);
     samples_free(&replay.loads.times);
     samples_free(&replay.stores.times);
-    free(replay.tokens);
     buffers_free(&replay.buffers);
-    workload_free(&replay.workload);
+    engine_free(&replay.engine);
     return status;
 }
 
@@ -277,8 +272,7 @@ const struct command REPLAY_COMMAND = {
     .operands_least = 1,
     .operands_most = 1,
     .summary = "Play a trace of requests, and report the hit rate, speed and latency",
-    .details = "For each request: look up, load and check the hit, and store the blocks after it.\n"
-               "The trace is in Mooncake's format, so the layout's blocks must have 512 tokens.",
+    .details = "For each request: look up, load and check the hit, and store the blocks after it.",
     .example = "cairn-bench replay conversation.jsonl --layout layouts/trace-small.json",
     .options = OPTIONS,
     .run = run_replay,

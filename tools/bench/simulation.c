@@ -5,15 +5,6 @@
 
 #define HOLD_MS 1000
 
-enum cairn_status simulation_load(struct workload *workload, struct invocation *run)
-{
-    enum cairn_status status = workload_create_for_trace(workload, run);
-    if (status == CAIRN_OK &&
-        !trace_make_chains(&workload->trace, TRACE_BLOCK_TOKENS / workload->layout->unit_tokens))
-        return FAIL_NO_MEMORY(&run->error);
-    return status;
-}
-
 static uint64_t no_time(struct clock *clock)
 {
     (void)clock;
@@ -61,7 +52,8 @@ static enum cairn_status move_batch(struct simulated_store *server, bool write)
 
 enum cairn_status simulated_store_move_planned(struct simulated_store *server, bool write)
 {
-    struct workload *workload = server->simulation->workload;
+    struct workload *workload = &server->simulation->engine->workload;
+    server->batch.chain = *workload->chain;
     struct positions planned = workload_planned(workload);
     enum cairn_status status = CAIRN_OK;
     for (uint32_t rank = 0, ranks = 1; status == CAIRN_OK && rank < ranks; rank++) {
@@ -83,40 +75,29 @@ enum cairn_status simulated_store_move_planned(struct simulated_store *server, b
 }
 
 /* A lookup that holds nothing does not count as a use for eviction, like a probe with exists. */
-enum cairn_status simulated_store_restore(struct simulated_store *server,
-                                          const struct trace_request *request, uint32_t *hit_tokens)
+enum cairn_status simulated_store_restore(struct simulated_store *server, struct hit *hit)
 {
-    const struct simulation *simulation = server->simulation;
-    server->batch.chain = trace_chain(&simulation->workload->trace, request);
+    struct engine *engine = server->simulation->engine;
     struct lookup lookup;
     enum cairn_status status =
-        store_lookup(server->store, server->keyspace, &server->batch.chain, request->tokens - 1,
-                     simulation->uses_exists ? 0 : HOLD_MS, true, &lookup, server->error);
+        store_lookup(server->store, server->keyspace, &engine->chain, engine->limit_tokens,
+                     server->simulation->uses_exists ? 0 : HOLD_MS, true, &lookup, server->error);
     if (status != CAIRN_OK)
         return status;
-    *hit_tokens = lookup.hit.tokens;
-    workload_plan_runs(simulation->workload, lookup.runs, lookup.run_count);
+    *hit = lookup.hit;
+    workload_plan_runs(&engine->workload, lookup.runs, lookup.run_count);
     status = simulated_store_move_planned(server, false);
     store_release_hold(server->store, server->keyspace, lookup.hold);
     return status;
-}
-
-enum cairn_status simulated_store_put(struct simulated_store *server,
-                                      const struct trace_request *request, uint32_t hit_tokens)
-{
-    const struct simulation *simulation = server->simulation;
-    server->batch.chain = trace_chain(&simulation->workload->trace, request);
-    enum cairn_status status = workload_plan_request(simulation->workload, request, hit_tokens);
-    return status == CAIRN_OK ? simulated_store_move_planned(server, true) : status;
 }
 
 enum cairn_status simulated_store_open(struct simulated_store *server,
                                        const struct simulation *simulation)
 {
     static struct clock clock = {.monotonic_ns = no_time, .unix_s = no_time};
-    const char *json = simulation->workload->layout->json;
+    const char *json = simulation->engine->workload.layout->json;
     *server = (struct simulated_store){.simulation = simulation,
-                                       .error = &simulation->workload->run->error,
+                                       .error = &simulation->engine->workload.run->error,
                                        .batch.chained = true};
     struct store_config config = {.pool_bytes = simulation->ram_bytes,
                                   .entries_max = UINT64_MAX,
@@ -139,19 +120,27 @@ void simulated_store_close(struct simulated_store *server)
     free(server->batch.entries);
 }
 
+static enum cairn_status play_request(struct simulated_store *server, uint64_t *served_tokens)
+{
+    struct hit hit;
+    enum cairn_status status = simulated_store_restore(server, &hit);
+    if (status != CAIRN_OK)
+        return status;
+    *served_tokens += hit.tokens;
+    status = engine_plan_stores(server->simulation->engine, hit.tokens, hit.attention_tokens);
+    return status == CAIRN_OK ? simulated_store_move_planned(server, true) : status;
+}
+
 enum cairn_status simulate(const struct simulation *simulation, struct simulation_outcome *outcome)
 {
     struct simulated_store server;
     enum cairn_status status = simulated_store_open(&server, simulation);
     *outcome = (struct simulation_outcome){0};
-    for (size_t i = 0; status == CAIRN_OK && i < simulation->workload->trace.requests.count; i++) {
-        struct trace_request request = simulation->workload->trace.requests.items[i];
-        uint32_t hit_tokens = 0;
-        if (request.blocks > 0 &&
-            (status = simulated_store_restore(&server, &request, &hit_tokens)) == CAIRN_OK)
-            status = simulated_store_put(&server, &request, hit_tokens);
+    for (size_t i = 0; status == CAIRN_OK && i < simulation->engine->trace.requests.count; i++) {
+        struct trace_request request = simulation->engine->trace.requests.items[i];
+        if (engine_begin_request(simulation->engine, &request))
+            status = play_request(&server, &outcome->served_tokens);
         outcome->prompt_tokens += request.tokens;
-        outcome->served_tokens += hit_tokens;
         if (status != CAIRN_OK)
             error_prefix(server.error, "the request on line %zu", request.line);
     }

@@ -3,11 +3,11 @@
 #define CAIRN_TOOLS_BENCH_SIMULATION_H
 
 #include "storage/store.h"
-#include "tools/bench/workload.h"
+#include "tools/bench/engine.h"
 
 struct simulation {
-    struct workload *workload; /* for its layout, its trace and its plan */
-    bool uses_exists;          /* the engine applies the hit rule itself, and never looks up */
+    struct engine *engine;
+    bool uses_exists; /* the engine applies the hit rule itself, and never looks up */
     enum eviction eviction;
     uint64_t ram_bytes;
 };
@@ -17,9 +17,6 @@ struct simulation_outcome {
     uint64_t served_tokens;
     uint64_t ram_bytes; /* in use at the end */
 };
-
-/* Does workload_create_for_trace(), and makes the trace's chains. */
-enum cairn_status simulation_load(struct workload *workload, struct invocation *run);
 
 /* Each shard is a rank that loads and stores by itself, one after the other. */
 enum cairn_status simulate(const struct simulation *simulation, struct simulation_outcome *outcome);
@@ -38,12 +35,9 @@ struct simulated_store {
 enum cairn_status simulated_store_open(struct simulated_store *server,
                                        const struct simulation *simulation);
 void simulated_store_close(struct simulated_store *server);
-enum cairn_status simulated_store_restore(struct simulated_store *server,
-                                          const struct trace_request *request,
-                                          uint32_t *hit_tokens);
-enum cairn_status simulated_store_put(struct simulated_store *server,
-                                      const struct trace_request *request, uint32_t hit_tokens);
-/* Gets or puts what is planned, with the batch's chain. */
+/* Looks up the engine's request, and gets its hit. */
+enum cairn_status simulated_store_restore(struct simulated_store *server, struct hit *hit);
+/* Gets or puts what is planned for the engine's request, and empties the plan. */
 enum cairn_status simulated_store_move_planned(struct simulated_store *server, bool write);
 
 #endif

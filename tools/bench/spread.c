@@ -15,7 +15,7 @@ static struct {
 } settings;
 
 static const struct cli_option OPTIONS[] = {
-    TRACE_OPTIONS,
+    ENGINE_OPTIONS,
     {"--servers", "N", "The cluster's size", .initial = "4", .count = &settings.servers,
      .most = MEMBERS_MAX},
     {"--ram", "SIZE", "Of each server (required)", .bytes = &settings.ram_bytes},
@@ -72,14 +72,14 @@ static enum cairn_status compare(struct invocation *run, struct simulation *simu
 
 static enum cairn_status run_spread(struct invocation *run)
 {
-    struct workload workload;
-    struct simulation simulation = {.workload = &workload, .ram_bytes = settings.ram_bytes};
+    struct engine engine;
+    struct simulation simulation = {.engine = &engine, .ram_bytes = settings.ram_bytes};
     if (settings.ram_bytes < RAM_BYTES_MIN || settings.ram_bytes > RAM_BYTES_MAX)
         return MISUSE(run, "--ram must give each server's size, from 64KiB to 1TiB");
-    enum cairn_status status = simulation_load(&workload, run);
+    enum cairn_status status = engine_create(&engine, run);
     if (status == CAIRN_OK)
         status = compare(run, &simulation);
-    workload_free(&workload);
+    engine_free(&engine);
     return status;
 }
 

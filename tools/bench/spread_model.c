@@ -22,7 +22,6 @@ struct cluster_model {
 };
 
 struct survey_answers {
-    struct cairn_chain chain;
     struct candidate_states states;
     struct simulated_store *servers[CANDIDATES_MAX];
     struct lookup lookups[CANDIDATES_MAX];
@@ -41,15 +40,14 @@ static uint64_t load_of(const struct simulated_store *server)
 }
 
 /* Returns how many servers were asked. A survey without a hold cannot fail. */
-static size_t survey(const struct cluster_model *model, const struct trace_request *request,
-                     struct survey_answers *answers)
+static size_t survey(const struct cluster_model *model, struct survey_answers *answers)
 {
-    const struct layout *layout = model->simulation->workload->layout;
+    const struct engine *engine = model->simulation->engine;
+    const struct layout *layout = engine->workload.layout;
     struct candidate_states *states = &answers->states;
     struct candidates candidates;
-    answers->chain = trace_chain(&model->simulation->workload->trace, request);
-    *states = (struct candidate_states){.layout = layout, .chain = &answers->chain};
-    candidates_find(model->weighted_ids, model->id_count, &answers->chain, layout->unit_tokens,
+    *states = (struct candidate_states){.layout = layout, .chain = &engine->chain};
+    candidates_find(model->weighted_ids, model->id_count, &engine->chain, layout->unit_tokens,
                     &candidates);
     for (const struct candidate *at = candidates.all; at < candidates.all + candidates.count;
          at++) {
@@ -60,8 +58,8 @@ static size_t survey(const struct cluster_model *model, const struct trace_reque
         struct lookup *lookup = &answers->lookups[states->count];
         struct known_prefix known_prefix;
         store_survey(server->store, server->keyspace,
-                     &(struct survey_question){.chain = &answers->chain,
-                                               .limit_tokens = request->tokens - 1},
+                     &(struct survey_question){.chain = &engine->chain,
+                                               .limit_tokens = engine->limit_tokens},
                      lookup, &known_prefix, server->error);
         states->all[states->count++] =
             (struct candidate_state){.weighted_id = model->weighted_ids[at->slot],
@@ -81,8 +79,7 @@ static enum cairn_status copy(struct cluster_model *model, const struct survey_a
     enum cairn_status status = CAIRN_OK;
     for (int write = 0; status == CAIRN_OK && write <= 1; write++) {
         struct simulated_store *server = answers->servers[write ? home : source];
-        server->batch.chain = answers->chain;
-        workload_plan_runs(model->simulation->workload, run, 1);
+        workload_plan_runs(&model->simulation->engine->workload, run, 1);
         status = simulated_store_move_planned(server, write);
     }
     model->copied_bytes += store_stats(answers->servers[home]->store).put_bytes - before;
@@ -109,36 +106,42 @@ static enum cairn_status gather(struct cluster_model *model, const struct survey
     return status;
 }
 
-static enum cairn_status play_request(struct cluster_model *model,
-                                      const struct trace_request *request, struct spread *spread)
+static enum cairn_status play_request(struct cluster_model *model, struct spread *spread)
 {
     struct survey_answers answers;
-    size_t fan_out = survey(model, request, &answers);
+    size_t fan_out = survey(model, &answers);
     spread->mean_fan_out += (double)fan_out;
     spread->most_fan_out = MAX(spread->most_fan_out, fan_out);
     size_t source = choose_best_hit(&answers.states);
-    uint32_t hit_tokens = 0;
-    enum cairn_status status =
-        simulated_store_restore(answers.servers[source], request, &hit_tokens);
-    spread->served_tokens += hit_tokens;
-    if (status != CAIRN_OK || hit_tokens == request->blocks * TRACE_BLOCK_TOKENS)
+    struct engine *engine = model->simulation->engine;
+    struct hit hit;
+    enum cairn_status status = simulated_store_restore(answers.servers[source], &hit);
+    if (status != CAIRN_OK)
+        return status;
+    spread->served_tokens += hit.tokens;
+    for (size_t i = 0; i < answers.states.count; i++)
+        hit.attention_tokens = MAX(hit.attention_tokens, answers.lookups[i].hit.attention_tokens);
+    status = engine_plan_stores(engine, hit.tokens, hit.attention_tokens);
+    if (status != CAIRN_OK || engine->workload.planned.count == 0)
         return status;
     answers.states.all[source].load_bytes = load_of(answers.servers[source]);
     size_t home = choose_home(&answers.states);
-    status = simulated_store_put(answers.servers[home], request, hit_tokens);
+    status = simulated_store_move_planned(answers.servers[home], true);
     return status == CAIRN_OK && home != source ? gather(model, &answers, source, home) : status;
 }
 
 static enum cairn_status play(struct cluster_model *model, struct spread *spread)
 {
-    const struct trace *trace = &model->simulation->workload->trace;
+    const struct trace *trace = &model->simulation->engine->trace;
     enum cairn_status status = CAIRN_OK;
     size_t lookups = 0;
     for (size_t i = 0; status == CAIRN_OK && i < trace->requests.count; i++) {
         struct trace_request request = trace->requests.items[i];
         spread->prompt_tokens += request.tokens;
-        lookups += request.blocks > 0;
-        if (request.blocks > 0 && (status = play_request(model, &request, spread)) != CAIRN_OK)
+        if (!engine_begin_request(model->simulation->engine, &request))
+            continue;
+        lookups++;
+        if ((status = play_request(model, spread)) != CAIRN_OK)
             error_prefix(model->servers->error, "the request on line %zu", request.line);
     }
     spread->mean_fan_out /= (double)MAX(lookups, 1);
@@ -169,13 +172,13 @@ static void measure_balance(const struct cluster_model *model, struct spread *sp
 
 static double probe_hits(const struct cluster_model *model)
 {
-    const struct trace *trace = &model->simulation->workload->trace;
+    const struct trace *trace = &model->simulation->engine->trace;
     uint64_t tokens = 0;
     for (size_t i = trace->requests.count - MIN(trace->requests.count, PROBED_REQUESTS);
          i < trace->requests.count; i++) {
-        struct trace_request request = trace->requests.items[i];
         struct survey_answers answers;
-        survey(model, &request, &answers);
+        engine_begin_request(model->simulation->engine, &trace->requests.items[i]);
+        survey(model, &answers);
         if (answers.states.count > 0)
             tokens += answers.states.all[choose_best_hit(&answers.states)].hit_tokens;
     }
@@ -237,7 +240,7 @@ static bool measure_keys(const struct cluster_model *model, struct spread *sprea
 enum cairn_status simulate_spread(const struct simulation *simulation, size_t servers,
                                   uint64_t seed, struct spread *spread)
 {
-    struct error *error = &simulation->workload->run->error;
+    struct error *error = &simulation->engine->workload.run->error;
     struct cluster_model model = {.simulation = simulation,
                                   .seed = seed,
                                   .servers = calloc(servers, sizeof *model.servers),

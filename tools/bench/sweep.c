@@ -19,7 +19,7 @@ static struct {
 } settings;
 
 static const struct cli_option OPTIONS[] = {
-    TRACE_OPTIONS,
+    ENGINE_OPTIONS,
     {"--ram", "SIZES", "Such as 16GiB,64GiB. Without it: doublings up to room for everything",
      .text = &settings.sizes},
     {"--exists", NULL, "Play an engine that probes with exists and never looks up",
@@ -88,8 +88,8 @@ static json_t *describe(const struct size_sweep *sweep)
         json_array_append_new(
             points, json_pack("{sI sf sf}", "ram_bytes", (json_int_t)at->ram_bytes, "tree",
                               at->hit_rates[EVICTION_TREE], "lru", at->hit_rates[EVICTION_LRU]));
-    return json_pack("{ss sI sI so}", "layout", sweep->simulation.workload->layout->name,
-                     "requests", (json_int_t)sweep->simulation.workload->trace.requests.count,
+    return json_pack("{ss sI sI so}", "layout", sweep->simulation.engine->workload.layout->name,
+                     "requests", (json_int_t)sweep->simulation.engine->trace.requests.count,
                      "prompt_tokens", (json_int_t)sweep->prompt_tokens, "token_hit_rates", points);
 }
 
@@ -113,13 +113,13 @@ static enum cairn_status measure_all(struct size_sweep *sweep, struct invocation
 
 static enum cairn_status run_sweep(struct invocation *run)
 {
-    struct workload workload;
+    struct engine engine;
     struct size_sweep sweep = {
-        .simulation = {.workload = &workload, .uses_exists = settings.uses_exists}};
-    enum cairn_status status = simulation_load(&workload, run);
+        .simulation = {.engine = &engine, .uses_exists = settings.uses_exists}};
+    enum cairn_status status = engine_create(&engine, run);
     if (status == CAIRN_OK)
         status = measure_all(&sweep, run);
-    workload_free(&workload);
+    engine_free(&engine);
     return status;
 }
 

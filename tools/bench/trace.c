@@ -58,7 +58,7 @@ static enum cairn_status add_request(struct trace *trace, json_t *object, size_t
             VECTOR_PUSH(&trace->ids, (uint64_t)id);
     }
     VECTOR_PUSH(&trace->requests, request);
-    trace->blocks_max = MAX(trace->blocks_max, request.blocks);
+    trace->tokens_max = MAX(trace->tokens_max, request.tokens);
     return trace->ids.failed || trace->requests.failed ? FAIL_NO_MEMORY(error) : CAIRN_OK;
 }
 
@@ -117,7 +117,7 @@ static enum cairn_status add_lines(struct trace *trace, FILE *file, uint64_t lim
 enum cairn_status trace_read(struct trace *trace, const char *path, uint64_t limit,
                              struct error *error)
 {
-    *trace = (struct trace){0};
+    *trace = (struct trace){.block_tokens = TRACE_BLOCK_TOKENS};
     FILE *file = file_open(path, error);
     enum cairn_status status = file ? add_lines(trace, file, limit, error) : CAIRN_SYSTEM_ERROR;
     if (file && file != stdin)
@@ -131,34 +131,18 @@ void trace_free(struct trace *trace)
 {
     VECTOR_FREE(&trace->requests);
     VECTOR_FREE(&trace->ids);
-    VECTOR_FREE(&trace->hashes);
 }
 
-void trace_tokens(const struct trace *trace, const struct trace_request *request, uint32_t *tokens)
+uint32_t trace_chain(const struct trace *trace, const struct trace_request *request,
+                     uint32_t unit_tokens, uint64_t *hashes)
 {
-    const uint64_t *ids = &trace->ids.items[request->first_id];
-    for (size_t i = 0; i < (size_t)request->blocks * TRACE_BLOCK_TOKENS; i += 2)
-        memcpy(&tokens[i], &ids[i / TRACE_BLOCK_TOKENS], sizeof *ids);
-}
-
-bool trace_make_chains(struct trace *trace, uint32_t block_units)
-{
-    trace->block_units = block_units;
-    VECTOR_FOREACH (request, &trace->requests) {
-        uint64_t hash = 0;
-        for (size_t unit = 0; unit < (size_t)request->blocks * block_units; unit++) {
-            const uint64_t *id = &trace->ids.items[request->first_id + unit / block_units];
-            hash = XXH3_64bits_withSeed(id, sizeof *id, hash);
-            VECTOR_PUSH(&trace->hashes, hash);
-        }
+    uint32_t count = request->blocks * trace->block_tokens / unit_tokens;
+    uint64_t hash = 0;
+    for (uint32_t unit = 0, block = 0; unit < count; unit++) {
+        for (; block * trace->block_tokens < (unit + 1) * unit_tokens; block++)
+            hash = XXH3_64bits_withSeed(&trace->ids.items[request->first_id + block],
+                                        sizeof *trace->ids.items, hash);
+        hashes[unit] = XXH3_64bits_withSeed(&hash, sizeof hash, unit);
     }
-    return !trace->hashes.failed;
-}
-
-struct cairn_chain trace_chain(const struct trace *trace, const struct trace_request *request)
-{
-    const uint64_t *hashes = trace->hashes.items + request->first_id * trace->block_units;
-    return (struct cairn_chain){.hashes = (const uint8_t *)hashes,
-                                .hash_bytes = sizeof *hashes,
-                                .count = request->blocks * trace->block_units};
+    return count;
 }

@@ -16,10 +16,9 @@ struct trace_request {
 
 struct trace {
     VECTOR(struct trace_request) requests;
-    VECTOR(uint64_t) ids;    /* one a block */
-    VECTOR(uint64_t) hashes; /* after trace_make_chains() */
-    uint32_t blocks_max;
-    uint32_t block_units;
+    VECTOR(uint64_t) ids; /* one a block */
+    uint32_t block_tokens;
+    uint32_t tokens_max;
 };
 
 /* Reads up to `limit` requests, and at least one. Free the trace after a failure too. */
@@ -27,11 +26,8 @@ enum cairn_status trace_read(struct trace *trace, const char *path, uint64_t lim
                              struct error *error);
 void trace_free(struct trace *trace);
 
-/* Makes up the tokens of the request's blocks. Blocks with the same id get the same tokens. */
-void trace_tokens(const struct trace *trace, const struct trace_request *request, uint32_t *tokens);
-
-/* Makes up a chain for each request, with so many hashes a block. False without memory. */
-bool trace_make_chains(struct trace *trace, uint32_t block_units);
-struct cairn_chain trace_chain(const struct trace *trace, const struct trace_request *request);
+/* Makes up the request's chain, and returns its length. */
+uint32_t trace_chain(const struct trace *trace, const struct trace_request *request,
+                     uint32_t unit_tokens, uint64_t *hashes);
 
 #endif

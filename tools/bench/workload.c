@@ -3,6 +3,8 @@
 
 #include "tools/common/files.h"
 
+#include <stdlib.h>
+
 struct workload_options workload_options;
 
 enum cairn_status workload_create(struct workload *workload, struct invocation *run)
@@ -27,42 +29,43 @@ enum cairn_status workload_create(struct workload *workload, struct invocation *
     return CAIRN_OK;
 }
 
-enum cairn_status workload_create_for_trace(struct workload *workload, struct invocation *run)
+enum cairn_status workload_change_layout(struct workload *workload, json_t *fields)
 {
-    enum cairn_status status = workload_create(workload, run);
-    if (status != CAIRN_OK)
-        return status;
-    for (uint32_t i = 0; i < workload->layout->group_count; i++) {
-        const struct group *group = &workload->layout->groups[i];
-        if (group->kind != GROUP_BLOB && group->block_tokens != TRACE_BLOCK_TOKENS)
-            return FAIL(&run->error, CAIRN_BAD_LAYOUT,
-                        "%s: the block size of group %u is %u tokens, but a trace's is %d",
-                        workload_options.layout_path, i, group->block_tokens, TRACE_BLOCK_TOKENS);
-    }
-    uint64_t limit = workload_options.requests_max ? workload_options.requests_max : UINT64_MAX;
-    return trace_read(&workload->trace, run->operands[0], limit, &run->error);
+    json_t *whole = json_loads(workload->layout->json, 0, NULL);
+    char *text = json_object_update(whole, fields) == 0 ? json_dumps(whole, JSON_COMPACT) : NULL;
+    json_decref(whole);
+    json_decref(fields);
+    if (!text)
+        return FAIL_NO_MEMORY(&workload->run->error);
+    layout_free(workload->layout);
+    workload->layout = NULL;
+    enum cairn_status status =
+        layout_parse(text, strlen(text), &workload->layout, &workload->run->error);
+    free(text);
+    return status;
 }
 
 void workload_free(struct workload *workload)
 {
     layout_free(workload->layout);
-    cairn_free(workload->chain);
-    trace_free(&workload->trace);
+    cairn_free(workload->token_chain);
     VECTOR_FREE(&workload->planned);
 }
 
 enum cairn_status workload_set_prompt(struct workload *workload, const uint32_t *tokens,
                                       size_t token_count)
 {
-    cairn_free(workload->chain);
-    workload->chain = NULL;
+    cairn_free(workload->token_chain);
+    workload->token_chain = NULL;
     workload->planned.count = 0;
-    return cli_check(workload->run,
-                     cairn_chain_from_tokens(workload->cache, tokens, token_count, NULL, 0,
-                                             CAIRN_HASH_XXH3_128, &workload->chain));
+    enum cairn_status status = cli_check(
+        workload->run, cairn_chain_from_tokens(workload->cache, tokens, token_count, NULL, 0,
+                                               CAIRN_HASH_XXH3_128, &workload->token_chain));
+    workload->chain = workload->token_chain;
+    return status;
 }
 
-static void plan_shards(struct workload *workload, uint32_t group, uint32_t end_token)
+void workload_plan_shards(struct workload *workload, uint32_t group, uint32_t end_token)
 {
     for (uint32_t shard = 0; shard < workload->layout->groups[group].shards; shard++)
         VECTOR_PUSH(
@@ -77,21 +80,9 @@ enum cairn_status workload_plan(struct workload *workload, uint32_t end_token, b
         enum need_form form = group->need.form;
         if (form == NEED_SNAPSHOT ? snapshots
                                   : form != NEED_NOTHING && end_token % group->block_tokens == 0)
-            plan_shards(workload, i, end_token);
+            workload_plan_shards(workload, i, end_token);
     }
     return workload->planned.failed ? FAIL_NO_MEMORY(&workload->run->error) : CAIRN_OK;
-}
-
-enum cairn_status workload_plan_request(struct workload *workload,
-                                        const struct trace_request *request, uint32_t hit_tokens)
-{
-    enum cairn_status status = CAIRN_OK;
-    for (uint32_t depth = hit_tokens / TRACE_BLOCK_TOKENS + 1;
-         status == CAIRN_OK && depth <= request->blocks; depth++)
-        status = workload_plan(workload, depth * TRACE_BLOCK_TOKENS,
-                               depth % workload_options.interval_blocks == 0 ||
-                                   depth == request->blocks);
-    return status;
 }
 
 void workload_plan_runs(struct workload *workload, const struct run *runs, size_t count)
@@ -99,7 +90,7 @@ void workload_plan_runs(struct workload *workload, const struct run *runs, size_
     for (const struct run *run = runs; run < runs + count; run++) {
         uint32_t block = workload->layout->groups[run->group].block_tokens;
         for (uint32_t i = 0; i < run->count; i++)
-            plan_shards(workload, run->group, run->first_token + i * block);
+            workload_plan_shards(workload, run->group, run->first_token + i * block);
     }
 }
 

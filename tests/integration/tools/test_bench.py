@@ -32,7 +32,7 @@ def conversations(count):
     return [request(*ids, extra_tokens=chance.choice([1, 100, BLOCK])) for ids in chains[1:]]
 
 
-def model(requests, interval):
+def model(requests, interval, has_forks):
     """What a store with room for everything serves, loads and stores."""
     blocks, snapshots, served, loaded = set(), set(), 0, 0
     for one in requests:
@@ -40,9 +40,11 @@ def model(requests, interval):
         hit = max((depth for depth, at in enumerate(chain, 1) if at in snapshots), default=0)
         served += hit * BLOCK
         loaded += hit and hit + SNAPSHOT_OBJECTS
+        fork = sum(at in blocks for at in chain)
         blocks.update(chain)
         for depth, at in enumerate(chain[hit:], hit + 1):
-            if depth % interval == 0 or depth == len(chain):
+            is_regular = interval and depth % interval == 0
+            if is_regular or depth == len(chain) or (has_forks and depth == fork):
                 snapshots.add(at)
     return served, loaded, len(blocks) + SNAPSHOT_OBJECTS * len(snapshots)
 
@@ -73,12 +75,20 @@ def serverless(tmp_path):
     return Tool("cairn-bench", f"unix:{tmp_path}/absent")
 
 
-@pytest.mark.parametrize("interval", [1, 3, 8])
-def test_replay_counts_as_the_model_does(bench, write, interval):
+@pytest.mark.parametrize(
+    ("options", "interval", "has_forks"),
+    [
+        ([], None, True),
+        (["--interval=1"], 1, False),
+        (["--interval=3"], 3, False),
+        (["--interval=8", "--forks"], 8, True),
+    ],
+)
+def test_replay_counts_as_the_model_does(bench, write, options, interval, has_forks):
     requests = conversations(150)
     trace = write("trace", *requests)
-    report = bench.json("replay", trace, "--layout", SMALL, "--interval", interval)
-    served, loaded, stored = model(requests, interval)
+    report = bench.json("replay", trace, "--layout", SMALL, *options)
+    served, loaded, stored = model(requests, interval, has_forks)
     prompt_tokens = sum(one["input_length"] for one in requests)
     expected = {
         "requests": 150,
@@ -199,7 +209,6 @@ def test_a_layout_that_cannot_play_the_trace_is_refused(serverless, write):
     def error(path):
         return serverless.error("replay", write("trace", request(1, 2)), "--layout", path)
 
-    assert "is 544 tokens, but a trace's is 512" in error(LAYOUTS / "qwen3-next-80b.json")
     assert 'group 0 has no "bytes"' in error(write("unsized", layout(group("attention"))))
     assert "only blobs" in error(write("blobs", layout({"kind": "blob"})))
 

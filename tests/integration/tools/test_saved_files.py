@@ -52,7 +52,7 @@ def savings_of(text):
 
 
 def sweep(trace, layout=SMALL):
-    return ["sweep", trace, "--layout", layout, "--ram", "1 MiB"]
+    return ["sweep", trace, "--layout", layout, "--ram", "1 MiB", "--interval=1"]
 
 
 @pytest.mark.parametrize("saving", savings_of(SMALL.read_text()))

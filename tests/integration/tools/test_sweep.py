@@ -117,7 +117,7 @@ def test_a_sweep_reports_in_text_and_json(bench, trace):
 
 
 def test_without_sizes_it_doubles_up_to_room_for_everything_and_plots_them(bench, trace, tmp_path):
-    points = rates(bench, trace([list(range(60))] * 2), "--plot", tmp_path / "plot.svg")
+    points = rates(bench, trace([list(range(60))] * 2), "--interval=1", "--plot", tmp_path / "plot.svg")
     assert [point["ram_bytes"] for point in points] == [64 * KIB << i for i in range(5)]
     assert points[-1]["tree"] == points[-1]["lru"] == pytest.approx(0.5, abs=0.001)
     picture = ElementTree.parse(tmp_path / "plot.svg").getroot()
@@ -146,7 +146,5 @@ def test_a_sweep_names_what_it_cannot_read_or_write(bench, trace, tmp_path):
         return bench.error("--json", "sweep", path, "--layout", layout_path, *options)
 
     assert "nothing: No such file" in error(tmp_path / "nothing")
-    assert "but a trace's is 512" in error(
-        trace([[1]]), layout_path=LAYOUTS / "qwen3-next-80b.json"
-    )
+    assert "no prompt ends inside a block" in error(trace([[1]]), "--tails")
     assert "No such file" in error(trace([[1]]), "--plot", tmp_path / "absent" / "plot.svg")

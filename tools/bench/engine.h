@@ -1,0 +1,52 @@
+/* What an engine asks and stores for each request of a trace. It follows vLLM, and serves replay,
+ * sweep and spread alike. */
+#ifndef CAIRN_TOOLS_BENCH_ENGINE_H
+#define CAIRN_TOOLS_BENCH_ENGINE_H
+
+#include "tools/bench/trace.h"
+#include "tools/bench/workload.h"
+
+struct engine_options {
+    uint64_t interval_blocks; /* 0: none */
+    bool has_forks;           /* beside an interval; without one it always has them */
+    bool has_tails;
+    uint64_t requests_max; /* 0: all */
+};
+
+extern struct engine_options engine_options;
+
+/* clang-format off */
+#define ENGINE_OPTIONS LAYOUT_OPTION, \
+    {"--interval", "N", "Store snapshots every N blocks and at a prompt's end", \
+     .unset = "at ends and forks, as vLLM does", .count = &engine_options.interval_blocks, \
+     .most = UINT32_MAX}, \
+    {"--forks", NULL, "With --interval: store snapshots at forks too", \
+     .flag = &engine_options.has_forks}, \
+    {"--tails", NULL, "Store a prompt's end inside a block, as --prefix-match-unit does in vLLM", \
+     .flag = &engine_options.has_tails}, \
+    {"--limit", "N", "Take only the first N requests", .count = &engine_options.requests_max, \
+     .most = INT64_MAX}
+/* clang-format on */
+
+struct engine {
+    struct workload workload;
+    struct trace trace;
+    uint64_t grid_tokens; /* at its multiples, a block of every group ends */
+    /* The request at hand: */
+    struct cairn_chain chain;
+    uint32_t limit_tokens;
+    uint64_t *hashes; /* the chain's, with room for the longest */
+};
+
+/* Reads the layout, and the trace that the command's operands name. The engine must not move
+ * afterwards. Free it after a failure too. */
+enum cairn_status engine_create(struct engine *engine, struct invocation *run);
+void engine_free(struct engine *engine);
+
+/* Makes the request's chain the workload's. False if it is empty, so that no store is asked. */
+bool engine_begin_request(struct engine *engine, const struct trace_request *request);
+/* Makes the workload's plan what the request stores after a lookup with these results. */
+enum cairn_status engine_plan_stores(struct engine *engine, uint32_t hit_tokens,
+                                     uint32_t attention_tokens);
+
+#endif
