@@ -319,11 +319,11 @@ CAIRN_API enum cairn_status cairn_delete(struct cairn_cache *cache, const struct
 
 struct cairn_info {
     uint64_t bytes;
-    uint64_t stored_at_s; /* Unix time of the put */
-    uint64_t checksum;    /* if it is on disk: XXH3-64 of the XXH3-64 of each MiB, little-endian */
-    uint64_t reserved;
-    uint32_t flags; /* CAIRN_INFO_* */
-    uint32_t gets;  /* since the put or the server's start */
+    uint64_t stored_at_s;  /* Unix time of the put */
+    uint64_t checksum;     /* if it is on disk: XXH3-64 of the XXH3-64 of each MiB, little-endian */
+    uint64_t packed_bytes; /* not 0: it is stored packed, as the bytes that `checksum` covers */
+    uint32_t flags;        /* CAIRN_INFO_* */
+    uint32_t gets;         /* since the put or the server's start */
     uint32_t group;
     uint32_t shard;
     uint32_t end_token; /* 0: bare, which is not linked into the prefix tree */
@@ -420,7 +420,7 @@ enum cairn_scope {
 /* The objects that a call has changed, or would change. */
 struct cairn_tally {
     uint64_t objects;
-    uint64_t bytes;
+    uint64_t bytes; /* as stored, which is after any packing */
 };
 
 /*
@@ -495,7 +495,7 @@ CAIRN_API enum cairn_status cairn_explain(struct cairn_client *client, const cha
 /* A node of the prefix tree. It may have no objects, if one below it has. */
 struct cairn_boundary {
     uint64_t whole_groups; /* a bit for each group that has all its shards here */
-    uint64_t bytes;
+    uint64_t bytes;        /* as stored, which is after any packing */
     uint64_t reserved[2];
     uint32_t objects;
     uint32_t pinned_objects;

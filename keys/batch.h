@@ -10,9 +10,10 @@
 struct batch_entry {
     uint32_t group;
     uint32_t shard;
-    uint32_t end_token; /* with a chain */
-    struct slice hash;  /* without one */
-    uint64_t bytes;     /* the buffer's, for gets and puts */
+    uint32_t end_token;    /* with a chain */
+    uint32_t packed_bytes; /* of a put: what the object is packed to; 0: it is stored plain */
+    struct slice hash;     /* without a chain */
+    uint64_t bytes;        /* the buffer's, for gets and puts */
 };
 
 struct batch {

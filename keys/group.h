@@ -27,12 +27,13 @@ struct group_need {
 struct group {
     enum group_kind kind;
     bool lookahead;
+    bool is_packed;        /* its objects may be stored in fewer bytes than their plain size */
     uint32_t block_tokens; /* 0 for a blob */
     uint32_t window_tokens;
     uint32_t chunk_tokens;
     uint32_t shards;
     uint32_t first_slot; /* a slot numbers one shard of one group within the layout */
-    uint64_t bytes;      /* 0: declared at open, or a blob */
+    uint64_t bytes;      /* the plain size; 0: declared at open, or a blob */
     struct group_need need;
 };
 

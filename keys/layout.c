@@ -11,13 +11,16 @@
 
 static const struct {
     const char *name;
-    const char *fields[7];
+    const char *fields[8];
 } KINDS[] = {
-    [GROUP_ATTENTION] = {"attention", {"kind", "block_tokens", "shards", "bytes", "lookahead"}},
-    [GROUP_RECURRENT] = {"recurrent", {"kind", "block_tokens", "shards", "bytes"}},
+    [GROUP_ATTENTION] = {"attention",
+                         {"kind", "block_tokens", "shards", "bytes", "pack", "lookahead"}},
+    [GROUP_RECURRENT] = {"recurrent", {"kind", "block_tokens", "shards", "bytes", "pack"}},
     [GROUP_WINDOW] = {"window",
-                      {"kind", "block_tokens", "shards", "bytes", "window_tokens", "lookahead"}},
-    [GROUP_CHUNKED] = {"chunked", {"kind", "block_tokens", "shards", "bytes", "chunk_tokens"}},
+                      {"kind", "block_tokens", "shards", "bytes", "pack", "window_tokens",
+                       "lookahead"}},
+    [GROUP_CHUNKED] = {"chunked",
+                       {"kind", "block_tokens", "shards", "bytes", "pack", "chunk_tokens"}},
     [GROUP_BLOB] = {"blob", {"kind", "shards"}},
 };
 
@@ -67,10 +70,10 @@ static json_t *field(const json_t *object, const char *name)
     return json_is_null(value) ? NULL : value;
 }
 
-/* "lookahead": false is the default spelled out, for any kind. */
+/* A false "lookahead" or "pack" is the default spelled out, for any kind. */
 static bool says_nothing(const char *name, const json_t *value)
 {
-    return json_is_false(value) && strcmp(name, "lookahead") == 0;
+    return json_is_false(value) && (strcmp(name, "lookahead") == 0 || strcmp(name, "pack") == 0);
 }
 
 static bool check_fields(json_t *object, const char *const *known, const char *owner,
@@ -119,6 +122,15 @@ static bool read_bytes(const json_t *object, uint64_t *bytes, struct fault *faul
                   OBJECT_BYTES_MAX);
 }
 
+static bool read_pack(const json_t *object, bool *is_packed, struct fault *fault)
+{
+    const json_t *value = field(object, "pack");
+    *is_packed = json_is_string(value) && strcasecmp(json_string_value(value), PACK_ENCODING) == 0;
+    return *is_packed || !value || json_is_false(value) ||
+           REFUSE(fault, "pack", "\"pack\" must name an encoding; this release knows \"%s\"",
+                  PACK_ENCODING);
+}
+
 /* Without a kind a group has no list of fields to check, so a mistyped "kind" is found here. */
 static bool refuse_kindless(json_t *object, struct fault *fault)
 {
@@ -159,6 +171,7 @@ static bool read_group(json_t *object, struct group *group, struct fault *fault)
     group->lookahead = json_is_true(lookahead);
 
     return read_bytes(object, &group->bytes, fault) &&
+           read_pack(object, &group->is_packed, fault) &&
            (group->kind == GROUP_BLOB ||
             read_count(object, "block_tokens", TOKENS_MAX, &group->block_tokens, fault)) &&
            (group->kind != GROUP_WINDOW ||
@@ -180,6 +193,7 @@ static bool read_groups(const json_t *root, struct layout *layout, struct fault 
             return note_faulty_group(fault, i);
         group->first_slot = layout->slot_count;
         layout->slot_count += group->shards;
+        layout->has_packed_groups |= group->is_packed;
     }
     return layout->slot_count <= LAYOUT_SLOTS_MAX ||
            REFUSE(fault, "groups", "the groups have %u shards in all; the limit is %d",
@@ -256,6 +270,8 @@ static json_t *describe_group(const struct group *group)
         set_unless_zero(object, "chunk_tokens", group->chunk_tokens) &&
         set_unless_zero(object, "shards", group->shards) &&
         set_unless_zero(object, "bytes", group->bytes) &&
+        (!group->is_packed ||
+         json_object_set_new(object, "pack", json_string(PACK_ENCODING)) == 0) &&
         (!group->lookahead || json_object_set_new(object, "lookahead", json_true()) == 0))
         return object;
     json_decref(object);

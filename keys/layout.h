@@ -8,8 +8,9 @@
 
 #define LAYOUT_JSON_BYTES_MAX (64 * KIB)
 #define LAYOUT_NAME_BYTES_MAX 255
-#define LAYOUT_GROUPS_MAX 64  /* a set of groups is one uint64_t */
-#define LAYOUT_SLOTS_MAX 4096 /* shards, over all groups */
+#define LAYOUT_GROUPS_MAX 64    /* a set of groups is one uint64_t */
+#define LAYOUT_SLOTS_MAX 4096   /* shards, over all groups */
+#define PACK_ENCODING "bf16-v1" /* the value of a group's "pack" */
 #define TOKENS_MAX INT32_MAX
 #define OBJECT_BYTES_MAX (4 * GIB)
 
@@ -27,6 +28,7 @@ struct layout {
     uint32_t step_tokens; /* the greatest common divisor of the block sizes; 0 with only blobs */
     uint32_t slot_count;
     uint32_t group_count;
+    bool has_packed_groups;
     struct group groups[LAYOUT_GROUPS_MAX];
 };
 

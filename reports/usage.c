@@ -12,6 +12,12 @@ static json_t *with_usage(json_t *object, const struct usage *usage)
     return with_count(object, "pinned_bytes", usage->pinned_bytes);
 }
 
+static json_t *with_layout_usage(json_t *object, const struct usage *usage)
+{
+    object = with_count(with_usage(object, usage), "plain_bytes", usage->plain_bytes);
+    return with_count(object, "stored_bytes", usage->stored_bytes);
+}
+
 /* For each group its shards' sizes, with null where none is known. */
 static json_t *describe_sizes(const struct layout_snapshot *keyspace)
 {
@@ -35,7 +41,7 @@ static json_t *describe_groups(const struct layout_snapshot *keyspace)
     for (uint32_t i = 0; i < keyspace->layout->group_count; i++) {
         json_t *group = with_count(json_object(), "group", i);
         group = with_text(group, "kind", group_kind_name(keyspace->layout->groups[i].kind));
-        groups = with_item(groups, with_usage(group, &keyspace->group_usage[i]));
+        groups = with_item(groups, with_layout_usage(group, &keyspace->group_usage[i]));
     }
     return groups;
 }
@@ -50,8 +56,10 @@ static json_t *describe_layout(const struct layout_snapshot *keyspace)
         usage.ram_bytes += part->ram_bytes;
         usage.disk_bytes += part->disk_bytes;
         usage.pinned_bytes += part->pinned_bytes;
+        usage.plain_bytes += part->plain_bytes;
+        usage.stored_bytes += part->stored_bytes;
     }
-    json_t *entry = with_usage(
+    json_t *entry = with_layout_usage(
         json_pack("{ss ss}", "name", layout->name, "fingerprint", layout->fingerprint_hex), &usage);
     entry = with_field(entry, "groups", describe_groups(keyspace));
     entry = with_count(entry, "lookups", keyspace->totals.lookups);

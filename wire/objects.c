@@ -89,10 +89,26 @@ void read_batch(struct reader *in, struct batch *batch, bool sized)
     *in = rest;
 }
 
+void write_packed_sizes(struct writer *out, const struct batch *batch)
+{
+    uint32_t plain_count = 0;
+    while (plain_count < batch->count && batch->entries[plain_count].packed_bytes == 0)
+        plain_count++;
+    for (uint32_t i = 0; plain_count < batch->count && i < batch->count; i++)
+        write_u32(out, batch->entries[i].packed_bytes);
+}
+
+void read_packed_sizes(struct reader *in, struct batch *batch)
+{
+    for (uint32_t i = 0, count = in->left > 0 ? batch->count : 0; i < count; i++)
+        batch->entries[i].packed_bytes = read_u32(in);
+}
+
 /* An info starts with its length, so that later versions can add fields at its end. */
 void write_info(struct writer *out, const struct cairn_info *info)
 {
-    write_u16(out, (uint16_t)(46 + info->hash_bytes + info->parent_bytes));
+    write_u16(
+        out, (uint16_t)(46 + info->hash_bytes + info->parent_bytes + (info->packed_bytes ? 8 : 0)));
     write_u32(out, info->group);
     write_u32(out, info->shard);
     write_u32(out, info->end_token);
@@ -103,6 +119,8 @@ void write_info(struct writer *out, const struct cairn_info *info)
     write_hash(out, info->hash, info->hash_bytes);
     write_hash(out, info->parent, info->parent_bytes);
     write_u64(out, info->checksum);
+    if (info->packed_bytes)
+        write_u64(out, info->packed_bytes);
 }
 
 static uint8_t read_hash(struct reader *in, uint8_t hash[CAIRN_HASH_BYTES_MAX])
@@ -130,6 +148,7 @@ void read_info(struct reader *in, struct cairn_info *info)
     info->hash_bytes = read_hash(&fields, info->hash);
     info->parent_bytes = read_hash(&fields, info->parent);
     info->checksum = read_u64(&fields);
+    info->packed_bytes = fields.left >= sizeof info->packed_bytes ? read_u64(&fields) : 0;
     if (fields.failed)
         reader_fail(in);
 }

@@ -13,6 +13,10 @@ void write_batch(struct writer *out, const struct batch *batch, bool sized);
 /* The batch borrows the input, and its entries are for free(), also after a failure. */
 void read_batch(struct reader *in, struct batch *batch, bool sized);
 
+/* They end a put, unless all its entries are plain. */
+void write_packed_sizes(struct writer *out, const struct batch *batch);
+void read_packed_sizes(struct reader *in, struct batch *batch);
+
 #define INFO_BYTES_MIN (48 + CAIRN_HASH_BYTES_MIN)
 #define BOUNDARY_BYTES_MIN (32 + CAIRN_HASH_BYTES_MIN)
 

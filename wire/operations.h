@@ -38,7 +38,7 @@
     X(PURGE,         12, ADMIN, STORE,    scope_job,     NEVER,  0, FINGERPRINT) \
     X(FLUSH,         13, WRITE, STORE,    flush,         FLUSH,  0, FINGERPRINT, RECEIPTS) \
     X(GET,           14, READ,  TRANSFER, get,           GET,    GET_FLAG_NO_USE, FINGERPRINT, FLAGS, WAIT_MS, SIZED_BATCH) \
-    X(PUT,           15, WRITE, TRANSFER, put,           PUT,    PUT_FLAG_NO_WAIT, FINGERPRINT, FLAGS, WAIT_MS, START_SEQUENCE, SIZED_BATCH) \
+    X(PUT,           15, WRITE, TRANSFER, put,           PUT,    PUT_FLAG_NO_WAIT, FINGERPRINT, FLAGS, WAIT_MS, START_SEQUENCE, SIZED_BATCH, PACKED_SIZES) \
     X(FINISH,        16, READ,  TICKET,   finish,        NEVER,  0, TICKET, SEGMENTS) \
     X(ABORT,         17, READ,  TICKET,   abort,         NEVER,  0, TICKET) \
     X(STATUS,        18, READ,  STORE,    status,        NEVER,  0, END) \

@@ -36,6 +36,7 @@ enum field {
     CHAIN,
     BATCH,
     SIZED_BATCH,
+    PACKED_SIZES,
     SEGMENTS,
     MEMBER_IDS,
     CLIENT_ID,
@@ -138,6 +139,9 @@ static void write_field(struct writer *out, enum field field, const struct reque
     case SIZED_BATCH:
         write_batch(out, &body->batch, field == SIZED_BATCH);
         break;
+    case PACKED_SIZES:
+        write_packed_sizes(out, &body->batch);
+        break;
     case SEGMENTS:
         write_segments(out, body);
         break;
@@ -225,6 +229,9 @@ static void read_field(struct reader *in, enum field field, struct request_body 
     case BATCH:
     case SIZED_BATCH:
         read_batch(in, &body->batch, field == SIZED_BATCH);
+        break;
+    case PACKED_SIZES:
+        read_packed_sizes(in, &body->batch);
         break;
     case SEGMENTS:
         read_segments(in, body);

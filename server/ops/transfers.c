@@ -51,6 +51,7 @@ static void on_claim_ready(void *context)
     transfer->receipt = transfer->results.receipt;
     write_results(&request->reply, transfer->statuses, transfer->count,
                   transfer->results.reason.text);
+    claim_write_packed_sizes(transfer->claim, &request->reply);
     if (!transfer->spans.failed && memchr(transfer->statuses, CAIRN_PENDING, transfer->count))
         transfer_advance(transfer, TRANSFER_GRANTED);
     else

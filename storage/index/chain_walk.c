@@ -418,7 +418,11 @@ static enum cairn_status check_size(const struct keyspace *keyspace,
                                     const struct batch_entry *entry, bool create,
                                     struct error *reason)
 {
-    if (keyspace->layout->groups[entry->group].need.form == NEED_NOTHING)
+    const struct group *group = &keyspace->layout->groups[entry->group];
+    if (entry->packed_bytes > 0 && (!group->is_packed || entry->packed_bytes >= entry->bytes))
+        return FAIL(reason, CAIRN_WRONG_SIZE,
+                    "a packed object needs a packed group, and fewer bytes than a plain one");
+    if (group->need.form == NEED_NOTHING)
         return CAIRN_OK;
     uint64_t bytes = keyspace->sizes[layout_slot(keyspace->layout, entry->group, entry->shard)];
     if (bytes == SIZE_UNDECLARED && create)

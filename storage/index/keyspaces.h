@@ -100,6 +100,21 @@ static inline struct keyspace *keyspaces_next(const struct keyspaces *keyspaces,
     return keyspace ? TAILQ_NEXT(keyspace, in_store) : TAILQ_FIRST(&keyspaces->live);
 }
 
+/* For an object in the index. Its `bytes` are what is stored, which is less if it is packed. */
+static inline uint64_t object_plain_bytes(const struct keyspace *keyspace,
+                                          const struct object *object)
+{
+    return keyspace->layout->groups[object->group].is_packed ? keyspace->sizes[object->slot]
+                                                             : object->bytes;
+}
+
+/* 0 if it is stored plain. */
+static inline uint32_t object_packed_bytes(const struct keyspace *keyspace,
+                                           const struct object *object)
+{
+    return object->bytes < object_plain_bytes(keyspace, object) ? (uint32_t)object->bytes : 0;
+}
+
 static inline bool keyspace_has_jobs(const struct keyspace *keyspace)
 {
     return keyspace->finished_jobs < keyspace->queued_jobs;

@@ -39,6 +39,20 @@ struct object *object_create(struct index *index, uint32_t group, uint32_t slot,
     return object;
 }
 
+/* The policy reckons with the sizes that a packed group's objects really have. */
+static void count_in_group(const struct index *index, struct keyspace *keyspace,
+                           const struct object *object, uint64_t one)
+{
+    struct usage *usage = &keyspace->group_usage[object->group];
+    struct usage before = *usage;
+    usage->objects += one;
+    usage->plain_bytes += one * object_plain_bytes(keyspace, object);
+    usage->stored_bytes += one * object->bytes;
+    if (keyspace->layout->groups[object->group].is_packed && index->policy->resize &&
+        usage_stored_percent(usage) != usage_stored_percent(&before))
+        index->policy->resize(keyspace);
+}
+
 static void count_in_keyspace(struct index *index, const struct object *object, bool present)
 {
     struct keyspace *keyspace = object_keyspace(object);
@@ -46,7 +60,7 @@ static void count_in_keyspace(struct index *index, const struct object *object, 
     keyspace->info.objects += one;
     keyspace->object_bytes += one * object->bytes;
     keyspace->quota_bytes += one * quota_charge_bytes(object->bytes);
-    keyspace->group_usage[object->group].objects += one;
+    count_in_group(index, keyspace, object, one);
     index->object_count += one;
     if (keyspace->is_retired)
         return;

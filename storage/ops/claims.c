@@ -86,12 +86,13 @@ static void fill_items(struct claim *claim)
         if (!nodes[i])
             continue;
         uint32_t slot = layout_slot(keyspace->layout, entry->group, entry->shard);
-        claim->items[i] = (struct claim_item){.claim = claim,
-                                              .node = nodes[i],
-                                              .object = NULL,
-                                              .bytes = entry->bytes,
-                                              .slot = (uint16_t)slot,
-                                              .group = (uint8_t)entry->group};
+        claim->items[i] =
+            (struct claim_item){.claim = claim,
+                                .node = nodes[i],
+                                .object = NULL,
+                                .bytes = entry->packed_bytes ? entry->packed_bytes : entry->bytes,
+                                .slot = (uint16_t)slot,
+                                .group = (uint8_t)entry->group};
         struct error reason;
         enum cairn_status status =
             claim->kind->admit(claim, &claim->items[i], is_below_limit, &reason);
@@ -294,7 +295,17 @@ void claim_spans(const struct claim *claim, struct spans *spans)
 {
     for (const struct claim_item *item = claim->items; item < claim->items + claim->count; item++) {
         if (item->object)
-            object_spans(item->object, claim->claims->config->pool, item->bytes, spans);
+            object_spans(item->object, claim->claims->config->pool, item->object->bytes, spans);
+    }
+}
+
+void claim_write_packed_sizes(const struct claim *claim, struct writer *out)
+{
+    if (claim->options.write || !claim->keyspace->layout->has_packed_groups)
+        return;
+    for (const struct claim_item *item = claim->items; item < claim->items + claim->count; item++) {
+        if (item->object)
+            write_u32(out, object_packed_bytes(claim->keyspace, item->object));
     }
 }
 

@@ -45,7 +45,7 @@ struct claim_item {
     struct claim *claim;
     struct node *node;     /* referenced */
     struct object *object; /* with an I/O reference, once granted */
-    uint64_t bytes;
+    uint64_t bytes;        /* of a put, what it stores; of a get, the plain size */
     uint16_t slot;
     uint8_t group;
     bool awaits_load;

@@ -8,11 +8,11 @@ static enum cairn_status admit_read(const struct claim *claim, const struct clai
 {
     (void)is_below_limit;
     const struct object *object = node_find_object(item->node, item->slot);
-    if (object && object->bytes != item->bytes)
+    if (object && object_plain_bytes(claim->keyspace, object) != item->bytes)
         return FAIL(reason, CAIRN_WRONG_SIZE,
                     "the buffer has %" PRIu64 " bytes, but the object has %" PRIu64, item->bytes,
-                    (uint64_t)object->bytes);
-    return object ? claim_check_size(claim, item->bytes, reason) : CAIRN_AGAIN;
+                    object_plain_bytes(claim->keyspace, object));
+    return object ? claim_check_size(claim, object->bytes, reason) : CAIRN_AGAIN;
 }
 
 static uint64_t choose_reads(struct claim *claim, bool may_take_ram)
@@ -25,7 +25,7 @@ static uint64_t choose_reads(struct claim *claim, bool may_take_ram)
         if (*item_status(item) != CAIRN_AGAIN)
             continue;
         struct object *object = node_find_object(item->node, item->slot);
-        if (!object || object->bytes != item->bytes) {
+        if (!object || object_plain_bytes(claim->keyspace, object) != item->bytes) {
             *item_status(item) = object ? CAIRN_WRONG_SIZE : CAIRN_MISS;
             claims->stats->get_misses += !object;
             continue;

@@ -86,7 +86,8 @@ static void describe_object(struct query *query, struct object *object)
 {
     const struct node *node = object_node(object);
     struct cairn_info info = {
-        .bytes = object->bytes,
+        .bytes = object_plain_bytes(node_keyspace(node), object),
+        .packed_bytes = object_packed_bytes(node_keyspace(node), object),
         .stored_at_s = object->stored_at_s,
         .flags = (object->has_ram && !object->loading ? CAIRN_INFO_IN_RAM : 0) |
                  (object->disk_state == DISK_DURABLE ? CAIRN_INFO_ON_DISK : 0) |

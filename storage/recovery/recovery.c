@@ -4,6 +4,7 @@
  */
 #include "storage/recovery/recovery.h"
 
+#include "keys/sizes.h"
 #include "storage/disk/pin_ends.h"
 #include "storage/ops/pin_limits.h"
 #include "storage/recovery/free_extents.h"
@@ -230,8 +231,8 @@ static enum cairn_status restore_object(struct recovery *recovery,
     struct keyspace *keyspace = recovery->keyspace;
     uint32_t group;
     if (!find_group(keyspace->layout, record->slot, &group) ||
-        (keyspace->layout->groups[group].kind != GROUP_BLOB &&
-         (record->bytes == 0 || record->bytes != keyspace->sizes[record->slot])))
+        !size_is_storable(&keyspace->layout->groups[group], keyspace->sizes[record->slot],
+                          record->bytes))
         return CAIRN_CORRUPT;
     struct node *node = node_of_object(recovery, record->hash);
     struct object *object = object_create(disk->index, group, record->slot, record->bytes);

@@ -3,6 +3,7 @@
 #ifndef CAIRN_STORAGE_TYPES_CLAIM_H
 #define CAIRN_STORAGE_TYPES_CLAIM_H
 
+#include "base/bytes.h"
 #include "base/spans.h"
 
 #include <stdbool.h>
@@ -25,6 +26,8 @@ uint64_t store_claim_bytes_max(uint64_t pool_bytes);
 bool claim_has_waited(const struct claim *claim);
 /* Adds the granted objects' bytes in the pool, end to end. */
 void claim_spans(const struct claim *claim, struct spans *spans);
+/* For a get in a layout with packed groups: each granted object's packed size, or 0. */
+void claim_write_packed_sizes(const struct claim *claim, struct writer *out);
 /* Publishes the granted objects of a write, gives them their final statuses, and frees the claim.
  */
 void claim_finish(struct claim *claim);

@@ -20,7 +20,16 @@ struct usage {
     uint64_t ram_bytes;
     uint64_t disk_bytes;
     uint64_t pinned_bytes;
+    /* Of a group or a layout: its objects' sizes before and after packing, whatever their tiers. */
+    uint64_t plain_bytes;
+    uint64_t stored_bytes;
 };
+
+/* How much of their plain size the objects take. */
+static inline unsigned usage_stored_percent(const struct usage *usage)
+{
+    return usage->plain_bytes ? (unsigned)(usage->stored_bytes * 100 / usage->plain_bytes) : 100;
+}
 
 struct tenant_info {
     const char *name;

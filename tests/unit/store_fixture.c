@@ -164,8 +164,8 @@ void request_init(struct request *request, struct range range)
     for (uint32_t i = 0; i < range.count; i++) {
         struct slice hash = {(uint8_t *)&request->hashes[range.block + i - 1], 8};
         request->entries[i] =
-            (struct batch_entry){slot->group, slot->shard, (range.block + i) * BLOCK_TOKENS, hash,
-                                 range.bytes ? range.bytes : slot->bytes};
+            (struct batch_entry){slot->group, slot->shard, (range.block + i) * BLOCK_TOKENS,
+                                 .hash = hash, range.bytes ? range.bytes : slot->bytes};
     }
 }
 

@@ -70,8 +70,8 @@ static struct batch_entry random_entry(uint32_t prompt)
     uint32_t step = one_in(4) ? layout_end_step(layout, group) : layout->groups[group].block_tokens;
     uint32_t end_token = step * (1 + random_below(UNITS * UNIT / step));
     struct slice hash = {(const uint8_t *)&hashes[prompt][end_token / UNIT - 1], sizeof(uint64_t)};
-    return (struct batch_entry){group, random_below(layout->groups[group].shards), end_token, hash,
-                                8};
+    return (struct batch_entry){group, random_below(layout->groups[group].shards), end_token,
+                                .hash = hash, 8};
 }
 
 static void on_ready(void *is_ready)

@@ -15,7 +15,8 @@ static void add_group(struct prefix_costs *costs, const struct keyspace *keyspac
 {
     const struct layout *layout = keyspace->layout;
     const struct group *group = &layout->groups[index];
-    float bytes = group_bytes(keyspace, group);
+    float stored_share = (float)usage_stored_percent(&keyspace->group_usage[index]) / 100;
+    float bytes = group_bytes(keyspace, group) * stored_share;
     float step_bytes = bytes * (float)layout->step_tokens / (float)group->block_tokens;
     if (group->need.lookahead_tokens > 0)
         costs->lookahead_tokens = MAX(costs->lookahead_tokens, group->block_tokens);
