@@ -137,6 +137,32 @@ static bool suits_kernel(const struct copy_run *run)
            kernel_await(run->device, 0, &(struct error){{0}}) == CAIRN_OK;
 }
 
+static uint64_t words_between(const kernel_word *first, const kernel_word *second)
+{
+    return ((uintptr_t)second - (uintptr_t)first) / sizeof(kernel_word);
+}
+
+/* Makes `row` the copy's next row, if it has the same size and spacing as the others. The rows of a
+ * strided slice are too short to keep a warp busy, and each entry costs a read across PCIe. */
+static bool append_row(struct kernel_copy *copy, const struct kernel_copy *row)
+{
+    struct kernel_copy longer = *copy;
+    uint64_t to_offset = words_between(copy->to, row->to);
+    uint64_t from_offset = words_between(copy->from, row->from);
+    if (copy->words == copy->row_words) {
+        longer.to_gap = (uint32_t)(to_offset - copy->words);
+        longer.from_gap = (uint32_t)(from_offset - copy->words);
+    }
+    longer.words += row->words;
+    if (row->words != copy->row_words ||
+        longer.words > KERNEL_COPY_BYTES_MAX / sizeof(kernel_word) ||
+        to_offset != word_offset(&longer, copy->words, longer.to_gap) ||
+        from_offset != word_offset(&longer, copy->words, longer.from_gap))
+        return false;
+    *copy = longer;
+    return true;
+}
+
 static CUresult issue_to_kernel(struct issued_copies *issued, const struct copy_run *run)
 {
     CUresult result = issued->table ? CUDA_SUCCESS : borrow_table(run->device, &issued->table);
@@ -151,10 +177,13 @@ static CUresult issue_to_kernel(struct issued_copies *issued, const struct copy_
         uint32_t first = table->count;
         while (i < run->count && table->count < GPU_BATCH_COPIES_MAX) {
             size_t bytes = MIN(run->bytes[i] - at, KERNEL_COPY_BYTES_MAX);
-            table->copies[table->count++] =
-                (struct kernel_copy){.to = as_pointer(run->to[i] + at),
-                                     .from = as_pointer(run->from[i] + at),
-                                     .words = bytes / sizeof(kernel_word)};
+            uint32_t words = (uint32_t)(bytes / sizeof(kernel_word));
+            struct kernel_copy row = {.to = as_pointer(run->to[i] + at),
+                                      .from = as_pointer(run->from[i] + at),
+                                      .words = words,
+                                      .row_words = words};
+            if (table->count == first || !append_row(&table->copies[table->count - 1], &row))
+                table->copies[table->count++] = row;
             at = at + bytes < run->bytes[i] ? at + bytes : 0;
             i += at == 0;
         }

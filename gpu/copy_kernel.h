@@ -19,12 +19,22 @@
 
 typedef uint32_t kernel_word __attribute__((vector_size(16)));
 
-/* One warp's copy at a time. */
+/* One warp's copy at a time. On each side, a gap of so many words follows each row. */
 struct kernel_copy {
     kernel_word *to;
     const kernel_word *from;
-    uint64_t words;
+    uint32_t words;
+    uint32_t row_words;
+    uint32_t to_gap;
+    uint32_t from_gap;
 };
+
+/* How far from its start a side with this gap has the copy's word number `at`. */
+static inline DEVICE_FUNCTION uint64_t word_offset(const struct kernel_copy *copy, uint32_t at,
+                                                   uint32_t gap)
+{
+    return at + (uint64_t)(at / copy->row_words) * gap;
+}
 
 /* One thread's share. A warp's threads take neighbouring words, so their accesses coalesce. */
 static inline DEVICE_FUNCTION void copy_as_thread(const struct kernel_copy *copies, uint32_t count,
@@ -32,18 +42,19 @@ static inline DEVICE_FUNCTION void copy_as_thread(const struct kernel_copy *copi
 {
     for (uint32_t i = thread / WARP_THREADS; i < count; i += thread_count / WARP_THREADS) {
         struct kernel_copy copy = copies[i];
-        uint32_t words = (uint32_t)copy.words;
+        uint32_t words = copy.words;
         uint32_t at = thread % WARP_THREADS;
         for (; at + (WORDS_IN_FLIGHT - 1) * WARP_THREADS < words;
              at += WORDS_IN_FLIGHT * WARP_THREADS) {
             kernel_word loaded[WORDS_IN_FLIGHT];
             for (uint32_t k = 0; k < WORDS_IN_FLIGHT; k++)
-                loaded[k] = copy.from[at + k * WARP_THREADS];
+                loaded[k] = copy.from[word_offset(&copy, at + k * WARP_THREADS, copy.from_gap)];
             for (uint32_t k = 0; k < WORDS_IN_FLIGHT; k++)
-                copy.to[at + k * WARP_THREADS] = loaded[k];
+                copy.to[word_offset(&copy, at + k * WARP_THREADS, copy.to_gap)] = loaded[k];
         }
         for (; at < words; at += WARP_THREADS)
-            copy.to[at] = copy.from[at];
+            copy.to[word_offset(&copy, at, copy.to_gap)] =
+                copy.from[word_offset(&copy, at, copy.from_gap)];
     }
 }
 

@@ -74,7 +74,8 @@ struct self_check {
     kernel_word *scratch;
 };
 
-/* Lengths on either side of each loop's step, with a word between two copies that must stay. */
+/* Lengths on either side of each loop's step, in one row and in several, with words between the
+ * rows that must stay. */
 static void plan_check(struct self_check *check, kernel_word *to, const kernel_word *from)
 {
     static const uint32_t FIRST_WORDS[] = {515, 129, 128, 127, 97, 96, 33, 32, 31};
@@ -85,12 +86,18 @@ static void plan_check(struct self_check *check, kernel_word *to, const kernel_w
     memset(check->expected, 0, sizeof check->expected);
     for (uint32_t i = 0, at = 1; i < CHECK_COPIES; i++) {
         uint32_t words = i < COUNT_OF(FIRST_WORDS) ? FIRST_WORDS[i] : 1 + i % 7;
-        uint32_t origin = SCRATCH_WORDS - at - words;
-        check->copies[i] =
-            (struct kernel_copy){.to = to + at, .from = from + origin, .words = words};
-        memcpy(&check->expected[at * sizeof(kernel_word)], &check->source[origin],
-               words * sizeof(kernel_word));
-        at += words + 1;
+        uint32_t rows = words % 3 == 0 ? 3 : 1;
+        uint32_t row_words = words / rows;
+        uint32_t origin = SCRATCH_WORDS - at - words - 2 * rows;
+        check->copies[i] = (struct kernel_copy){.to = to + at,
+                                                .from = from + origin,
+                                                .words = words,
+                                                .row_words = row_words,
+                                                .to_gap = 1,
+                                                .from_gap = 2};
+        for (uint32_t row = 0; row < rows; row++, at += row_words + 1, origin += row_words + 2)
+            memcpy(&check->expected[at * sizeof(kernel_word)], &check->source[origin],
+                   row_words * sizeof(kernel_word));
     }
 }
 

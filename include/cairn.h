@@ -350,11 +350,15 @@ CAIRN_API enum cairn_status cairn_purge(struct cairn_cache *cache, uint64_t *del
 
 /* ---- Paged caches ---- */
 
-/* One layer of an engine's cache. Its page of block i is at `address + i * stride`. */
+/* One layer of an engine's cache. Its page of block i is at `address + i * stride`. A page that is
+ * a strided slice, such as one head of each token, has its `page_bytes` in rows of `row_bytes` that
+ * start `row_stride` apart. For a contiguous page, both are 0. */
 struct cairn_layer {
     void *address;
     size_t stride;
     size_t page_bytes;
+    size_t row_bytes;
+    size_t row_stride;
 };
 
 struct cairn_paged_buffer;

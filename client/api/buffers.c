@@ -10,27 +10,52 @@
 struct cairn_paged_buffer {
     uint64_t block_count;
     uint64_t block_bytes;
+    uint64_t block_rows;
     struct gpu_map gpus;
     size_t layer_count;
-    struct cairn_layer layers[];
+    struct cairn_layer layers[]; /* a contiguous page is one row here */
 };
 
 /* ---- Paged buffers ---- */
 
+static size_t row_count(const struct cairn_layer *layer)
+{
+    return layer->page_bytes / layer->row_bytes;
+}
+
+static struct cairn_layer with_fewest_rows(struct cairn_layer layer)
+{
+    if (layer.row_bytes == layer.row_stride)
+        layer.row_bytes = layer.row_stride = layer.page_bytes;
+    return layer;
+}
+
 static enum cairn_status check_layer(struct cairn_paged_buffer *buffer,
                                      const struct cairn_layer *layer, struct error *error)
 {
+    uintptr_t extent; /* of one page, with the gaps between its rows */
     uintptr_t bytes;
     if (!layer->address || layer->page_bytes == 0)
         return FAIL(error, CAIRN_INVALID, "its address is NULL, or its pages are empty");
-    if (layer->stride < layer->page_bytes)
-        return FAIL(error, CAIRN_INVALID, "its pages of %zu bytes overlap at a stride of %zu",
-                    layer->page_bytes, layer->stride);
+    if (layer->row_bytes == 0 || layer->page_bytes % layer->row_bytes != 0)
+        return FAIL(error, CAIRN_INVALID, "its pages of %zu bytes are not whole rows of %zu",
+                    layer->page_bytes, layer->row_bytes);
+    if (layer->row_stride < layer->row_bytes)
+        return FAIL(error, CAIRN_INVALID, "its rows of %zu bytes overlap at a stride of %zu",
+                    layer->row_bytes, layer->row_stride);
     if (layer->page_bytes > SEGMENT_BYTES_MAX ||
+        __builtin_mul_overflow(row_count(layer) - 1, layer->row_stride, &extent) ||
+        __builtin_add_overflow(extent, layer->row_bytes, &extent) ||
         __builtin_mul_overflow(buffer->block_count - 1, layer->stride, &bytes) ||
-        __builtin_add_overflow(bytes, layer->page_bytes, &bytes) ||
+        __builtin_add_overflow(bytes, extent, &bytes) ||
         bytes > UINTPTR_MAX - (uintptr_t)layer->address)
         return FAIL(error, CAIRN_INVALID, "its pages run past the end of memory");
+    if (layer->stride < extent)
+        return FAIL(error, CAIRN_INVALID, "its pages of %zu bytes overlap at a stride of %zu",
+                    extent, layer->stride);
+    if (row_count(layer) > OBJECT_SEGMENTS_MAX - buffer->block_rows)
+        return FAIL(error, CAIRN_LIMIT, "with it, a block has more rows than the limit of %d",
+                    OBJECT_SEGMENTS_MAX);
     return gpu_driver_is_loaded() ? gpu_map_add(&buffer->gpus, layer->address, bytes, error)
                                   : CAIRN_OK;
 }
@@ -41,11 +66,14 @@ static void add_layer(struct cairn_paged_buffer *buffer, const struct cairn_laye
 {
     struct cairn_layer *last = &buffer->layers[MAX(buffer->layer_count, 1) - 1];
     if (buffer->layer_count > 0 && buffer->block_count > 1 && last->stride == layer->stride &&
+        row_count(last) == 1 && row_count(layer) == 1 &&
         (uint8_t *)last->address + last->page_bytes == layer->address &&
-        last->page_bytes + layer->page_bytes <= layer->stride)
-        last->page_bytes += layer->page_bytes;
-    else
+        last->page_bytes + layer->page_bytes <= layer->stride) {
+        last->row_bytes = last->row_stride = last->page_bytes += layer->page_bytes;
+    } else {
         buffer->layers[buffer->layer_count++] = *layer;
+        buffer->block_rows += row_count(layer);
+    }
     buffer->block_bytes += layer->page_bytes;
 }
 
@@ -64,13 +92,14 @@ enum cairn_status cairn_paged_buffer_create(const struct cairn_layer *layers, si
         return FAIL_NO_MEMORY(error);
     *buffer = (struct cairn_paged_buffer){.block_count = block_count};
     for (size_t i = 0; i < layer_count; i++) {
-        enum cairn_status status = check_layer(buffer, &layers[i], error);
+        struct cairn_layer layer = with_fewest_rows(layers[i]);
+        enum cairn_status status = check_layer(buffer, &layer, error);
         if (status != CAIRN_OK) {
             error_prefix(error, "layer %zu", i);
             cairn_paged_buffer_destroy(buffer);
             return status;
         }
-        add_layer(buffer, &layers[i]);
+        add_layer(buffer, &layer);
     }
     *created = buffer;
     return CAIRN_OK;
@@ -169,22 +198,20 @@ uint64_t buffers_total_bytes(const struct batch_args *request)
 size_t object_segment_count(const struct batch_args *request, const struct cairn_object *object)
 {
     const struct cairn_block *block = block_of(request, object);
-    return block ? block->buffer->layer_count : object->segment_count;
-}
-
-static struct cairn_segment page_of(const struct cairn_block *block, size_t layer_index)
-{
-    const struct cairn_layer *layer = &block->buffer->layers[layer_index];
-    return (struct cairn_segment){.address = (uint8_t *)layer->address + block->id * layer->stride,
-                                  .bytes = layer->page_bytes};
+    return block ? block->buffer->block_rows : object->segment_count;
 }
 
 void object_add_spans(const struct batch_args *request, const struct cairn_object *object,
                       bool may_join, struct spans *spans)
 {
+    void (*add)(struct spans *, const void *, size_t) = may_join ? spans_add : spans_add_apart;
     const struct cairn_block *block = block_of(request, object);
-    for (size_t i = 0, count = object_segment_count(request, object); i < count; i++) {
-        struct cairn_segment segment = block ? page_of(block, i) : object->segments[i];
-        (may_join ? spans_add : spans_add_apart)(spans, segment.address, segment.bytes);
+    for (size_t i = 0; !block && i < object->segment_count; i++)
+        add(spans, object->segments[i].address, object->segments[i].bytes);
+    for (size_t i = 0; block && i < block->buffer->layer_count; i++) {
+        const struct cairn_layer *layer = &block->buffer->layers[i];
+        const uint8_t *page = (const uint8_t *)layer->address + block->id * layer->stride;
+        for (size_t row = 0, rows = row_count(layer); row < rows; row++)
+            add(spans, page + row * layer->row_stride, layer->row_bytes);
     }
 }

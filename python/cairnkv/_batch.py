@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import operator
 from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import Any, Literal
 
 from ._buffers import Segments, address_of
 from ._library import CData, ffi
-from ._paged import PagedBuffer
+from ._paged import PagedBuffer, PagedBuffers
 from ._results import Statuses
 from ._status import ArgumentError, status_of
 
@@ -135,22 +135,30 @@ class Batch:
             self._segments.release()
 
 
+def _buffer_of(buffers: PagedBuffers, group: int, shard: int) -> PagedBuffer:
+    of_group = buffers.get(group, {})
+    if isinstance(of_group, PagedBuffer):
+        return of_group
+    if shard not in of_group:
+        raise ArgumentError(f"there is no paged buffer for group {group}, shard {shard}")
+    return of_group[shard]
+
+
 class BlockBatch(Batch):
-    """Objects that are (group, shard, end_token, block), in the paged buffer of their group."""
+    """Objects that are (group, shard, end_token, block), in their group's or shard's buffer."""
 
     def __init__(
-        self, chain: Chain, buffers: Mapping[int, PagedBuffer], objects: Iterable[Sequence[int]]
+        self, chain: Chain, buffers: PagedBuffers, objects: Iterable[Sequence[int]]
     ) -> None:
         rows = list(objects)
         super().__init__(chain, [(group, shard, end) for group, shard, end, _ in rows])
-        self._buffers = dict(buffers)
-        addresses = {group: address_of(buffer._pointer) for group, buffer in buffers.items()}
+        shards = [(row[0], row[1]) for row in rows]
+        self._buffers = {shard: _buffer_of(buffers, *shard) for shard in set(shards)}
+        addresses = {shard: address_of(one._pointer) for shard, one in self._buffers.items()}
         self.blocks = ffi.new("struct cairn_block[]", len(rows))
         words = memoryview(ffi.buffer(self.blocks)).cast("Q")
         try:
-            words[0::2] = array("Q", [addresses[row[0]] for row in rows])
+            words[0::2] = array("Q", [addresses[shard] for shard in shards])
             words[1::2] = array("Q", [row[3] for row in rows])
-        except KeyError as error:
-            raise ArgumentError(f"there is no paged buffer for group {error}") from None
         except OverflowError:
             raise ArgumentError("a block's id is negative or too large") from None

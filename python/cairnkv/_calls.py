@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, TypeVar
 
@@ -13,7 +13,7 @@ from ._buffers import Buffer
 from ._gpu import Event, Stream, ordering
 from ._hit import Hit
 from ._library import CData, ffi, lib
-from ._paged import PagedBuffer
+from ._paged import PagedBuffers
 from ._results import Key, Position, Stat, Statuses, read_info
 
 if TYPE_CHECKING:
@@ -112,7 +112,7 @@ def put_blocks(
     cache: Cache,
     /,
     chain: Sequence[bytes],
-    buffers: Mapping[int, PagedBuffer],
+    buffers: PagedBuffers,
     objects: Iterable[tuple[int, int, int, int]],
     *,
     wait: bool = True,
@@ -166,7 +166,7 @@ def get_blocks(
     cache: Cache,
     /,
     chain: Sequence[bytes],
-    buffers: Mapping[int, PagedBuffer],
+    buffers: PagedBuffers,
     objects: Iterable[tuple[int, int, int, int]],
     *,
     wait: float = 0,

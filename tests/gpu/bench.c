@@ -3,7 +3,8 @@
  *
  * Stores and restores a prefix of so many MiB that lies in a paged cache on the GPU, with
  * pages of three sizes. Each round also times one page-locked copy of as many bytes, and the
- * figures are ratios to that. SCHEME is unix, which has a target, tcp or rdma.
+ * figures are ratios to that. A last row has pages that are cut into two shards, as engines of
+ * different TP sizes share them. SCHEME is unix, which has targets, tcp or rdma.
  */
 #include "tests/gpu/devices.h"
 #include "tests/gpu/server.h"
@@ -14,22 +15,30 @@
 #define BLOCK_TOKENS 16
 #define ROUNDS 6 /* the first is reported apart */
 #define TARGET 0.9
+#define SLICED_TARGET 0.85 /* of the restore of whole pages */
+#define SHARDS_MAX 2
 #define EXIT_BELOW_TARGET 3
 
 /* Like Llama-70B at TP8, Llama-8B at TP2, and a hybrid's large blocks. */
 static const struct shape {
     size_t layer_count;
     size_t page_bytes;
-} SHAPES[] = {{80, 8 * KIB}, {32, 32 * KIB}, {16, MIB}};
+    uint32_t shards;
+} SHAPES[] = {{80, 8 * KIB, 1}, {32, 32 * KIB, 1}, {16, MIB, 1}};
+
+/* The last shape again, like Qwen3-Next at TP1, where each token has two heads of 1 KiB side by
+ * side. */
+static const struct shape SLICED = {16, MIB, 2};
+#define HEAD_BYTES KIB
 
 enum direction { RESTORE, STORE };
 
 struct prefix {
     struct shape shape;
-    size_t count;
+    size_t count; /* of objects */
     uint64_t bytes;
     struct buffer layers[LAYERS_MAX];
-    struct cairn_paged_buffer *paged;
+    struct cairn_paged_buffer *paged[SHARDS_MAX];
     struct cairn_object *objects;
     struct cairn_block *blocks;
     uint64_t *hashes;
@@ -69,36 +78,53 @@ static void shuffle(struct cairn_block *blocks, size_t count)
     }
 }
 
+static struct cairn_paged_buffer *describe(const struct prefix *prefix, uint32_t shard)
+{
+    struct shape shape = prefix->shape;
+    struct cairn_layer layers[LAYERS_MAX];
+    struct cairn_paged_buffer *paged;
+    for (size_t k = 0; k < shape.layer_count; k++)
+        layers[k] = (struct cairn_layer){
+            .address = part(prefix->layers[k], shard * HEAD_BYTES, HEAD_BYTES).address,
+            .stride = shape.page_bytes,
+            .page_bytes = shape.page_bytes / shape.shards,
+            .row_bytes = HEAD_BYTES,
+            .row_stride = shape.shards * HEAD_BYTES};
+    OK(cairn_paged_buffer_create(layers, shape.layer_count, prefix->count / shape.shards, &paged));
+    return paged;
+}
+
 static struct prefix prefix_create(struct shape shape, struct buffer memory)
 {
     size_t count = memory.bytes / shape.layer_count / shape.page_bytes;
     struct prefix prefix = {shape,
-                            count,
+                            count * shape.shards,
                             count * shape.layer_count * shape.page_bytes,
-                            .objects = calloc(count, sizeof *prefix.objects),
-                            .blocks = calloc(count, sizeof *prefix.blocks),
+                            .objects = calloc(count * shape.shards, sizeof *prefix.objects),
+                            .blocks = calloc(count * shape.shards, sizeof *prefix.blocks),
                             .hashes = calloc(count, sizeof *prefix.hashes)};
     EXPECT(prefix.objects && prefix.blocks && prefix.hashes);
-    struct cairn_layer layers[LAYERS_MAX];
-    for (size_t k = 0, bytes = count * shape.page_bytes; k < shape.layer_count; k++) {
+    for (size_t k = 0, bytes = count * shape.page_bytes; k < shape.layer_count; k++)
         prefix.layers[k] = part(memory, k * bytes, bytes);
-        layers[k] =
-            (struct cairn_layer){prefix.layers[k].address, shape.page_bytes, shape.page_bytes};
+    for (uint32_t shard = 0; shard < shape.shards; shard++)
+        prefix.paged[shard] = describe(&prefix, shard);
+    for (uint32_t i = 0; i < prefix.count; i++) {
+        uint32_t block = i / shape.shards;
+        uint32_t shard = i % shape.shards;
+        prefix.hashes[block] = block + 1;
+        prefix.objects[i] =
+            (struct cairn_object){.shard = shard, .end_token = (block + 1) * BLOCK_TOKENS};
+        prefix.blocks[i] = (struct cairn_block){prefix.paged[shard], block};
     }
-    OK(cairn_paged_buffer_create(layers, shape.layer_count, count, &prefix.paged));
-    for (uint32_t i = 0; i < count; i++) {
-        prefix.hashes[i] = i + 1;
-        prefix.objects[i] = (struct cairn_object){.end_token = (i + 1) * BLOCK_TOKENS};
-        prefix.blocks[i] = (struct cairn_block){prefix.paged, i};
-    }
-    shuffle(prefix.blocks, count);
+    shuffle(prefix.blocks, prefix.count);
     prefix.chain = (struct cairn_chain){(uint8_t *)prefix.hashes, sizeof(uint64_t), count};
     return prefix;
 }
 
 static void prefix_free(struct prefix *prefix)
 {
-    cairn_paged_buffer_destroy(prefix->paged);
+    for (uint32_t shard = 0; shard < prefix->shape.shards; shard++)
+        cairn_paged_buffer_destroy(prefix->paged[shard]);
     free(prefix->objects);
     free(prefix->blocks);
     free(prefix->hashes);
@@ -143,15 +169,17 @@ static struct cairn_cache *open_layout(struct cairn_client *client, const struct
     struct cairn_cache *cache;
     snprintf(layout, sizeof layout,
              "{\"name\": \"gpu-bench\", \"unit_tokens\": %d, \"groups\": [{\"kind\": "
-             "\"attention\", \"block_tokens\": %d, \"bytes\": %ju}]}",
-             BLOCK_TOKENS, BLOCK_TOKENS, (uintmax_t)(prefix->bytes / prefix->count));
+             "\"attention\", \"block_tokens\": %d, \"shards\": %u, \"bytes\": %ju}]}",
+             BLOCK_TOKENS, BLOCK_TOKENS, prefix->shape.shards,
+             (uintmax_t)(prefix->bytes / prefix->count));
     OK(cairn_open(client, layout, NULL, 0, NULL, &cache));
     return cache;
 }
 
-/* Each round stores what the last has restored, so one check at the end covers them all. Returns
- * the lower of the two directions' ratios. */
-static double measure(struct cairn_client *client, const char *scheme, const struct prefix *prefix)
+/* Each round stores what the last has restored, so one check at the end covers them all. Sets the
+ * ratio of each direction. */
+static void measure(struct cairn_client *client, const char *scheme, const struct prefix *prefix,
+                    double ratios[2])
 {
     struct cairn_cache *cache = open_layout(client, prefix);
     double ours[2][ROUNDS];
@@ -167,18 +195,21 @@ static double measure(struct cairn_client *client, const char *scheme, const str
         OK(cairn_purge(cache, NULL, NULL));
     }
     EXPECT_PATTERN(prefix->layers, prefix->shape.layer_count, prefix->count);
-    double ratios[2];
     for (int way = RESTORE; way <= STORE; way++) {
         ratios[way] = warm_median(ours[way]) / warm_median(plain[way]);
-        printf("%-5s %4ju KiB  %-8s %7.2f %7.2f %12.2f %6.2f\n", scheme,
-               (uintmax_t)(prefix->shape.page_bytes / KIB), way == STORE ? "store" : "restore",
+        printf("%-5s %4ju KiB %-6s  %-8s %7.2f %7.2f %12.2f %6.2f\n", scheme,
+               (uintmax_t)(prefix->shape.page_bytes / KIB),
+               prefix->shape.shards > 1 ? "sliced" : "", way == STORE ? "store" : "restore",
                ours[way][0], warm_median(ours[way]), warm_median(plain[way]), ratios[way]);
     }
-    return MIN(ratios[RESTORE], ratios[STORE]);
 }
 
-/* Returns the lowest ratio. */
-static double measure_shapes(const char *scheme, const char *address, struct buffer memory)
+struct outcome {
+    double lowest; /* ratio of whole pages */
+    double sliced; /* the restore of slices, over that of the same pages whole */
+};
+
+static struct outcome measure_shapes(const char *scheme, const char *address, struct buffer memory)
 {
     struct cairn_client *client;
     struct cairn_path path;
@@ -189,14 +220,19 @@ static double measure_shapes(const char *scheme, const char *address, struct buf
     OK(cairn_explain_path(client, memory.address, NULL, &path));
     printf("%s: registered in %.2f s; %s: %s\n", scheme, seconds, path.name, path.reason);
     double lowest = 1e9;
+    double whole[2];
+    double sliced[2];
     for (size_t i = 0; i < COUNT_OF(SHAPES); i++) {
         struct prefix prefix = prefix_create(SHAPES[i], memory);
-        double ratio = measure(client, scheme, &prefix);
-        lowest = MIN(lowest, ratio);
+        measure(client, scheme, &prefix, whole);
+        lowest = MIN(lowest, MIN(whole[RESTORE], whole[STORE]));
         prefix_free(&prefix);
     }
+    struct prefix prefix = prefix_create(SLICED, memory);
+    measure(client, scheme, &prefix, sliced);
+    prefix_free(&prefix);
     cairn_close(client);
-    return lowest;
+    return (struct outcome){.lowest = lowest, .sliced = sliced[RESTORE] / whole[RESTORE]};
 }
 
 static void print_heading(uint64_t mib)
@@ -210,7 +246,7 @@ static void print_heading(uint64_t mib)
     printf("%s, driver for CUDA %d.%d, a prefix of %ju MiB\n", name, version / 1000,
            version % 1000 / 10, (uintmax_t)mib);
     printf("In GB/s: the first round, then the median of %d more.\n", ROUNDS - 1);
-    printf("%14s%10s %7s %7s %12s %6s\n", "page", "", "first", "median", "pinned copy", "ratio");
+    printf("%14s%17s %7s %7s %12s %6s\n", "page", "", "first", "median", "pinned copy", "ratio");
 }
 
 int main(int argc, char **argv)
@@ -241,11 +277,15 @@ int main(int argc, char **argv)
     memset(baseline.host, 1, memory.bytes);
     baseline.stream = stream_create(0);
     print_heading(mib);
-    double lowest = measure_shapes(scheme, address, memory);
+    struct outcome outcome = measure_shapes(scheme, address, memory);
     server_stop(&server);
     scratch_remove(directory);
     if (address != server.unix_address)
         return EXIT_SUCCESS;
-    printf("The lowest ratio is %.3f; the target is %.1f.\n", lowest, TARGET);
-    return lowest >= TARGET ? EXIT_SUCCESS : EXIT_BELOW_TARGET;
+    printf("The lowest ratio of whole pages is %.3f; the target is %.1f.\n", outcome.lowest,
+           TARGET);
+    printf("Slices restore at %.3f of the speed of whole pages; the target is %.2f.\n",
+           outcome.sliced, SLICED_TARGET);
+    return outcome.lowest >= TARGET && outcome.sliced >= SLICED_TARGET ? EXIT_SUCCESS
+                                                                       : EXIT_BELOW_TARGET;
 }

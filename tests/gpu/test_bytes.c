@@ -133,7 +133,8 @@ GPU_TEST(a_paged_cache_moves_by_block_ids, EVERY_TRANSPORT)
     struct cairn_layer layers[LAYERS];
     for (size_t k = 0; k < LAYERS; k++) {
         struct buffer pool = pool_create(0, BLOCKS * STRIDE);
-        layers[k] = (struct cairn_layer){pool.address, STRIDE, PAGE_BYTES};
+        layers[k] = (struct cairn_layer){
+            .address = pool.address, .stride = STRIDE, .page_bytes = PAGE_BYTES};
         for (size_t i = 0; i < BLOCKS; i++)
             pages[i][k] = part(pool, i * STRIDE, PAGE_BYTES);
     }
@@ -157,6 +158,36 @@ GPU_TEST(a_paged_cache_moves_by_block_ids, EVERY_TRANSPORT)
     for (size_t i = 0; i < BLOCKS; i++)
         EXPECT_PATTERN(pages[blocks[i].id], LAYERS, i);
     cairn_paged_buffer_destroy(paged);
+}
+
+/* Two heads of every token, which change places on their way back. */
+GPU_TEST(strided_slices_move_and_leave_the_rows_between_them_alone, EVERY_TRANSPORT)
+{
+    enum { HEADS = 3, ROWS = 37, ROW_BYTES = 528, STRIDE = HEADS * ROW_BYTES };
+    struct buffer pool = pool_create(0, 2 * ROWS * STRIDE);
+    struct buffer rows[HEADS][ROWS];
+    struct cairn_paged_buffer *heads[HEADS];
+    for (size_t k = 0; k < HEADS; k++) {
+        struct cairn_layer layer = {.address = part(pool, k * ROW_BYTES, ROW_BYTES).address,
+                                    .stride = (size_t)ROWS * STRIDE,
+                                    .page_bytes = (size_t)ROWS * ROW_BYTES,
+                                    .row_bytes = ROW_BYTES,
+                                    .row_stride = STRIDE};
+        OK(cairn_paged_buffer_create(&layer, 1, 2, &heads[k]));
+        for (size_t i = 0; i < ROWS; i++)
+            rows[k][i] = part(pool, (ROWS + i) * STRIDE + k * ROW_BYTES, ROW_BYTES);
+        fill(rows[k], ROWS, k);
+    }
+    struct cairn_object objects[] = {object_of(0, NULL, 0), object_of(2, NULL, 0)};
+    struct cairn_block from[] = {{heads[0], 1}, {heads[2], 1}};
+    struct cairn_block to[] = {from[1], from[0]};
+    OK(cairn_put_blocks(rig.cache, NULL, objects, 2, from, NULL));
+    expect_stored(2, ROWS * ROW_BYTES, 2);
+    OK(cairn_get_blocks(rig.cache, NULL, objects, 2, to, NULL));
+    for (size_t k = 0; k < HEADS; k++) {
+        EXPECT_PATTERN(rows[k], ROWS, HEADS - 1 - k);
+        cairn_paged_buffer_destroy(heads[k]);
+    }
 }
 
 GPU_TEST(one_object_may_span_two_gpus, EVERY_TRANSPORT | NEEDS_TWO_GPUS)
@@ -223,7 +254,8 @@ GPU_TEST(the_callers_device_stays_current, EVERY_TRANSPORT | NEEDS_TWO_GPUS)
 GPU_TEST(addresses_that_are_reserved_but_not_mapped_are_refused, MAPPED)
 {
     struct buffer mapped = buffer_create_expandable(0, 2);
-    struct cairn_layer layer = {mapped.address, 8 * KIB, 8 * KIB};
+    struct cairn_layer layer = {
+        .address = mapped.address, .stride = 8 * KIB, .page_bytes = 8 * KIB};
     struct cairn_paged_buffer *paged;
     size_t blocks = mapped.bytes / layer.stride;
     EXPECT_STATUS(cairn_paged_buffer_create(&layer, 1, blocks + 1, &paged), CAIRN_INVALID);

@@ -19,7 +19,7 @@ struct launch {
     uint32_t count;
     struct side table;
     struct kernel_copy *at_launch; /* the table's contents then */
-    struct copy copies[];
+    struct copy rows[];
 };
 
 /* The driver of CUDA 12.N takes PTX up to 8.N, and that of 13.N up to 9.N. */
@@ -63,23 +63,57 @@ CUresult cuModuleGetGlobal(CUdeviceptr *dptr, size_t *bytes, CUmodule hmod, cons
     return has_symbol(hmod, name, '[') ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }
 
+static uint32_t row_count(const struct kernel_copy *copy)
+{
+    return copy->words / copy->row_words;
+}
+
+static size_t total_rows(const struct kernel_copy *copies, uint32_t count)
+{
+    size_t rows = 0;
+    for (uint32_t i = 0; i < count; i++)
+        rows += row_count(&copies[i]);
+    return rows;
+}
+
+/* Fills `table` with the launch's copies, at the addresses of their contents. The contents of two
+ * allocations are not as far apart as their addresses, so a copy across both is cut into rows. */
+static uint32_t translate(const struct launch *launch, struct kernel_copy *table)
+{
+    uint32_t count = 0;
+    const struct copy *rows = launch->rows;
+    for (uint32_t i = 0; i < launch->count; rows += row_count(&launch->at_launch[i++])) {
+        struct kernel_copy copy = launch->at_launch[i];
+        const struct copy *last = &rows[row_count(&copy) - 1];
+        if (rows->to.block == last->to.block && rows->from.block == last->from.block)
+            last = rows;
+        else
+            copy.words = copy.row_words;
+        copy.words -= !settings[DOUBLE_KERNEL];
+        for (const struct copy *row = rows; row <= last; row++) {
+            copy.to = (void *)row->to.contents;
+            copy.from = (void *)row->from.contents;
+            table[count++] = copy;
+        }
+    }
+    return count;
+}
+
 /* Backwards, since threads promise no order. */
 static void run_launch(struct work *work)
 {
     struct launch *launch = CONTAINER_OF(work, struct launch, work);
-    struct kernel_copy *table = launch->at_launch;
-    REQUIRE(memcmp(table, launch->table.contents, launch->count * sizeof *table) == 0,
+    size_t rows = total_rows(launch->at_launch, launch->count);
+    struct kernel_copy *table = allocate(rows * sizeof *table);
+    REQUIRE(memcmp(launch->at_launch, launch->table.contents, launch->count * sizeof *table) == 0,
             "a kernel's table changed before the kernel had run");
-    for (uint32_t i = 0; i < launch->count; i++) {
-        table[i].to = (void *)launch->copies[i].to.contents;
-        table[i].from = (void *)launch->copies[i].from.contents;
-        table[i].words -= !settings[DOUBLE_KERNEL];
-    }
+    uint32_t count = translate(launch, table);
     for (uint32_t thread = launch->thread_count; thread-- > 0;)
-        copy_as_thread(table, launch->count, thread, launch->thread_count);
-    for (uint32_t i = 0; i < launch->count; i++)
-        copy_end(&launch->copies[i]);
+        copy_as_thread(table, count, thread, launch->thread_count);
+    for (size_t i = 0; i < rows; i++)
+        copy_end(&launch->rows[i]);
     launch->table.block->users--;
+    free(launch->at_launch);
     free(table);
 }
 
@@ -97,18 +131,23 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
             "the kernel takes a row of blocks of whole warps");
     uint32_t count = *(uint32_t *)kernelParams[1];
     size_t bytes = count * sizeof(struct kernel_copy);
-    struct launch *launch = allocate(sizeof *launch + count * sizeof(struct copy));
-    *launch = (struct launch){{.is_copy = true, .run = run_launch},
-                              gridDimX * blockDimX,
-                              count,
-                              claim((uintptr_t) * (void **)kernelParams[0], bytes, BY_KERNEL)};
-    launch->at_launch = memcpy(allocate(bytes), launch->table.contents, bytes);
-    for (uint32_t i = 0; i < count; i++) {
-        CUdeviceptr to = (uintptr_t)launch->at_launch[i].to;
-        CUdeviceptr from = (uintptr_t)launch->at_launch[i].from;
+    struct side table = claim((uintptr_t) * (void **)kernelParams[0], bytes, BY_KERNEL);
+    struct kernel_copy *copies = memcpy(allocate(bytes), table.contents, bytes);
+    struct launch *launch =
+        allocate(sizeof *launch + total_rows(copies, count) * sizeof(struct copy));
+    *launch = (struct launch){
+        {.is_copy = true, .run = run_launch}, gridDimX * blockDimX, count, table, copies};
+    struct copy *row = launch->rows;
+    for (const struct kernel_copy *copy = copies; copy < copies + count; copy++) {
+        CUdeviceptr to = (uintptr_t)copy->to;
+        CUdeviceptr from = (uintptr_t)copy->from;
+        size_t row_bytes = copy->row_words * sizeof(kernel_word);
         REQUIRE((to | from) % sizeof(kernel_word) == 0, "a kernel's word is misaligned");
-        launch->copies[i] =
-            copy_begin(to, from, launch->at_launch[i].words * sizeof(kernel_word), BY_KERNEL);
+        for (uint32_t i = 0; i < row_count(copy); i++) {
+            *row++ = copy_begin(to, from, row_bytes, BY_KERNEL);
+            to += row_bytes + copy->to_gap * sizeof(kernel_word);
+            from += row_bytes + copy->from_gap * sizeof(kernel_word);
+        }
     }
     counts.copy_calls++;
     counts.kernel_launches++;

@@ -86,7 +86,8 @@ static struct kernel_copy *launch(CUdeviceptr to, CUdeviceptr from)
     CU(cuModuleLoadData(&module, "\n.version 6.3\n.entry copy("));
     CU(cuModuleGetFunction(&kernel, module, "copy"));
     CU(cuMemHostAlloc((void **)&table, sizeof *table, CU_MEMHOSTALLOC_DEVICEMAP));
-    *table = (struct kernel_copy){(void *)as_pointer(to), (void *)as_pointer(from), 1};
+    *table = (struct kernel_copy){
+        .to = (void *)as_pointer(to), .from = (void *)as_pointer(from), .words = 1, .row_words = 1};
     CU(cuLaunchKernel(kernel, 1, 1, 1, WARP_THREADS, 1, 1, 0, stream,
                       (void *[]){&table, &(uint32_t){1}}, NULL));
     return table;

@@ -69,6 +69,30 @@ def test_a_block_is_its_pages_in_the_order_of_the_layers(open_cache, transport, 
     assert with_pages(targets, wanted) == with_pages(sources, stored)
 
 
+def test_a_shard_may_be_a_strided_slice_of_the_pages(open_cache, transport):
+    heads, head_bytes = 3, 4
+    cache = open_cache(layout(group("attention", OBJECT // heads, shards=heads)))
+    chain = cache.chain(range(BLOCK))
+
+    def by_head(pool):
+        sizes = (pool.stride, PAGE // heads, head_bytes, heads * head_bytes)
+        firsts = (pool.address + head * head_bytes for head in range(heads))
+        layers = ([(first + offset, *sizes) for offset in pool.offsets] for first in firsts)
+        return {0: {head: cairnkv.PagedBuffer(one, BLOCKS) for head, one in enumerate(layers)}}
+
+    source, target, expected = Pool("a"), Pool("b", "block by block"), Pool("b", "block by block")
+    assert cache.put_blocks(chain, by_head(source), [(0, k, BLOCK, 5) for k in range(heads)]).ok
+    assert cache.get_blocks(chain, by_head(target), [(0, 1, BLOCK, 7)]).ok
+    for stored, page in zip(source.pages(5), expected.pages(7), strict=True):
+        page.cast("I")[1::heads] = stored.cast("I")[1::heads]
+    assert target.memory == expected.memory
+
+
+def test_the_rows_of_a_block_have_a_limit():
+    with pytest.raises(cairnkv.Error, match=r"layer 1: .* more rows than the limit of 262144"):
+        cairnkv.PagedBuffer([(4096, 2**20, 2**18, 1, 2), (4097, 2**20, 1)], 1)
+
+
 def test_each_member_of_a_cluster_fills_the_right_blocks(start_server):
     servers = [start_server() for _ in range(3)]
     with contextlib.closing(
@@ -115,6 +139,12 @@ def test_a_block_outside_its_buffer_is_refused_and_nothing_moves(open_cache):
         ([(4096, 2**62, 8)], 5, "past the end of memory"),
         ([(2**64 - 16, 8, 8)], 3, "past the end of memory"),
         ([(4096, -8, 8)], 2, "a stride"),
+        ([(4096, 8, 8, 4)], 2, "3 numbers, or 5"),
+        ([(4096, 64, 8, 3, 4)], 2, "not whole rows of 3"),
+        ([(4096, 64, 8, 0, 4)], 2, "not whole rows of 0"),
+        ([(4096, 64, 8, 4, 2)], 2, "rows of 4 bytes overlap"),
+        ([(4096, 16, 8, 4, 16)], 2, "pages of 20 bytes overlap"),
+        ([(4096, 64, 8, 1, 2**62)], 1, "past the end of memory"),
     ],
 )
 def test_a_description_that_cannot_be_right_is_refused(layers, blocks, cause):
