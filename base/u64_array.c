@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 
 #define CAPACITY_MIN 4096
-#define DIGIT_BITS 11
+#define DIGIT_BITS 8 /* a pass writes to one page for each digit, and more would thrash the TLB */
 #define DIGITS (1U << DIGIT_BITS)
 
 uint64_t *u64_array_extend(struct u64_array *array, size_t count)

@@ -242,6 +242,12 @@ static inline void node_prefetch(const struct node *node)
     prefetch_line((const char *)node + 128);
 }
 
+static inline void object_prefetch(const struct object *object)
+{
+    prefetch_line(object);
+    prefetch_line(&object->holds);
+}
+
 static inline struct slice node_hash(const struct node *node)
 {
     return (struct slice){(const uint8_t *)&node->groups[node->group_count], node->hash_bytes};

@@ -11,8 +11,9 @@
 
 #include <inttypes.h>
 
-/* Fits a core's cache, and holds most of a prompt. */
-#define ADOPT_BATCH 2048
+/* How far ahead of their use things are prefetched. */
+#define OBJECTS_AHEAD 16
+#define ANCESTORS_AHEAD 2048 /* the policy walks a whole prompt when it meets its leaf */
 
 struct recovery {
     struct disk_tier *disk;
@@ -343,15 +344,13 @@ static enum cairn_status restore(void *context, struct slice key, struct slice v
     return CAIRN_OK;
 }
 
-static void prefetch_objects(const struct recovery *recovery, size_t first, size_t end)
+static void prefetch_for_adoption(const struct recovery *recovery, size_t index)
 {
-    for (size_t i = first; i < end; i++) {
-        const struct object *object = item_at(recovery, &recovery->objects, i);
-        prefetch_line(object);
-        prefetch_line(&object->holds);
-    }
-    for (size_t i = first; i < end; i++)
-        node_prefetch(object_node(item_at(recovery, &recovery->objects, i)));
+    const struct u64_array *list = &recovery->objects;
+    if (index + OBJECTS_AHEAD < list->count)
+        object_prefetch(item_at(recovery, list, index + OBJECTS_AHEAD));
+    if (index < list->count)
+        node_prefetch(object_node(item_at(recovery, list, index)));
 }
 
 /* In the order of the puts, in which a node's ancestors are mostly its neighbours. */
@@ -360,22 +359,18 @@ static void adopt_objects(struct recovery *recovery)
     struct disk_tier *disk = recovery->disk;
     size_t count = recovery->objects.count;
     for (size_t i = 0; i < count; i++) {
-        if (i % ADOPT_BATCH == 0)
-            prefetch_objects(recovery, i, MIN(count, i + ADOPT_BATCH));
+        prefetch_for_adoption(recovery, i + OBJECTS_AHEAD);
         struct object *object = item_at(recovery, &recovery->objects, i);
         write_queue_set_state(&disk->writes, object, DISK_DURABLE);
         commit_queue_adopt_object(&disk->commits, object);
         object_io_unref(disk->index, object);
         recovery->objects.all[i] = object->node; /* all that the second pass needs */
     }
-    for (size_t end = count, first; end > 0; end = first) {
-        first = end - MIN(end, ADOPT_BATCH);
-        for (size_t i = first; i < end; i++)
-            node_prefetch(item_at(recovery, &recovery->objects, i));
-        for (size_t i = end; i-- > first;)
-            index_note_use(disk->index,
-                           (struct use){.kind = USE_RECOVERED,
-                                        .node = item_at(recovery, &recovery->objects, i)});
+    for (size_t i = count; i-- > 0;) {
+        if (i >= ANCESTORS_AHEAD)
+            node_prefetch(item_at(recovery, &recovery->objects, i - ANCESTORS_AHEAD));
+        index_note_use(disk->index, (struct use){.kind = USE_RECOVERED,
+                                                 .node = item_at(recovery, &recovery->objects, i)});
     }
 }
 
