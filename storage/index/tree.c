@@ -267,6 +267,9 @@ static uint32_t slot_index(const struct node *node, uint32_t slot)
 {
     uint32_t low = 0;
     uint32_t high = node->object_count;
+    /* Objects mostly come in the order of their slots, and go in the reverse. */
+    if (high > 0 && node_object(node, high - 1)->slot <= slot)
+        low = high - 1;
     while (low < high) {
         uint32_t middle = (low + high) / 2;
         if (node_object(node, middle)->slot < slot)

@@ -4,6 +4,9 @@
  */
 #include "storage/ram/page_allocator.h"
 
+/* Every key is a page number, for which one multiplication is hash enough. */
+#define HASH_FUNCTION(key, bytes, hash)                                                            \
+    ((hash) = (unsigned)(*(const uint64_t *)(key)*UINT64_C(0x9e3779b97f4a7c15) >> 32))
 #include "base/hashmap.h"
 
 #include <assert.h>
@@ -12,6 +15,7 @@
 #define CLASS_BITS 3
 #define CLASS_COUNT (41 << CLASS_BITS)
 #define CLASS_PROBES_MAX 8
+#define CLASS_WORDS (CLASS_COUNT / 64 + 1)
 
 struct free_run {
     uint64_t first_page;
@@ -23,9 +27,12 @@ struct free_run {
 
 struct allocator {
     LIST_HEAD(, free_run) classes[CLASS_COUNT];
+    uint64_t used_classes[CLASS_WORDS]; /* a bit for each that has a run */
     struct free_run *by_first;
     struct free_run *by_end;
     uint64_t free_pages;
+    /* In both maps, or uthash would free and rebuild them each time a full region gets a page. */
+    struct free_run sentinel;
 };
 
 bool extent_list_append(struct extent_list *list, struct extent extent)
@@ -80,21 +87,28 @@ static unsigned class_of(uint64_t pages)
     return (shift << CLASS_BITS) + (unsigned)(pages >> shift);
 }
 
+/* False without memory. */
+static bool run_map(struct allocator *allocator, struct free_run *run)
+{
+    HASH_ADD(by_first, allocator->by_first, first_page, sizeof run->first_page, run);
+    if (!HASH_WAS_ADDED(run->by_first))
+        return false;
+    HASH_ADD(by_end, allocator->by_end, end_page, sizeof run->end_page, run);
+    if (!HASH_WAS_ADDED(run->by_end))
+        HASH_DELETE(by_first, allocator->by_first, run);
+    return HASH_WAS_ADDED(run->by_end);
+}
+
 /* Takes the run over. */
 static void run_insert(struct allocator *allocator, struct free_run *run)
 {
-    HASH_ADD(by_first, allocator->by_first, first_page, sizeof run->first_page, run);
-    if (!HASH_WAS_ADDED(run->by_first)) {
+    if (!run_map(allocator, run)) {
         free(run);
         return;
     }
-    HASH_ADD(by_end, allocator->by_end, end_page, sizeof run->end_page, run);
-    if (!HASH_WAS_ADDED(run->by_end)) {
-        HASH_DELETE(by_first, allocator->by_first, run);
-        free(run);
-        return;
-    }
-    LIST_INSERT_HEAD(&allocator->classes[class_of(run_pages(run))], run, in_class);
+    unsigned class = class_of(run_pages(run));
+    LIST_INSERT_HEAD(&allocator->classes[class], run, in_class);
+    allocator->used_classes[class / 64] |= UINT64_C(1) << class % 64;
     allocator->free_pages += run_pages(run);
 }
 
@@ -103,13 +117,23 @@ static void run_remove(struct allocator *allocator, struct free_run *run)
     HASH_DELETE(by_first, allocator->by_first, run);
     HASH_DELETE(by_end, allocator->by_end, run);
     LIST_REMOVE(run, in_class);
+    unsigned class = class_of(run_pages(run));
+    if (LIST_EMPTY(&allocator->classes[class]))
+        allocator->used_classes[class / 64] &= ~(UINT64_C(1) << class % 64);
     assert(allocator->free_pages >= run_pages(run));
     allocator->free_pages -= run_pages(run);
 }
 
 struct allocator *allocator_create(void)
 {
-    return calloc(1, sizeof(struct allocator));
+    struct allocator *allocator = calloc(1, sizeof *allocator);
+    if (!allocator)
+        return NULL;
+    allocator->sentinel = (struct free_run){.first_page = UINT64_MAX, .end_page = UINT64_MAX};
+    if (run_map(allocator, &allocator->sentinel))
+        return allocator;
+    free(allocator);
+    return NULL;
 }
 
 void allocator_destroy(struct allocator *allocator)
@@ -168,9 +192,10 @@ static struct free_run *best_run(const struct allocator *allocator, uint64_t pag
             return run;
         run = LIST_NEXT(run, in_class);
     }
-    for (unsigned i = own + 1; i < CLASS_COUNT; i++) {
-        if (!LIST_EMPTY(&allocator->classes[i]))
-            return LIST_FIRST(&allocator->classes[i]);
+    for (unsigned i = own + 1; i < CLASS_COUNT; i = round_up(i + 1, 64)) {
+        uint64_t from_here = allocator->used_classes[i / 64] >> i % 64;
+        if (from_here)
+            return LIST_FIRST(&allocator->classes[i + (unsigned)__builtin_ctzll(from_here)]);
     }
     for (unsigned i = own; i > 0; i--) {
         if (!LIST_EMPTY(&allocator->classes[i]))

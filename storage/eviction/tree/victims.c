@@ -36,6 +36,8 @@ static bool is_chosen(const struct victim_search *search, const struct object *o
 
 static bool all_may_go(const struct victim_search *search, const struct node *node, uint64_t groups)
 {
+    for (uint32_t i = 0; i < node->object_count; i++)
+        object_prefetch(node_object(node, i));
     for (uint32_t i = 0; i < node->object_count; i++) {
         const struct object *object = node_object(node, i);
         if (is_chosen(search, object, groups) && !search->goal->may_evict(search->goal, object))
@@ -210,7 +212,7 @@ static size_t draw_from_tier(const struct victim_search *search, struct pick *pi
     for (size_t i = 0; i < count; i++) {
         picks[i].node =
             count == all ? candidate_at(ranking, search->tier, i) : draw_candidate(search);
-        __builtin_prefetch(picks[i].node);
+        node_prefetch(picks[i].node);
     }
     return count;
 }
