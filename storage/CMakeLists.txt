@@ -1,6 +1,7 @@
 add_library(cairn_storage STATIC
     types/causes.c types/config.c
-    index/arena.c index/chain_walk.c index/holds.c index/index.c index/keyspaces.c index/objects.c
+    index/arena.c index/budget.c
+    index/chain_walk.c index/holds.c index/index.c index/keyspaces.c index/objects.c
     index/removal_log.c index/scope_walk.c index/tenants.c index/tombstones.c index/tree.c
     disk/commit.c disk/commit_queue.c disk/disk_tier.c disk/drive_allocator.c disk/flush_waiters.c
     disk/load.c disk/payload_io.c disk/pin_ends.c
@@ -13,7 +14,7 @@ add_library(cairn_storage STATIC
     ops/keyspace_limits.c ops/long_lookups.c ops/lookup.c ops/lost_files.c ops/open.c
     ops/pin_limits.c ops/pins.c
     ops/keyspace_jobs.c ops/purge.c
-    ops/prefetch.c ops/puts.c ops/queries.c ops/write_behind.c
+    ops/prefetch.c ops/prompt_limits.c ops/puts.c ops/queries.c ops/write_behind.c
     recovery/free_extents.c recovery/recovery.c
     scheduler.c store.c store_calls.c
     diagnostics/explanation.c diagnostics/snapshots.c

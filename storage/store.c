@@ -3,6 +3,7 @@
 
 #include "storage/disk/commit.h"
 #include "storage/eviction/policies.h"
+#include "storage/index/budget.h"
 #include "storage/ops/flush.h"
 #include "storage/recovery/recovery.h"
 #include "storage/store_parts.h"
@@ -44,6 +45,8 @@ static enum cairn_status create(const struct store_config *config, struct store 
     if (!store)
         return FAIL_NO_MEMORY(error);
     store->config = *config;
+    if (config->entries_max == 0)
+        store->config.entries_max = DEFAULT_ENTRIES_MAX;
     enum cairn_status status = index_open(
         &store->index, &store->config, &store->stats,
         config->eviction == EVICTION_LRU ? policy_lru_create : policy_tree_create, error);
@@ -52,6 +55,8 @@ static enum cairn_status create(const struct store_config *config, struct store 
         status = FAIL_NO_MEMORY(error);
     if (status == CAIRN_OK && config_has_disk(config))
         status = recovery_run(&store->disk, error);
+    if (status == CAIRN_OK && config->entries_max == 0)
+        store->config.entries_max = budget_default_entries(&store->index);
     if (status == CAIRN_OK)
         *created = store;
     else
@@ -140,6 +145,10 @@ struct store_stats store_stats(const struct store *store)
     stats.layouts = index->keyspaces.count;
     stats.objects = index->object_count;
     stats.nodes = index->node_count;
+    stats.index_entries = index_entries(index);
+    stats.index_limit_entries = store->config.entries_max;
+    stats.index_limit_bytes =
+        MIN(ARENA_BYTES / ENTRY_BYTES, store->config.entries_max) * ENTRY_BYTES;
     stats.pinned_objects = index->pinned_objects;
     stats.pinned_bytes = index->pinned_bytes;
     stats.holds = store->holds.count;

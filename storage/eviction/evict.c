@@ -12,7 +12,9 @@ struct eviction_sweep {
     struct evictor *evictor;
     enum eviction_cause cause;
     uint64_t bytes;
-    struct eviction_search *search; /* NULL: it gives up after one scan */
+    uint64_t entries;
+    const struct keyspace *keyspace; /* if set, only its objects may go */
+    struct eviction_search *search;  /* NULL: it gives up after one scan */
     uint64_t now_ns;
 };
 
@@ -214,32 +216,43 @@ enum room evict_for_disk(struct evictor *evictor, uint64_t bytes, enum pressure 
 static bool entries_are_free(const struct eviction_goal *goal)
 {
     const struct index *index = sweep_of(goal)->evictor->index;
-    return index_is_below_limit(index) || index->unfreed.count > 0;
+    return index_has_room(index, sweep_of(goal)->entries) || index->unfreed.count > 0;
 }
 
 static bool may_leave_index(const struct eviction_goal *goal, const struct object *object)
 {
     const struct eviction_sweep *sweep = sweep_of(goal);
-    return !must_stay(sweep->evictor, object) && !object->is_pinned &&
+    return (!sweep->keyspace || object_keyspace(object) == sweep->keyspace) &&
+           !must_stay(sweep->evictor, object) && !object->is_pinned &&
            hold_allows(sweep, object, true);
 }
 
 static void evict_from_index(struct eviction_goal *goal, struct object *object)
 {
     struct store_stats *stats = sweep_of(goal)->evictor->index->stats;
+    stats->index_evictions++;
     count_victim(goal, object->disk_state == DISK_DURABLE ? &stats->disk_evictions
                                                           : &stats->ram_evictions);
     lose(goal, object);
 }
 
-static enum room sweep_for_entries(struct evictor *evictor)
+static enum room sweep_for_entries(struct evictor *evictor, const struct keyspace *keyspace,
+                                   uint64_t entries)
 {
     struct eviction_sweep sweep = {.goal = {.may_evict = may_leave_index,
                                             .evict = evict_from_index,
                                             .is_done = entries_are_free},
                                    .evictor = evictor,
                                    .cause = FOR_ENTRIES,
+                                   .entries = entries,
+                                   .keyspace = keyspace,
                                    .search = &evictor->searches[FOR_ENTRIES]};
+    if (keyspace) {
+        sweep.goal.tenant = keyspace->info.tenant;
+        sweep.search = &keyspace->info.tenant->entries_search;
+        /* The holds of other keyspaces must not end for this one. */
+        return keyspace->info.objects > 0 ? run_sweep(sweep, PRESSURE_BREAK_HOLDS) : ROOM_LACKING;
+    }
     /* A lookup's hold keeps its nodes even without their objects, so the hold itself must end.
      * Each round ends more, which keeps the sweeps few. */
     for (uint64_t count = 1; evictor->holds->count > 0; count *= 2) {
@@ -253,10 +266,11 @@ static enum room sweep_for_entries(struct evictor *evictor)
     return run_sweep(sweep, PRESSURE_BREAK_HOLDS);
 }
 
-enum room evict_for_entries(struct evictor *evictor)
+enum room evict_for_entries(struct evictor *evictor, const struct keyspace *keyspace,
+                            uint64_t entries)
 {
-    enum room room = sweep_for_entries(evictor);
-    return room == ROOM_MADE && !index_is_below_limit(evictor->index)
+    enum room room = sweep_for_entries(evictor, keyspace, entries);
+    return room == ROOM_MADE && !index_has_room(evictor->index, entries)
                ? await_turn(evictor, FOR_ENTRIES)
                : room;
 }

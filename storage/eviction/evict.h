@@ -37,7 +37,8 @@ enum room evict_for_ram(struct evictor *evictor, uint64_t bytes, enum pressure p
 enum room evict_for_disk(struct evictor *evictor, uint64_t bytes, enum pressure pressure);
 /* Evicts the tenant's own objects until it may store `bytes` more. */
 enum room evict_for_quota(struct evictor *evictor, struct tenant *tenant, uint64_t bytes);
-/* Evicts until the index is below its limit of entries. */
-enum room evict_for_entries(struct evictor *evictor);
+/* Evicts from the keyspace, or with NULL from any, until the index has room for `entries`. */
+enum room evict_for_entries(struct evictor *evictor, const struct keyspace *keyspace,
+                            uint64_t entries);
 
 #endif

@@ -10,6 +10,8 @@
 /* A batch's chain is followed this far beyond its last entry, to link the bare nodes there. */
 #define STEPS_BEYOND_BATCH 1024
 #define PROBE_STEPS 4096
+/* An index below its limit has room for the nodes among a claim's entries and just before them. */
+#define OVERSHOOT_STEPS 4096
 
 static struct slice hash_at(const struct chain_walk *walk, uint32_t end_token)
 {
@@ -57,6 +59,7 @@ static enum cairn_status get_ancestors(struct chain_walk *walk, uint32_t depth, 
         node_unref(walk->index, *last);
         *last = walk->spine[i] = node;
     }
+    walk->free_steps -= depth - first;
     walk->built = MAX(walk->built, depth);
     return CAIRN_OK;
 }
@@ -68,7 +71,7 @@ static enum cairn_status settle(struct chain_walk *walk, struct node *node, uint
     uint32_t depth = depth_before(walk, end_token);
     if (node->end_token != 0 && !fits(walk, node, end_token, depth))
         return CAIRN_WRONG_POSITION;
-    if (node->end_token == 0 && walk->may_link && (walk->may_grow || depth <= walk->built)) {
+    if (node->end_token == 0 && walk->may_link && depth <= walk->built + walk->free_steps) {
         struct node *parent;
         enum cairn_status status = get_ancestors(walk, depth, &parent);
         if (status != CAIRN_OK)
@@ -122,12 +125,30 @@ static uint32_t find_spine(struct chain_walk *walk)
     return run_depth;
 }
 
-static uint32_t chain_depth(const struct layout *layout, const struct cairn_chain *chain,
-                            uint64_t last_token)
+uint32_t chain_depth(const struct layout *layout, const struct cairn_chain *chain,
+                     uint64_t last_token)
 {
     uint64_t tokens =
         MIN((uint64_t)chain->count * layout->unit_tokens, MIN(last_token, TOKENS_MAX));
     return layout->step_tokens ? (uint32_t)(tokens / layout->step_tokens) : 0;
+}
+
+uint32_t batch_depth(const struct layout *layout, const struct batch *batch)
+{
+    uint32_t last_token = 0;
+    for (uint32_t i = 0; batch->chained && i < batch->count; i++)
+        last_token = MAX(last_token, batch->entries[i].end_token);
+    return last_token > 0 ? chain_depth(layout, &batch->chain, last_token) : 0;
+}
+
+static uint64_t count_free_steps(const struct index *index, const struct keyspace *keyspace,
+                                 const struct cairn_chain *chain)
+{
+    if (!index_has_room(index, 0))
+        return 0;
+    uint64_t entries = MIN(index->config->entries_max - index_entries(index), UINT32_MAX);
+    return OVERSHOOT_STEPS +
+           entries / entries_per_node(keyspace->layout->group_count, chain->hash_bytes);
 }
 
 /* Up to `last_token`. The spine is not filled in yet. */
@@ -141,7 +162,7 @@ static void begin_walk(struct chain_walk *walk, struct index *index, struct keys
                                 .spine = malloc((depth + 1) * sizeof(struct node *)),
                                 .depth = depth,
                                 .may_link = may_link,
-                                .may_grow = index_is_below_limit(index)};
+                                .free_steps = count_free_steps(index, keyspace, chain)};
     if (!walk->spine)
         cut(walk, 0, CAIRN_NO_MEMORY);
 }
@@ -207,25 +228,32 @@ struct node *chain_find_linked(const struct keyspace *keyspace, const struct cai
     return node && node->end_token == end_token ? node : NULL;
 }
 
+/* A linked node has all its ancestors, so a binary search finds the last. */
+uint32_t chain_known_depth(const struct keyspace *keyspace, const struct cairn_chain *chain,
+                           bool only_pinned)
+{
+    uint32_t known = 0;
+    for (uint32_t most = chain_depth(keyspace->layout, chain, TOKENS_MAX); known < most;) {
+        uint32_t middle = most - (most - known) / 2;
+        struct node *node = chain_find_linked(keyspace, chain, middle);
+        if (node && (!only_pinned || *node_pin_refs(node) > 0))
+            known = middle;
+        else
+            most = middle - 1;
+    }
+    return known;
+}
+
 struct node *chain_walk_open_at_last(struct chain_walk *walk, struct index *index,
                                      struct keyspace *keyspace, const struct cairn_chain *chain,
                                      bool may_link)
 {
     begin_walk(walk, index, keyspace, chain, may_link, TOKENS_MAX);
-    struct node *last = NULL;
-    /* A linked node has all its ancestors, so a binary search finds the last. */
-    while (walk->built < walk->depth) {
-        uint32_t middle = walk->depth - (walk->depth - walk->built) / 2;
-        struct node *node = chain_find_linked(keyspace, chain, middle);
-        if (node) {
-            last = walk->spine[middle - 1] = node;
-            walk->built = middle;
-        } else {
-            walk->depth = middle - 1;
-        }
-    }
-    walk->skipped = walk->built;
-    return last;
+    if (walk->depth > 0)
+        walk->depth = walk->built = walk->skipped = chain_known_depth(keyspace, chain, false);
+    if (walk->depth == 0)
+        return NULL;
+    return walk->spine[walk->depth - 1] = chain_find_linked(keyspace, chain, walk->depth);
 }
 
 bool chain_walk_fill(struct chain_walk *walk, uint32_t steps)
@@ -248,7 +276,7 @@ struct chain_walk chain_walk_beyond(const struct chain_walk *filled)
 {
     struct chain_walk walk = *filled;
     walk.depth = chain_depth(walk.keyspace->layout, walk.chain, TOKENS_MAX);
-    walk.may_grow = index_is_below_limit(walk.index);
+    walk.free_steps = count_free_steps(walk.index, walk.keyspace, walk.chain);
     match_rest(&walk);
     return walk;
 }
@@ -330,7 +358,7 @@ struct node *batch_extend_prefix(struct index *index, struct keyspace *keyspace,
     uint32_t step = keyspace->layout->step_tokens;
     uint32_t last_depth = begin_batch_walk(&walk, index, keyspace, batch);
     uint32_t depth = MAX(walk.built, reached ? reached->end_token / step : 0) + steps;
-    if (walk.may_link && walk.may_grow && depth + batch->count < last_depth) {
+    if (walk.may_link && walk.free_steps > 0 && depth + batch->count < last_depth) {
         walk.depth = depth;
         match_spine(&walk);
         chain_walk_get(&walk, depth * step, true, &node);

@@ -19,7 +19,7 @@ struct chain_walk {
     uint32_t built;        /* the nodes before this one all exist */
     enum cairn_status end; /* what lies beyond `depth` */
     bool may_link;
-    bool may_grow; /* the index was below its limit, so missing ancestors may be added */
+    uint64_t free_steps; /* how many missing ancestors the index has room for */
 };
 
 /* A link is permanent, so a chain that may be a guess, or a reader's, comes without `may_link`. */
@@ -27,6 +27,14 @@ void chain_walk_open(struct chain_walk *walk, struct index *index, struct keyspa
                      const struct cairn_chain *chain, bool may_link);
 void chain_walk_close(struct chain_walk *walk);
 
+/* The steps of the chain up to `last_token`, and up to a batch's last entry. A batch without a
+ * chain has none. */
+uint32_t chain_depth(const struct layout *layout, const struct cairn_chain *chain,
+                     uint64_t last_token);
+uint32_t batch_depth(const struct layout *layout, const struct batch *batch);
+/* How many of the chain's steps the tree has, or has on the way to a pin. */
+uint32_t chain_known_depth(const struct keyspace *keyspace, const struct cairn_chain *chain,
+                           bool only_pinned);
 /* The node that the chain names after so many steps, if the tree has it at that token. */
 struct node *chain_find_linked(const struct keyspace *keyspace, const struct cairn_chain *chain,
                                uint32_t depth);

@@ -48,6 +48,8 @@ static struct node *count_new_node(struct index *index, struct node *node)
 {
     if (node) {
         index->node_count++;
+        index->node_entries += node_entries(node);
+        node_keyspace(node)->node_entries += node_entries(node);
         node_ref(node);
     }
     return node;
@@ -109,7 +111,7 @@ void node_count_pin(struct index *index, struct node *node, bool is_pinned)
         uint32_t *refs = node_pin_refs(node);
         if (is_pinned ? ++*refs > 1 : --*refs > 0)
             return;
-        index->pinned_nodes += is_pinned ? 1 : UINT64_MAX;
+        index->pinned_nodes += is_pinned ? node_entries(node) : -node_entries(node);
     }
 }
 
@@ -126,6 +128,8 @@ void node_free(struct index *index, struct node *node)
             index->policy->forget(index->policy, node);
         if (index_checked_prefix(index, node)->node == node)
             index_checked_prefix(index, node)->node = NULL;
+        index->node_entries -= node_entries(node);
+        node_keyspace(node)->node_entries -= node_entries(node);
         tree_remove(&node_keyspace(node)->tree, node);
         index->node_count--;
         node = parent;

@@ -46,10 +46,12 @@ struct index {
     struct removal_log removals;
     uint64_t sequence; /* store_sequence() */
     uint64_t node_count;
+    uint64_t node_entries; /* what the nodes count for: budget.h */
     uint64_t object_count;
+    uint64_t reused_bytes; /* of the objects that have been read, as a quota counts them */
     uint64_t pinned_objects;
     uint64_t pinned_bytes;
-    uint64_t pinned_nodes; /* those with pinned objects, and their ancestors */
+    uint64_t pinned_nodes; /* the entries of those with pinned objects, and their ancestors */
     uint64_t pin_end_count;
     uint64_t ram_class_bytes[RAM_CLASSES];
     bool quota_has_eased; /* so that the puts which wait for theirs are worth another try */
@@ -64,10 +66,30 @@ enum cairn_status index_open(struct index *index, const struct store_config *con
                              struct error *error);
 void index_close(struct index *index);
 
-/* Whether the index is below its limit. One request may take it above, until the next eviction. */
-static inline bool index_is_below_limit(const struct index *index)
+#define ENTRY_BYTES 200
+#define NODE_OVERHEAD_BYTES 32 /* in the hash table, and among the policy's candidates */
+
+static inline uint64_t entries_per_node(uint32_t group_count, size_t hash_bytes)
 {
-    return index->object_count + index->node_count < index->config->entries_max;
+    size_t bytes = sizeof(struct node) + group_count * sizeof(struct node_group) + hash_bytes;
+    return (bytes + NODE_OVERHEAD_BYTES + ENTRY_BYTES - 1) / ENTRY_BYTES;
+}
+
+static inline uint64_t node_entries(const struct node *node)
+{
+    return entries_per_node(node->group_count, node->hash_bytes);
+}
+
+static inline uint64_t index_entries(const struct index *index)
+{
+    return index->object_count + index->node_entries;
+}
+
+/* Whether the index stays below its limit with so many entries more. What one claim stores may
+ * take it above, until the next eviction. */
+static inline bool index_has_room(const struct index *index, uint64_t entries)
+{
+    return index_entries(index) + entries < index->config->entries_max;
 }
 
 /* The entry that the node would have, which may be another's. */

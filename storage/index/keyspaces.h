@@ -50,6 +50,7 @@ struct keyspace {
     struct tree tree;
     uint64_t object_bytes;
     uint64_t quota_bytes;    /* what its objects count for */
+    uint64_t node_entries;   /* budget.h */
     uint64_t unlinked_nodes; /* bare ones with children, or with objects other than blobs */
     bool voids_puts;         /* all of them: it is retired, or a subtree is being purged */
     uint64_t purge_sequence;

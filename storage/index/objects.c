@@ -68,6 +68,20 @@ static void count_in_keyspace(struct index *index, const struct object *object, 
     keyspace->info.tenant->info.bytes += one * quota_charge_bytes(object->bytes);
 }
 
+static void count_reused(struct index *index, const struct object *object, bool present)
+{
+    uint64_t bytes = quota_charge_bytes(object->bytes);
+    index->reused_bytes += present ? bytes : -bytes;
+    object_keyspace(object)->info.tenant->reused_bytes += present ? bytes : -bytes;
+}
+
+void object_count_get(struct index *index, struct object *object)
+{
+    if (object->gets == 0 && object->node)
+        count_reused(index, object, true);
+    object->gets += object->gets < UINT32_MAX;
+}
+
 bool object_insert(struct index *index, struct node *node, struct object *object)
 {
     assert(object->io_refs > 0 && object->disk_state == DISK_NONE);
@@ -114,6 +128,8 @@ void object_remove(struct index *index, struct object *object, enum miss_cause c
     node_remove_object(&node_keyspace(node)->tree, node, object);
     node_count_unlinked(node, true);
     count_in_keyspace(index, object, false);
+    if (object->gets > 0)
+        count_reused(index, object, false);
     object->node = 0;
     node_unref(index, node);
     object_io_unref(index, object);

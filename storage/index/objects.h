@@ -43,4 +43,7 @@ static inline uint64_t object_sequence(const struct index *index, const struct o
     return index->sequence - ((index->sequence - object->queued_at) & QUEUED_AT_MASK);
 }
 
+/* After a get has delivered it, whether or not it is still in the index. */
+void object_count_get(struct index *index, struct object *object);
+
 #endif

@@ -21,7 +21,9 @@ struct tenant {
     uint64_t ram_bytes;
     uint64_t disk_bytes;
     uint64_t pinned_bytes;
+    uint64_t reused_bytes; /* its part of the index's */
     struct eviction_search quota_search;
+    struct eviction_search entries_search;
     struct lru_list lru_lists[TIER_COUNT]; /* eviction/lru.c: its objects, oldest first */
     struct recent_lookup *recent;          /* a ring, made at the first */
     uint64_t recent_count;

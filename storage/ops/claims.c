@@ -77,11 +77,12 @@ static void fill_items(struct claim *claim)
     struct keyspace *keyspace = claim->keyspace;
     struct batch_results *results = claim->results;
     const struct batch *batch = &claim->batch;
-    bool is_below_limit = index_is_below_limit(claims->index);
-    struct node **nodes =
-        batch_resolve(claims->index, keyspace, batch, true, claim->options.write, results);
+    bool may_create = claim->options.write && claim->refusal == CAIRN_OK;
+    struct node **nodes = batch_resolve(claims->index, keyspace, batch, true, may_create, results);
     for (uint32_t i = 0; nodes && i < batch->count; i++) {
         const struct batch_entry *entry = &batch->entries[i];
+        if (claim->refusal != CAIRN_OK && results->statuses[i] == CAIRN_MISS)
+            results_refuse(results, batch, i, claim->refusal, &claim->refusal_reason);
         claims->stats->get_misses += results->statuses[i] == CAIRN_MISS;
         if (!nodes[i])
             continue;
@@ -94,11 +95,14 @@ static void fill_items(struct claim *claim)
                                 .slot = (uint16_t)slot,
                                 .group = (uint8_t)entry->group};
         struct error reason;
-        enum cairn_status status =
-            claim->kind->admit(claim, &claim->items[i], is_below_limit, &reason);
+        enum cairn_status status = claim->kind->admit(claim, &claim->items[i], &reason);
         results->statuses[i] = (uint8_t)status;
         if (status != CAIRN_AGAIN)
             results_refuse(results, batch, i, status, &reason);
+    }
+    for (uint32_t i = 0; claim->options.write && i < batch->count; i++) {
+        claims->stats->puts_too_large += results->statuses[i] == CAIRN_TOO_LARGE;
+        claims->stats->puts_full += results->statuses[i] == CAIRN_FULL;
     }
     free(nodes);
     claim->has_nodes = true;
@@ -122,9 +126,11 @@ static void undo_choice(struct claim *claim)
 static bool try_grant(struct claim *claim, bool may_take_ram)
 {
     struct claims *claims = claim->claims;
-    claim->needs_turn = claim->lacks_quota =
-        !claim->has_nodes && claim->kind->prepare && !claim->kind->prepare(claim);
-    if (claim->needs_turn)
+    enum room room =
+        !claim->has_nodes && claim->kind->prepare ? claim->kind->prepare(claim) : ROOM_MADE;
+    claim->needs_turn = room == ROOM_PENDING;
+    claim->lacks_quota = room != ROOM_MADE;
+    if (room != ROOM_MADE)
         return false;
     if (!claim->has_nodes)
         fill_items(claim);

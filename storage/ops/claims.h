@@ -8,6 +8,7 @@
 
 #include "storage/ops/awaits.h"
 #include "storage/ops/prefetch.h"
+#include "storage/ops/prompt_limits.h"
 #include "storage/types/claim.h"
 
 #define CLAIM_BYTES_MAX (64 * MIB)
@@ -29,6 +30,7 @@ struct claims {
     struct claim_list awaiting_quota;
     struct claim_list ready; /* for their callback */
     uint64_t count;
+    struct large_prompts large_prompts;
     bool has_extended; /* a put has created ancestors in this turn */
 };
 
@@ -66,6 +68,11 @@ struct claim {
     struct batch batch; /* its first `count` entries */
     uint32_t batch_count;
     struct node *prefix_end; /* of a put: as far as it has created its ancestors; referenced */
+    bool spares_others;      /* of a put: the sparsest keyspace had no entries to give */
+    /* Unless it is CAIRN_OK, the put creates no nodes, and this is the status of its new objects.
+     */
+    enum cairn_status refusal;
+    struct error refusal_reason;
     struct batch_results *results;
     uint8_t *statuses; /* those of `results` */
     bool has_stored;
@@ -82,11 +89,11 @@ struct claim {
 /* The steps in which a get and a put differ, in their order. */
 struct claim_kind {
     enum use_kind use;
-    /* Makes the index ready for the batch. False if that goes on in the next turn. May be NULL. */
-    bool (*prepare)(struct claim *claim);
+    /* Makes the index ready for the batch. After ROOM_LACKING the claim waits. May be NULL. */
+    enum room (*prepare)(struct claim *claim);
     /* What can be known of the item before any eviction: CAIRN_AGAIN if it may go ahead. */
     enum cairn_status (*admit)(const struct claim *claim, const struct claim_item *item,
-                               bool is_below_limit, struct error *reason);
+                               struct error *reason);
     /* Decides the items that need no bytes moved, and marks those that fit as CAIRN_PENDING.
      * Returns the RAM that they need. */
     uint64_t (*choose)(struct claim *claim, bool may_take_ram);

@@ -4,9 +4,8 @@
 #include <inttypes.h>
 
 static enum cairn_status admit_read(const struct claim *claim, const struct claim_item *item,
-                                    bool is_below_limit, struct error *reason)
+                                    struct error *reason)
 {
-    (void)is_below_limit;
     const struct object *object = node_find_object(item->node, item->slot);
     if (object && object_plain_bytes(claim->keyspace, object) != item->bytes)
         return FAIL(reason, CAIRN_WRONG_SIZE,
@@ -95,7 +94,7 @@ static enum cairn_status count_get(struct claim *claim, struct claim_item *item)
     struct claims *claims = claim->claims;
     if (claim->options.skip_lru_touch)
         return CAIRN_OK;
-    object->gets += object->gets < UINT32_MAX;
+    object_count_get(claims->index, object);
     claims->stats->gets++;
     claims->stats->get_bytes += object->bytes;
     return CAIRN_OK;

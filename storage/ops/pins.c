@@ -135,7 +135,7 @@ static uint64_t mark_ancestors(struct keyspace_job *job, struct node *node, bool
     uint64_t count = 0;
     while ((node = node_parent(node)) && node->is_marked != is_marked) {
         node->is_marked = is_marked;
-        count += *node_pin_refs(node) == 0;
+        count += *node_pin_refs(node) == 0 ? node_entries(node) : 0;
         keyspace_job_spend(job, 1);
     }
     return count;
@@ -251,7 +251,7 @@ static void count_ends(struct keyspace_job *job)
     if (!node)
         return;
     pin->growth.ends += needs_unnamed_end(pin, node) + needs_own_end(pin, node);
-    pin->growth.nodes += !node->is_marked && *node_pin_refs(node) == 0;
+    pin->growth.nodes += !node->is_marked && *node_pin_refs(node) == 0 ? node_entries(node) : 0;
 }
 
 static void select_objects(struct scope_walk *walk, struct node *node)

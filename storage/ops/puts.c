@@ -1,11 +1,13 @@
 /* Puts: reserves RAM and quota for new objects, and publishes them. */
 #include "storage/ops/puts.h"
 
+#include "storage/index/budget.h"
 #include "storage/index/chain_walk.h"
 
 #include <inttypes.h>
 
 #define UNSEEN_SHARE 64
+#define SPARSE_SHARE 16 /* of the index, for which a sparse keyspace may evict any other */
 
 static void note_stored(struct claim *claim, struct object *object)
 {
@@ -97,31 +99,84 @@ static bool grant_write(struct claim *claim, struct claim_item *item)
     return item->object && object_take_ram(claim->claims->index, item->object);
 }
 
-/* One put a turn creates some of its missing ancestors. The policy hears of them as if the prompt
- * came in order. */
-static bool prepare_index(struct claim *claim)
+/* Of the missing ancestors that outnumber the put's objects. 0 if there is room for any number. */
+static uint64_t entries_wanted(const struct claim *claim)
+{
+    const struct layout *layout = claim->keyspace->layout;
+    const struct batch *batch = &claim->batch;
+    uint64_t each = entries_per_node(layout->group_count, batch->chain.hash_bytes);
+    uint32_t depth = batch_depth(layout, batch);
+    if (depth <= batch->count || index_has_room(claim->claims->index, depth * each))
+        return 0;
+    uint32_t known = chain_known_depth(claim->keyspace, &batch->chain, false);
+    return (depth - MIN(depth, known + batch->count)) * each;
+}
+
+/* Long chains with few objects pay for themselves: the sparsest keyspace gives way first, and a
+ * put that would make its own very sparse can evict from no other after that. */
+static enum room free_entries(struct claim *claim)
 {
     struct claims *claims = claim->claims;
-    if (evict_for_entries(claims->evictor) == ROOM_PENDING ||
-        (claim->prefix_end && claims->has_extended))
-        return false;
+    uint64_t wanted = entries_wanted(claim);
+    if (index_has_room(claims->index, wanted))
+        return ROOM_MADE;
+    int64_t excess = budget_excess_entries(claim->keyspace) + (int64_t)wanted;
+    bool is_sparse = excess > (int64_t)(claims->config->entries_max / SPARSE_SHARE);
+    const struct keyspace *sparsest =
+        claim->spares_others ? NULL : budget_find_sparsest(claims->index, is_sparse ? excess : 0);
+    enum room room = sparsest ? evict_for_entries(claims->evictor, sparsest, wanted) : ROOM_LACKING;
+    if (room != ROOM_LACKING)
+        return room;
+    claim->spares_others = sparsest || claim->spares_others;
+    return evict_for_entries(claims->evictor, is_sparse ? claim->keyspace : NULL, wanted);
+}
+
+/* Entries come free when other puts and their writes end. The put waits without its ancestors,
+ * so that puts of long chains cannot block each other. */
+static enum room await_entries(struct claim *claim)
+{
+    struct claims *claims = claim->claims;
+    claims->index->quota_has_eased |= claim->prefix_end != NULL;
+    node_unref(claims->index, claim->prefix_end);
+    claim->prefix_end = NULL;
+    claim->spares_others = false;
+    if (config_now_ns(claims->config) < claim->deadline_ns &&
+        (claims->count > 1 || claims->disk->writes.unwritten_objects > 0))
+        return ROOM_LACKING;
+    claim->refusal =
+        FAIL(&claim->refusal_reason, CAIRN_FULL, "the index is at its limit, --max-entries");
+    return ROOM_MADE;
+}
+
+/* One put a turn creates some of its missing ancestors. The policy hears of them as if the prompt
+ * came in order. */
+static enum room prepare_index(struct claim *claim)
+{
+    struct claims *claims = claim->claims;
+    if (claim->refusal != CAIRN_OK)
+        return ROOM_MADE;
+    enum room room = free_entries(claim);
+    if (room == ROOM_LACKING)
+        return await_entries(claim);
+    if (room == ROOM_PENDING || (claim->prefix_end && claims->has_extended))
+        return ROOM_PENDING;
     struct node *node =
         batch_extend_prefix(claims->index, claim->keyspace, &claim->batch, claim->prefix_end,
                             (uint32_t)claims->scheduler->turn_units);
     if (!node)
-        return true;
+        return ROOM_MADE;
     if (node->refs == 1)
         index_note_use(claims->index,
                        (struct use){.kind = USE_PUT, .node = node, .is_first = true});
     node_unref(claims->index, claim->prefix_end);
     claim->prefix_end = node;
     claims->has_extended = true;
-    return false;
+    return ROOM_PENDING;
 }
 
 /* A put that cannot fit beside the pins would evict in vain, and hold up others while it waits. */
 static enum cairn_status admit_write(const struct claim *claim, const struct claim_item *item,
-                                     bool is_below_limit, struct error *reason)
+                                     struct error *reason)
 {
     const struct claims *claims = claim->claims;
     const struct tenant *tenant = claim->tenant;
@@ -141,9 +196,10 @@ static enum cairn_status admit_write(const struct claim *claim, const struct cla
     if (tenant->pinned_bytes + quota_charge_bytes(bytes) > tenant->info.quota_bytes)
         return FAIL(reason, CAIRN_TOO_LARGE, "%" PRIu64 " bytes are more than the tenant's quota%s",
                     bytes, tenant->pinned_bytes ? " has beside its pins" : "");
-    if (!is_below_limit)
-        return FAIL(reason, CAIRN_FULL, "the index is at its limit of entries");
-    return CAIRN_AGAIN;
+    if (claim->refusal == CAIRN_OK)
+        return CAIRN_AGAIN;
+    *reason = claim->refusal_reason;
+    return claim->refusal;
 }
 
 static enum cairn_status publish(struct claim *claim, struct claim_item *item)
@@ -183,6 +239,8 @@ struct claim *puts_claim(struct claims *claims, struct keyspace *keyspace,
     disk_tier_add_keyspace(claims->disk, keyspace);
     claim->account =
         put_receipts_get_account(claims->disk->writes.receipts, keyspace, options->client_id);
+    claim->refusal = prompt_limits_check(&claims->large_prompts, claims->disk, keyspace,
+                                         &claim->batch, &claim->refusal_reason);
     claim_start(claim);
     return claim;
 }

@@ -10,7 +10,7 @@ enum eviction { EVICTION_TREE, EVICTION_LRU, EVICTIONS };
 struct store_config {
     uint8_t *pool; /* page-aligned */
     uint64_t pool_bytes;
-    uint64_t entries_max; /* objects and nodes together */
+    uint64_t entries_max; /* index/budget.h; 0: by the sizes of the tiers */
     uint64_t seed;        /* of hash tables and hold ids; differs at each start */
     enum eviction eviction;
     struct clock *clock;

@@ -7,6 +7,7 @@
 #define ITEMS_MAX 2048
 #define TURN_UNITS 32
 #define TURNS_MAX 100000
+#define SNAPSHOT_PAGES 2
 #define ATTENTION_PAGES 2
 
 /* A put of attention blocks or of one blob. It moves no bytes, so the pool need not exist. */
@@ -225,10 +226,10 @@ TEST_ROUNDS(many_ancestors_come_and_go_over_several_turns, 2)
 
 TEST_ROUNDS(a_purge_voids_a_put_that_is_between_its_turns, 2)
 {
-    start_store(LONG_BLOCKS, EVICTION_TREE);
+    start_store(LONG_BLOCKS + SNAPSHOT_PAGES, EVICTION_TREE);
     put_in_chunks(1, LONG_BLOCKS / ATTENTION_PAGES);
     if (round == 0)
-        plan(2, LONG_BLOCKS, 1);
+        plan(2, LONG_BLOCKS / ATTENTION_PAGES, 1);
     else
         plan_blob(LONG_BLOCKS);
     begin_put();
@@ -380,7 +381,8 @@ TEST_ROUNDS(eviction_for_a_quota_does_not_look_at_the_objects_of_other_tenants, 
         store_tenant(fixture.store, (struct slice){(const uint8_t *)"small", 5});
     ASSERT_OK(fixture_open_layout(tenant, &fixture.keyspace));
     store_set_quota(fixture.store, tenant, OWN_BLOCKS * ATTENTION_PAGES * PAGE_BYTES);
-    put_in_chunks(1, OWN_BLOCKS);
+    put_in_chunks(1, OWN_BLOCKS / 2);
+    put_in_chunks(3, OWN_BLOCKS / 2);
     count_looks();
     put_in_chunks(2, 1);
     ck_assert_uint_gt(STATS.quota_evictions, 0);
@@ -393,14 +395,14 @@ TEST_ROUNDS(eviction_for_a_quota_does_not_look_at_the_objects_of_other_tenants, 
 TEST(evicting_above_a_busy_leaf_looks_at_each_node_a_few_times)
 {
     enum { BLOCKS = 5000 };
-    start_store(BLOCKS * ATTENTION_PAGES, EVICTION_TREE);
+    start_store(BLOCKS * ATTENTION_PAGES + SNAPSHOT_PAGES, EVICTION_TREE);
     put_in_chunks(1, BLOCKS);
     plan(1, BLOCKS, 1);
     struct object *leaf = node_object(planned_node(BLOCKS), 0);
     for (uint32_t block = BLOCKS / 2; block <= BLOCKS; block++)
         object_io_ref(&fixture.store->index, node_object(planned_node(block), 0));
     count_looks();
-    plan_blob((BLOCKS / 2 - 1) * ATTENTION_PAGES);
+    plan_blob((BLOCKS / 2 - 1) * ATTENTION_PAGES + SNAPSHOT_PAGES);
     ASSERT_OK(put_planned());
     ck_assert(leaf->node != 0);
     ck_assert_uint_lt(looks, 10 * BLOCKS);

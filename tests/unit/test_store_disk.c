@@ -248,7 +248,7 @@ TEST_ROUNDS(a_failing_disk_leaves_a_ram_cache_and_is_taken_back, COUNT_OF(WRITE_
 {
     fixture_start(16, 1024);
     fake_disk.faults = WRITE_FAULTS[round];
-    ASSERT_OK(put(RANGE(1, 1, 24)));
+    ASSERT_OK(put(RANGE(1, 1, 24, .bare = true)));
     ASSERT_STATUS(flush(), CAIRN_DISK_ERROR);
     ck_assert(STATS.disk_failing);
     ASSERT_CONTAINS(fixture.warning.text, "injected fault");
@@ -275,7 +275,7 @@ TEST(every_flush_that_waits_for_a_dropped_object_fails)
     struct wait waits[2];
     wait_begin(&waits[0], true);
     wait_begin(&waits[1], true);
-    ASSERT_OK(put(RANGE(2, 1)));
+    ASSERT_OK(put(RANGE(2, 1, .bare = true)));
     fake_disk.faults = 0;
     ASSERT_STATUS(wait_end(&waits[0]), CAIRN_DISK_ERROR);
     ASSERT_STATUS(wait_end(&waits[1]), CAIRN_DISK_ERROR);

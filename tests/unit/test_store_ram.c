@@ -101,7 +101,7 @@ TEST(a_stalled_reader_keeps_its_bytes_through_a_delete_and_churn)
     struct request reader;
     request_claim(&reader, RANGE(1, 1), false);
     delete_objects(RANGE(1, 1));
-    ASSERT_OK(put(RANGE(2, 1, 20)));
+    ASSERT_OK(put(RANGE(2, 1, 20, .bare = true)));
     request_finish(&reader);
     ASSERT_OK(reader.statuses[0]);
 }
@@ -110,9 +110,9 @@ TEST(a_put_waits_for_room_until_its_deadline)
 {
     fixture_start(2, 0);
     struct request holder, impatient, patient;
-    request_claim(&holder, RANGE(1, 1), true);
-    request_claim(&impatient, RANGE(2, 1, .wait_ms = 100), true);
-    request_claim(&patient, RANGE(3, 1, .wait_ms = 200), true);
+    request_claim(&holder, RANGE(1, 1, .bare = true), true);
+    request_claim(&impatient, RANGE(2, 1, .bare = true, .wait_ms = 100), true);
+    request_claim(&patient, RANGE(3, 1, .bare = true, .wait_ms = 200), true);
     fixture_pass_ms(99);
     ck_assert(!impatient.ready);
     fixture_pass_ms(1);
@@ -153,7 +153,7 @@ TEST(lru_takes_the_least_recently_used_key_wherever_it_is)
 TEST(the_whole_pool_serves_a_new_size)
 {
     fixture_start(16, 0);
-    ASSERT_OK(put(RANGE(1, 1, 16, SNAPSHOT_0)));
+    ASSERT_OK(put(RANGE(1, 1, 16, SNAPSHOT_0, .bare = true)));
     ASSERT_OK(put(RANGE(2, 1, 1, BLOB, 16 * PAGE_BYTES)));
     ASSERT_OK(get(RANGE(2, 1, 1, BLOB, 16 * PAGE_BYTES)));
 }
@@ -165,13 +165,15 @@ TEST_ROUNDS(a_hold_protects_a_hit_until_its_release_or_expiry, 2)
     uint64_t hold = look_up(1, 500).hold;
     fixture_pass_ms(499);
     ASSERT_OK(get(RANGE(1, 1, 2)));
-    ASSERT_OK(put(RANGE(2, 1, 10)));
+    for (uint32_t prompt = 2; prompt <= 3; prompt++)
+        ASSERT_OK(put(RANGE(prompt, 1, 3)));
     ck_assert_uint_eq(hit_blocks(1), 2);
     if (round == 0)
         store_release_hold(fixture.store, fixture.keyspace, hold);
     else
         fixture_pass_ms(1);
-    ASSERT_OK(put(RANGE(3, 1, 10)));
+    for (uint32_t prompt = 4; prompt <= 5; prompt++)
+        ASSERT_OK(put(RANGE(prompt, 1, 5)));
     ck_assert_uint_eq(hit_blocks(1), 0);
     ck_assert_uint_eq(STATS.holds_broken, 0);
 }
@@ -224,9 +226,10 @@ TEST(at_the_entry_limit_a_put_evicts_even_if_its_ancestors_are_missing)
 TEST(the_last_free_entry_admits_a_put_whose_ancestors_are_missing)
 {
     fixture_configure(256, 0);
-    fixture.config.entries_max = 5;
+    fixture.config.entries_max = 9;
     fixture_open();
     ASSERT_OK(put(RANGE(1, 1, 2)));
+    ASSERT_OK(put(RANGE(3, 1, 2)));
     ASSERT_OK(put(RANGE(2, 3)));
     ck_assert_uint_eq(info_of(RANGE(2, 3)).end_token, 3 * BLOCK_TOKENS);
 }

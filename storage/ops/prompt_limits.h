@@ -1,0 +1,25 @@
+/*
+ * Keeps a prompt that is too large for the store from evicting the prompts that are not
+ * (docs/eviction.md). A put's chain tells how long its prompt is, however the objects are spread
+ * over calls and ranks. Store thread only.
+ */
+#ifndef CAIRN_STORAGE_OPS_PROMPT_LIMITS_H
+#define CAIRN_STORAGE_OPS_PROMPT_LIMITS_H
+
+#include "storage/disk/disk_tier.h"
+#include "storage/types/requests.h"
+
+#define LARGE_PROMPTS_MAX 8 /* twice as many as a store can hold */
+
+/* The latest large prompts that were admitted as a whole, by a digest of their last hash. */
+struct large_prompts {
+    uint64_t digests[LARGE_PROMPTS_MAX];
+    uint64_t count;
+};
+
+/* CAIRN_OK if the batch may store new objects, or else CAIRN_TOO_LARGE. */
+enum cairn_status prompt_limits_check(struct large_prompts *admitted, const struct disk_tier *disk,
+                                      const struct keyspace *keyspace, const struct batch *batch,
+                                      struct error *reason);
+
+#endif
