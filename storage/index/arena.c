@@ -45,7 +45,8 @@ static void *prefault(void *argument)
 {
     struct iovec range = *(struct iovec *)argument;
     free(argument);
-    madvise(range.iov_base, range.iov_len, MADV_POPULATE_WRITE);
+    size_t lead = (uintptr_t)range.iov_base % (size_t)getpagesize();
+    madvise((char *)range.iov_base - lead, lead + range.iov_len, MADV_POPULATE_WRITE);
     return NULL;
 }
 

@@ -1,6 +1,7 @@
 /* A table of small sets, each with its newest entry first. An entry is a tag above a cause. */
 #include "storage/index/removal_log.h"
 
+#include "base/system.h"
 #include "base/xxh3.h"
 
 #include <stdlib.h>
@@ -41,14 +42,26 @@ static size_t index_of(struct removal_slot slot)
     return index;
 }
 
+static size_t table_bytes(const struct removal_log *log)
+{
+    return log->set_count * SET_ENTRIES * sizeof *log->entries;
+}
+
+static bool create_table(struct removal_log *log)
+{
+    log->entries = calloc(1, table_bytes(log));
+    if (log->entries && table_bytes(log) >= HUGE_PAGE_BYTES)
+        prefault_in_background(log->entries, table_bytes(log));
+    return log->entries != NULL;
+}
+
 void removal_log_add(struct removal_log *log, const struct object *object, enum miss_cause cause)
 {
     const struct node *node = object_node(object);
     const struct keyspace *keyspace = node_keyspace(node);
     if (keyspace->layout->groups[object->group].kind == GROUP_BLOB)
         return;
-    if (!log->entries &&
-        !(log->entries = calloc(log->set_count * SET_ENTRIES, sizeof *log->entries)))
+    if (!log->entries && !create_table(log))
         return;
     log->add_count++;
     struct removal_slot slot = slot_of(log, keyspace, object->group, node_hash(node));
@@ -65,8 +78,7 @@ void removal_log_add(struct removal_log *log, const struct object *object, enum 
 
 bool removal_log_is_young(const struct removal_log *log)
 {
-    uint64_t pages = log->set_count * SET_ENTRIES * sizeof *log->entries / PAGE_BYTES;
-    return log->add_count < ADDS_PER_YOUNG_PAGE * pages;
+    return log->add_count < ADDS_PER_YOUNG_PAGE * (table_bytes(log) / PAGE_BYTES);
 }
 
 enum miss_cause removal_log_find(const struct removal_log *log, const struct keyspace *keyspace,

@@ -14,7 +14,7 @@
 #define BUCKET_BITS_MIN 4
 #define BUCKET_BITS_MAX 32
 #define MAPPED_BITS_MIN 15 /* malloc() would clear a large table at once, and keep a freed one */
-#define MOVES_PER_ADD 2
+#define MOVES_AHEAD 4      /* between the prefetches of two nodes of a bucket */
 
 _Static_assert(1 << ARRAY_SIZES == LAYOUT_SLOTS_MAX, "the largest array takes every slot");
 
@@ -112,21 +112,24 @@ struct node *tree_find(const struct tree *tree, struct slice hash)
     return node;
 }
 
-static void move_some_buckets(struct tree *tree)
+static struct node *first_to_move(const struct tree *tree, uint64_t ahead)
 {
-    uint64_t old_count = UINT64_C(1) << (tree->bucket_bits - 1);
-    uint64_t end = MIN(old_count, tree->moved_count + MOVES_PER_ADD);
-    /* For the next add, so that they are in the cache by then. */
-    for (uint64_t i = end; i < MIN(old_count, end + MOVES_PER_ADD); i++)
-        node_prefetch(node_at(tree, tree->old_buckets[i]));
-    while (tree->moved_count < end) {
-        struct node *node = node_at(tree, tree->old_buckets[tree->moved_count++]);
-        for (struct node *next; node; node = next) {
-            next = node_next_in_bucket(node);
-            link_node(tree, node);
-        }
+    uint64_t index = tree->moved_count + ahead;
+    return index >> (tree->bucket_bits - 1) ? NULL : node_at(tree, tree->old_buckets[index]);
+}
+
+/* One for each add is enough to be done before the table is crowded again. */
+static void move_bucket(struct tree *tree)
+{
+    node_prefetch(first_to_move(tree, 2 * (uint64_t)MOVES_AHEAD));
+    const struct node *later = first_to_move(tree, MOVES_AHEAD);
+    node_prefetch(later ? node_next_in_bucket(later) : NULL);
+    struct node *node = node_at(tree, tree->old_buckets[tree->moved_count++]);
+    for (struct node *next; node; node = next) {
+        next = node_next_in_bucket(node);
+        link_node(tree, node);
     }
-    if (end == old_count)
+    if (tree->moved_count >> (tree->bucket_bits - 1))
         buckets_free(&tree->old_buckets, tree->bucket_bits - 1);
 }
 
@@ -166,7 +169,7 @@ struct node *tree_add(struct tree *tree, struct slice hash)
     /* The moves begin a tenth later than the doubling, when the new table's pages are in. */
     if (tree->old_buckets &&
         (tree->moved_count > 0 || is_crowded(tree->node_count / 11 * 10, tree->bucket_bits - 1)))
-        move_some_buckets(tree);
+        move_bucket(tree);
     else if (!tree->old_buckets &&
              (!tree->buckets || is_crowded(tree->node_count, tree->bucket_bits)))
         start_doubling(tree);

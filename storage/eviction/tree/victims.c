@@ -13,6 +13,7 @@
 #define TENANT_DRAWS_MAX 128
 #define VAIN_SAMPLES_MAX 3
 #define USELESS_VISITS 32 /* for the search of its prefix for a hole */
+#define SPARED_VISITS 4   /* for a pick that may not go, which only its objects tell */
 #define USELESS (-1.0F)
 #define FRESH 1e30F
 #define ONLY_OVERDUE UINT64_MAX
@@ -332,6 +333,7 @@ static bool evict_sampled(struct victim_search *search, float below)
                 reuse_model_note_lifetime(model, least->age);
             return true;
         }
+        search->goal->visits_left -= SPARED_VISITS;
         *least = picks[count - 1];
     }
     return false;
