@@ -16,6 +16,7 @@ include(cmake/dependencies.cmake)
 
 add_subdirectory(base)
 add_subdirectory(keys)
+add_subdirectory(pack)
 add_subdirectory(wire)
 add_subdirectory(cluster)
 add_subdirectory(gpu)

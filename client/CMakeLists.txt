@@ -1,24 +1,25 @@
 # Each folder includes only those that come before it here.
 add_library(cairn_client STATIC
     call/call.c call/call_pool.c call/liveness.c
-    memory/dma.c memory/mapping.c memory/memory_registry.c memory/staging.c
+    memory/dma.c memory/mapping.c memory/memory_registry.c memory/packing.c memory/staging.c
     net/connection.c net/credentials.c net/dial.c net/pipeline.c
     transport/mapped.c transport/rails.c transport/rdma.c transport/routes.c transport/stream.c
     transport/transport.c
     api/batches.c api/buffers.c api/cache.c api/calls.c api/client.c api/dispatch.c api/id_history.c
     api/lookup.c api/pending_puts.c api/queue.c api/receipts.c api/registration.c
     single/awaits.c single/flush.c single/heartbeat.c single/objects.c single/reports.c single/rpc.c
-    single/session.c single/single.c single/transfer.c
+    single/packed_slice.c single/session.c single/single.c single/transfer.c
     cluster/absences.c cluster/admission.c cluster/awaits.c cluster/cluster.c cluster/copy_prefix.c
     cluster/discovery.c cluster/fanout.c cluster/flush.c cluster/listings.c cluster/locate_objects.c
     cluster/lookup.c cluster/members.c cluster/merge_reports.c cluster/peers.c cluster/probe_chain.c
     cluster/reads.c cluster/removals.c cluster/reports.c cluster/writes.c
     connect.c)
-target_link_libraries(cairn_client PUBLIC cairn_wire cairn_rdma cairn_cluster)
+target_link_libraries(cairn_client PUBLIC cairn_pack cairn_wire cairn_rdma cairn_cluster)
 
 # Both forms of libcairn are one object in which only the cairn_* names are global, so that nothing
 # in a program can collide with our inner ones.
-set(parts cairn_client cairn_cluster cairn_wire cairn_rdma cairn_gpu cairn_keys cairn_base)
+set(parts cairn_client cairn_cluster cairn_wire cairn_rdma cairn_gpu cairn_pack cairn_keys
+    cairn_base)
 list(TRANSFORM parts REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE archives)
 add_custom_command(OUTPUT libcairn.o
     COMMAND ${CMAKE_LINKER} -r --whole-archive ${archives} -o libcairn.o

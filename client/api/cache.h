@@ -16,6 +16,8 @@ struct cairn_cache {
     size_t size_count;
     LIST_ENTRY(cairn_cache) in_client; /* under the client's mutex */
 
+    _Atomic int exact_slices_left; /* of puts: single/packed_slice.c */
+
     pthread_mutex_t mutex;
     VECTOR(uint64_t) opened_boot_ids; /* of the runs of servers that have been sent an OPEN */
 };

@@ -73,11 +73,13 @@ enum cairn_status client_create(const struct cairn_config *config, struct cairn_
     struct cairn_client *client = *created = malloc(sizeof *client);
     if (!client)
         return FAIL_NO_MEMORY(error);
-    *client = (struct cairn_client){.process = getpid(),
-                                    .context.memory.registry.mutex = PTHREAD_MUTEX_INITIALIZER,
-                                    .context.memory.staging.mutex = PTHREAD_MUTEX_INITIALIZER,
-                                    .context.pending_puts.mutex = PTHREAD_MUTEX_INITIALIZER,
-                                    .mutex = PTHREAD_MUTEX_INITIALIZER};
+    *client =
+        (struct cairn_client){.process = getpid(),
+                              .context.memory.registry.mutex = PTHREAD_MUTEX_INITIALIZER,
+                              .context.memory.staging.mutex = PTHREAD_MUTEX_INITIALIZER,
+                              .context.memory.packing_staging.mutex = PTHREAD_MUTEX_INITIALIZER,
+                              .context.pending_puts.mutex = PTHREAD_MUTEX_INITIALIZER,
+                              .mutex = PTHREAD_MUTEX_INITIALIZER};
     struct client_context *context = &client->context;
     cond_init_monotonic(&client->await_has_ended);
     call_pool_init(&client->calls);
@@ -115,6 +117,7 @@ void cairn_close(struct cairn_client *client)
     mappings_await(&context->memory.mappings);
     gpu_await_loading();
     staging_clear(&context->memory.staging);
+    staging_clear(&context->memory.packing_staging);
     registry_clear(&context->memory.registry);
     receipts_clear(&context->receipts);
     while (!LIST_EMPTY(&client->caches))

@@ -12,6 +12,7 @@ struct client_memory {
     struct memory_registry registry;
     struct mappings mappings;
     struct staging staging;
+    struct staging packing_staging; /* for packed bytes on their way; it needs no GPU */
 };
 
 #endif

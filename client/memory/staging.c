@@ -4,8 +4,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#define CHUNK_BYTES (4 * MIB)
-#define STAGE_BYTES (2 * CHUNK_BYTES)
+#define STAGE_BYTES (2 * STAGING_CHUNK_BYTES)
 
 struct staging_buffer {
     uint8_t *memory;
@@ -20,7 +19,8 @@ void staging_clear(struct staging *staging)
         staging->idle = stage->next_idle;
         for (size_t i = 0; i < NICS_MAX; i++)
             region_deregister(stage->regions[i]);
-        gpu_page_unlock(stage->device, stage->memory, PACE_FULL);
+        if (stage->device != NO_GPU)
+            gpu_page_unlock(stage->device, stage->memory, PACE_FULL);
         munmap(stage->memory, STAGE_BYTES);
         free(stage);
     }
@@ -37,8 +37,9 @@ static enum cairn_status stage_create(struct staging *staging, int device, enum 
     /* After a fork, a write would move us to a new page and leave the GPU with the old one. */
     madvise(memory, STAGE_BYTES, MADV_DONTFORK);
     struct staging_buffer *stage = malloc(sizeof *stage);
-    enum cairn_status status =
-        stage ? gpu_page_lock(device, memory, STAGE_BYTES, pace, error) : FAIL_NO_MEMORY(error);
+    enum cairn_status status = stage ? CAIRN_OK : FAIL_NO_MEMORY(error);
+    if (stage && device != NO_GPU)
+        status = gpu_page_lock(device, memory, STAGE_BYTES, pace, error);
     if (status != CAIRN_OK) {
         munmap(memory, STAGE_BYTES);
         free(stage);
@@ -50,8 +51,8 @@ static enum cairn_status stage_create(struct staging *staging, int device, enum 
     return CAIRN_OK;
 }
 
-static enum cairn_status borrow_stage(struct staging *staging, int device,
-                                      struct staging_buffer **stage, struct error *error)
+enum cairn_status staging_borrow(struct staging *staging, int device, struct staging_buffer **stage,
+                                 struct error *error)
 {
     pthread_mutex_lock(&staging->mutex);
     if ((*stage = staging->idle))
@@ -60,7 +61,7 @@ static enum cairn_status borrow_stage(struct staging *staging, int device,
     return *stage ? CAIRN_OK : stage_create(staging, device, PACE_BESIDE_ENGINE, stage, error);
 }
 
-static void return_stage(struct staging *staging, struct staging_buffer *stage)
+void staging_return(struct staging *staging, struct staging_buffer *stage)
 {
     pthread_mutex_lock(&staging->mutex);
     stage->next_idle = staging->idle;
@@ -73,7 +74,16 @@ void staging_reserve(struct staging *staging, int device, unsigned count)
     struct staging_buffer *stage;
     while (staging->bytes < count * STAGE_BYTES &&
            stage_create(staging, device, PACE_FULL, &stage, &(struct error){{0}}) == CAIRN_OK)
-        return_stage(staging, stage);
+        staging_return(staging, stage);
+}
+
+struct staging_chunk staging_chunk_of(struct staging_buffer *stage, unsigned turn,
+                                      size_t chunk_bytes, uint64_t left_bytes)
+{
+    return (struct staging_chunk){.stage = stage,
+                                  .data = stage->memory + turn % 2 * STAGING_CHUNK_BYTES,
+                                  .bytes = MIN(chunk_bytes, left_bytes),
+                                  .is_last = left_bytes <= chunk_bytes};
 }
 
 enum cairn_status staging_chunk_region(const struct staging_chunk *chunk, struct nic *nic,
@@ -100,10 +110,8 @@ struct staged_move {
 
 static struct staging_chunk chunk_of(const struct staged_move *relay, unsigned turn)
 {
-    return (struct staging_chunk){.stage = relay->stage,
-                                  .data = relay->stage->memory + turn % 2 * CHUNK_BYTES,
-                                  .bytes = MIN(CHUNK_BYTES, relay->bytes - turn * CHUNK_BYTES),
-                                  .is_last = turn + 1 == relay->turns};
+    return staging_chunk_of(relay->stage, turn, STAGING_CHUNK_BYTES,
+                            relay->bytes - turn * STAGING_CHUNK_BYTES);
 }
 
 static enum cairn_status start_copy(const struct staged_move *relay, unsigned turn)
@@ -154,16 +162,16 @@ enum cairn_status staging_move(struct staging *staging, struct dma *dma, struct 
                                 .call = call,
                                 .stage = NULL,
                                 .bytes = bytes,
-                                .turns = round_up(bytes, CHUNK_BYTES) / CHUNK_BYTES,
+                                .turns = round_up(bytes, STAGING_CHUNK_BYTES) / STAGING_CHUNK_BYTES,
                                 .carry = carry,
                                 .context = context};
     enum cairn_status status =
-        borrow_stage(staging, gpu_map_first_device(dma->gpus), &relay.stage, &call->error);
+        staging_borrow(staging, gpu_map_first_device(dma->gpus), &relay.stage, &call->error);
     if (status != CAIRN_OK)
         return status;
     if ((status = dma_begin(dma, &call->error)) == CAIRN_OK)
         status = dma->is_put ? relay_put(&relay) : relay_get(&relay);
     status = dma_end(dma, status, &call->error);
-    return_stage(staging, relay.stage);
+    staging_return(staging, relay.stage);
     return status;
 }

@@ -7,6 +7,8 @@
 
 #include <pthread.h>
 
+#define STAGING_CHUNK_BYTES (4 * MIB)
+
 /* A client's idle staging buffers. A lane borrows one for a transfer, and makes one if none is
  * idle. */
 struct staging {
@@ -18,6 +20,10 @@ struct staging {
 void staging_clear(struct staging *staging);
 /* Page-locks buffers for `count` lanes now, as far as it can. */
 void staging_reserve(struct staging *staging, int device, unsigned count);
+/* With NO_GPU, a new buffer is not page-locked. */
+enum cairn_status staging_borrow(struct staging *staging, int device, struct staging_buffer **stage,
+                                 struct error *error);
+void staging_return(struct staging *staging, struct staging_buffer *stage);
 
 struct staging_chunk {
     struct staging_buffer *stage;
@@ -25,6 +31,10 @@ struct staging_chunk {
     size_t bytes;
     bool is_last;
 };
+
+/* A buffer has two chunks, which take turns. `left_bytes` have yet to move. */
+struct staging_chunk staging_chunk_of(struct staging_buffer *stage, unsigned turn,
+                                      size_t chunk_bytes, uint64_t left_bytes);
 
 /* Sends the chunk to the server, or fills it from there. However it ends, nothing may touch the
  * chunk afterwards. */

@@ -5,6 +5,7 @@
  */
 #include "base/clock.h"
 #include "client/single/operations.h"
+#include "client/single/packed_slice.h"
 #include "client/single/rpc.h"
 
 #include <assert.h>
@@ -66,6 +67,7 @@ struct slice_request {
     struct shared_transfer *transfer;
     struct call *call;
     struct slice_range slice;
+    struct packed_slice *packed; /* NULL if the layout has no packed group */
     uint32_t count;
     struct cairn_object **objects;
     struct rpc rpc;
@@ -87,13 +89,28 @@ static enum cairn_status send_request(struct slice_request *round)
     pthread_mutex_unlock(&transfer->mutex);
     if (!batch_create(&body.batch, request, round->count))
         return FAIL_NO_MEMORY(&round->call->error);
-    for (uint32_t i = 0; i < round->count; i++)
-        batch_add(&body.batch, request, round->objects[i],
-                  object_bytes(request, round->objects[i]));
+    for (uint32_t i = 0; i < round->count; i++) {
+        const struct cairn_object *object = round->objects[i];
+        batch_add(&body.batch, request, object, object_bytes(request, object));
+        if (round->packed && request->op == OP_PUT)
+            body.batch.entries[i].packed_bytes =
+                packed_slice_object(round->packed, object)->packed_bytes;
+    }
     enum cairn_status status =
         rpc_start(&round->rpc, round->call, request->cache, request->op, &body);
     free(body.batch.entries);
     return status;
+}
+
+static void note_reason(const struct slice_request *round, const struct error *reason)
+{
+    struct shared_transfer *transfer = round->transfer;
+    pthread_mutex_lock(&transfer->mutex);
+    if (round->slice.first < transfer->reason_slice) {
+        transfer->reason_slice = round->slice.first;
+        transfer->reason = *reason;
+    }
+    pthread_mutex_unlock(&transfer->mutex);
 }
 
 /* False if a put has met a second server, which knows nothing of the deletes since it began. */
@@ -109,11 +126,12 @@ static bool note_grant(struct slice_request *round, const struct results *result
     }
     bool may_go_on = transfer->boot_id == boot_id || transfer->request->op == OP_GET;
     transfer->met_pressure |= grant->has_waited;
-    if (results->reason.bytes > 0 && round->slice.first < transfer->reason_slice) {
-        transfer->reason_slice = round->slice.first;
-        batch_copy_reason(&transfer->reason, results);
-    }
     pthread_mutex_unlock(&transfer->mutex);
+    if (results->reason.bytes > 0) {
+        struct error reason;
+        batch_copy_reason(&reason, results);
+        note_reason(round, &reason);
+    }
     return may_go_on;
 }
 
@@ -144,6 +162,9 @@ static enum cairn_status read_grants(struct slice_request *round, uint8_t *statu
     struct grant grant;
     const struct mapping *mapping = conn->session->state.mapping;
     read_results(reply, round->count, &results);
+    if (round->packed)
+        movement->packing =
+            packed_slice_grant(round->packed, round->objects, results.statuses, reply);
     read_grant(reply, &grant, &movement->pool, mapping ? mapping_base(mapping) : NULL,
                conn->server.pool_bytes);
     take_receipt(round, &results);
@@ -155,11 +176,12 @@ static enum cairn_status read_grants(struct slice_request *round, uint8_t *statu
     memcpy(statuses, results.statuses.data, round->count);
     for (uint32_t i = 0; i < round->count; i++) {
         struct cairn_object *object = round->objects[i];
-        if (statuses[i] == CAIRN_PENDING)
+        if (statuses[i] == CAIRN_PENDING && !movement->packing)
             object_add_spans(round->transfer->request, object, !movement->gpus, &movement->buffers);
         if (statuses[i] != CAIRN_PENDING && statuses[i] != CAIRN_AGAIN)
             object->status = statuses[i];
     }
+    movement->bytes = movement->packing ? movement->packing->stored_bytes : movement->buffers.bytes;
     return movement->buffers.failed || movement->pool.failed ? FAIL_NO_MEMORY(&round->call->error)
                                                              : CAIRN_OK;
 }
@@ -174,15 +196,30 @@ static enum cairn_status settle_granted(struct slice_request *round, const uint8
     }
     if (connection_check_reply(round->rpc.conn, round->call, &round->rpc.reply) != CAIRN_OK)
         return CAIRN_PROTOCOL_ERROR;
-    for (uint32_t i = 0; i < round->count; i++) {
+    bool has_unpacked = round->movement.packing && !round->movement.is_put;
+    enum cairn_status status = has_unpacked ? packed_slice_deliver(round->packed) : CAIRN_OK;
+    for (uint32_t i = 0; status == CAIRN_OK && i < round->count; i++) {
         struct cairn_object *object = round->objects[i];
         if (statuses[i] != CAIRN_PENDING)
             continue;
         object->status = results.statuses.data ? results.statuses.data[i] : CAIRN_OK;
+        /* Only now is it certain that the bytes were the object's own. */
+        if (has_unpacked && object->status == CAIRN_OK &&
+            packed_slice_object(round->packed, object)->has_failed)
+            object->status = CAIRN_CORRUPT;
         object->moved_bytes =
             object->status == CAIRN_OK ? object_bytes(round->transfer->request, object) : 0;
     }
-    return CAIRN_OK;
+    return status;
+}
+
+/* In the middle of a streamed payload, only closing the connection can do that. */
+static enum cairn_status abort_ticket(struct slice_request *round)
+{
+    struct request_body body = {.ticket = round->movement.ticket};
+    return round->rpc.conn->is_broken ? CAIRN_AGAIN
+                                      : connection_request(round->rpc.conn, round->call, OP_ABORT,
+                                                           &body, NULL, &round->rpc.reply);
 }
 
 static enum cairn_status run_round(struct slice_request *round)
@@ -201,12 +238,16 @@ static enum cairn_status run_round(struct slice_request *round)
                                         .copy_threads = round->transfer->copy_threads,
                                         .gpus = round->transfer->gpus};
     status = read_grants(round, statuses);
-    /* Empty blobs need no GPU. */
+    /* Empty blobs need no GPU, and packed objects have a copy in host memory. */
     if (round->movement.buffers.bytes == 0)
         round->movement.gpus = NULL;
     if (status == CAIRN_OK && memchr(statuses, CAIRN_PENDING, round->count))
         status = conn->transport->move(&round->movement);
-    if (status == CAIRN_OK)
+    bool has_overflowed =
+        status == CAIRN_AGAIN && round->movement.packing && round->movement.packing->has_overflowed;
+    if (has_overflowed)
+        status = abort_ticket(round);
+    else if (status == CAIRN_OK)
         status = settle_granted(round, statuses);
     /* Closing the connection is what aborts a ticket. */
     conn->is_broken |= status != CAIRN_OK;
@@ -214,26 +255,52 @@ static enum cairn_status run_round(struct slice_request *round)
     session_return(conn);
     spans_free(&round->movement.buffers);
     spans_free(&round->movement.pool);
-    return status == CAIRN_AGAIN ? CAIRN_OK : status;
+    if (status != CAIRN_OK && status != CAIRN_AGAIN)
+        return status;
+    return has_overflowed ? packed_slice_plan_again(round->packed) : CAIRN_OK;
 }
 
-static enum cairn_status run_slice(struct shared_transfer *transfer, struct call *call,
-                                   struct slice_range slice)
+static enum cairn_status run_rounds(struct slice_request round)
 {
-    struct slice_request round = {.transfer = transfer, .call = call, .slice = slice};
+    const struct batch_args *request = round.transfer->request;
+    struct slice_range slice = round.slice;
     round.objects = calloc(slice.end - slice.first, sizeof(struct cairn_object *));
-    enum cairn_status status = round.objects ? CAIRN_OK : FAIL_NO_MEMORY(&call->error);
+    enum cairn_status status = round.objects ? CAIRN_OK : FAIL_NO_MEMORY(&round.call->error);
     while (status == CAIRN_OK) {
         round.count = 0;
         for (size_t i = slice.first; i < slice.end; i++) {
-            if (transfer->request->objects[i].status == CAIRN_PENDING)
-                round.objects[round.count++] = &transfer->request->objects[i];
+            if (request->objects[i].status == CAIRN_PENDING)
+                round.objects[round.count++] = &request->objects[i];
         }
         if (round.count == 0)
             break;
         status = run_round(&round);
     }
     free(round.objects);
+    return status;
+}
+
+static enum cairn_status run_slice(struct shared_transfer *transfer, struct call *call,
+                                   struct slice_range slice)
+{
+    struct slice_request round = {.transfer = transfer, .call = call, .slice = slice};
+    if (!transfer->request->cache->layout->has_packed_groups)
+        return run_rounds(round);
+    struct packed_slice packed = {.request = transfer->request,
+                                  .first = &transfer->request->objects[slice.first],
+                                  .count = slice.end - slice.first,
+                                  .gpus = transfer->gpus,
+                                  .call = call,
+                                  .threads = transfer->copy_threads,
+                                  .is_bulk = transfer->is_bulk};
+    round.packed = &packed;
+    enum cairn_status status = packed_slice_begin(&packed);
+    if (status == CAIRN_OK)
+        status = run_rounds(round);
+    struct error reason;
+    if (status == CAIRN_OK && packed_slice_delete_damaged(&packed, &reason))
+        note_reason(&round, &reason);
+    packed_slice_end(&packed);
     return status;
 }
 

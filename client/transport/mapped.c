@@ -144,14 +144,22 @@ static enum cairn_status move_mapped_with_gpus(struct movement *movement)
     return status;
 }
 
+static enum cairn_status copy_granted(struct movement *movement)
+{
+    struct spans *pool = &movement->pool;
+    if (movement->packing)
+        return packing_run(movement->packing,
+                           &(struct pack_window){.start.range = pool->all, .bytes = pool->bytes});
+    return movement->gpus ? move_mapped_with_gpus(movement)
+                          : copy_with_pool(movement, &movement->buffers, pool, movement->is_bulk);
+}
+
 /* A get counts only once the reply to FINISH has shown that the server had not reused the pages. */
 static enum cairn_status move_mapped(struct movement *movement)
 {
-    if (movement->pool.bytes != movement->buffers.bytes || movement->ticket == 0)
+    if (movement->pool.bytes != movement->bytes || movement->ticket == 0)
         return movement_malformed(movement);
-    enum cairn_status status = movement->gpus ? move_mapped_with_gpus(movement)
-                                              : copy_with_pool(movement, &movement->buffers,
-                                                               &movement->pool, movement->is_bulk);
+    enum cairn_status status = copy_granted(movement);
     return status == CAIRN_OK ? movement_finish(movement, NULL) : status;
 }
 

@@ -174,11 +174,13 @@ static enum cairn_status move_by_rdma(struct movement *movement)
 static enum cairn_status move(struct movement *movement)
 {
     struct rail *rail = movement->conn->rail;
-    uint64_t bytes = movement->buffers.bytes;
-    enum cairn_status status = move_by_rdma(movement);
+    enum cairn_status status =
+        movement->packing
+            ? packing_relay(movement->packing, STAGING_CHUNK_BYTES, move_chunk, movement)
+            : move_by_rdma(movement);
     if (rail && status == CAIRN_OK) {
         pthread_mutex_lock(movement->state->mutex);
-        rail->moved_bytes += bytes;
+        rail->moved_bytes += movement->bytes;
         rail->failures = 0;
         rail->down_until_ns = 0;
         pthread_mutex_unlock(movement->state->mutex);

@@ -3,6 +3,9 @@
 
 #include <limits.h>
 
+/* Of packed bytes: what stays in a core's cache between the socket and the codec. */
+#define THREAD_PART_BYTES (2 * CHUNK_PLAIN_BYTES)
+
 static enum cairn_status attach(struct transport_state *state, struct client_connection *conn,
                                 struct call *call)
 {
@@ -10,34 +13,48 @@ static enum cairn_status attach(struct transport_state *state, struct client_con
     return transport_attach(&STREAM_TRANSPORT, conn, call, 0, &(struct attach_reply){0});
 }
 
+/* A put's FINISH goes with its first chunk, so a put that fails before that can still be aborted.
+ */
 static enum cairn_status carry_streamed(void *context, const struct staging_chunk *chunk)
 {
     const struct movement *movement = context;
+    struct client_connection *conn = movement->conn;
     struct spans spans = spans_of(&(struct iovec){chunk->data, chunk->bytes});
-    return movement->is_put ? connection_write_payload(movement->conn, movement->call, &spans)
-                            : connection_read_payload(movement->conn, movement->call, &spans);
+    if (!movement->is_put)
+        return connection_read_payload(conn, movement->call, &spans);
+    enum cairn_status status =
+        conn->is_mid_frame
+            ? CAIRN_OK
+            : connection_send(conn, movement->call, OP_FINISH,
+                              &(struct request_body){.ticket = movement->ticket}, movement->bytes);
+    return status == CAIRN_OK ? connection_write_payload(conn, movement->call, &spans) : status;
+}
+
+/* The socket's own buffer keeps the link busy while a part is packed or unpacked. */
+static enum cairn_status stream_in_parts(struct movement *movement)
+{
+    size_t part_bytes = MIN(STAGING_CHUNK_BYTES, movement->copy_threads * THREAD_PART_BYTES);
+    return movement->packing
+               ? packing_relay(movement->packing, part_bytes, carry_streamed, movement)
+               : movement_stage(movement, carry_streamed);
 }
 
 static enum cairn_status get_streamed(struct movement *movement)
 {
-    if (movement->buffers.bytes != movement->conn->payload_bytes)
+    if (movement->bytes != movement->conn->payload_bytes)
         return movement_malformed(movement);
     enum cairn_status status =
-        movement->gpus
-            ? movement_stage(movement, carry_streamed)
+        movement->gpus || movement->packing
+            ? stream_in_parts(movement)
             : connection_read_payload(movement->conn, movement->call, &movement->buffers);
     return status == CAIRN_OK && movement->ticket != 0 ? movement_finish(movement, NULL) : status;
 }
 
 static enum cairn_status put_streamed(struct movement *movement)
 {
-    if (!movement->gpus)
+    if (!movement->gpus && !movement->packing)
         return movement_finish(movement, &movement->buffers);
-    enum cairn_status status = connection_send(movement->conn, movement->call, OP_FINISH,
-                                               &(struct request_body){.ticket = movement->ticket},
-                                               movement->buffers.bytes);
-    if (status == CAIRN_OK)
-        status = movement_stage(movement, carry_streamed);
+    enum cairn_status status = stream_in_parts(movement);
     return connection_receive(movement->conn, movement->call, status, OP_FINISH, movement->reply);
 }
 

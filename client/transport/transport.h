@@ -2,7 +2,7 @@
 #ifndef CAIRN_CLIENT_TRANSPORT_TRANSPORT_H
 #define CAIRN_CLIENT_TRANSPORT_TRANSPORT_H
 
-#include "client/memory/client_memory.h"
+#include "client/memory/packing.h"
 #include "client/net/connection.h"
 #include "client/transport/rails.h"
 
@@ -33,8 +33,11 @@ struct movement {
     unsigned copy_threads;
     const struct gpu_map *gpus; /* NULL: all buffers are host memory */
     uint64_t ticket;
+    uint64_t bytes;       /* on the wire, or in the pool */
     struct spans buffers; /* the caller's, for the granted objects */
     struct spans pool;    /* where those lie, on a mapped connection */
+    /* Not NULL: some of them are packed, and this takes the place of `buffers` and `gpus`. */
+    struct packing *packing;
 };
 
 struct transport {

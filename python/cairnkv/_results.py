@@ -52,6 +52,7 @@ class Info:
     parent: builtins.bytes  # empty for a bare object, and for a prompt's first boundary
     end_token: int  # 0 for a bare object, which is not linked into the prefix tree
     bytes: int
+    packed_bytes: int  # what it is stored in if it is packed, and otherwise 0
     stored_at_s: int  # Unix time of the put
     gets: int
     in_ram: bool
@@ -85,6 +86,7 @@ def read_info(kind: type[_Info], info: CData, **more: Status) -> _Info:
         parent=ffi.buffer(info.parent, info.parent_bytes)[:],
         end_token=info.end_token,
         bytes=info.bytes,
+        packed_bytes=info.packed_bytes,
         stored_at_s=info.stored_at_s,
         gets=info.gets,
         in_ram=bool(info.flags & lib.CAIRN_INFO_IN_RAM),

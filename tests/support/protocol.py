@@ -23,6 +23,7 @@ DataPath = enum.IntEnum("DataPath", "STREAM MAPPED RDMA")
 class Code(enum.IntEnum):
     OK = 0
     MISS = 1
+    WRONG_SIZE = 2
     TOO_LARGE = 6
     VOIDED = 7
     DISK_ERROR = 9

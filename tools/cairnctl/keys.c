@@ -123,6 +123,8 @@ static json_t *describe(struct object_listing *view, const struct cairn_info *in
         with_field(row, "end_token", info->end_token ? json_integer(info->end_token) : json_null());
     row = with_hash(row, "parent", (struct slice){info->parent, info->parent_bytes});
     row = with_count(row, "bytes", info->bytes);
+    if (info->packed_bytes)
+        row = with_count(row, "packed_bytes", info->packed_bytes);
     row = with_text(row, "checksum", has_checksum ? checksum : NULL);
     row = with_text(row, "tier", tier_name(info->flags));
     row = with_field(row, "held", json_boolean(info->flags & CAIRN_INFO_HELD));
@@ -187,7 +189,7 @@ const struct command KEYS_COMMAND = {
     .run = list_keys,
 };
 
-/* The server makes a checksum only as it writes an object to the disk. */
+/* The server makes a checksum only as it writes an object to the disk, and of the stored bytes. */
 static enum cairn_status compute_checksum(struct invocation *run, struct found_object *found)
 {
     uint64_t bytes = found->info.bytes;
@@ -211,7 +213,7 @@ static enum cairn_status inspect(struct invocation *run)
     struct found_object found;
     enum cairn_status status = object_find(run, run->operands[0], selector, &found);
     struct object_listing view = {.run = run, .reader = found.reader};
-    if (status == CAIRN_OK && !(found.info.flags & CAIRN_INFO_ON_DISK))
+    if (status == CAIRN_OK && (!(found.info.flags & CAIRN_INFO_ON_DISK) || found.info.packed_bytes))
         status = compute_checksum(run, &found);
     json_t *record = status == CAIRN_OK ? describe(&view, &found.info, true) : NULL;
     if (status == CAIRN_OK)

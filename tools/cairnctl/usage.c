@@ -19,15 +19,32 @@ static const struct cli_option OPTIONS[] = {SELECTOR_OPTION(selector), STOPPED_O
 static const struct column TENANT_COLUMNS[] = {
     USAGE_COLUMNS, {"QUOTA", "quota_bytes", 10}, {"TENANT", "name", 0}, {0}};
 static const struct column LAYOUT_COLUMNS[] = {USAGE_COLUMNS, {"LAYOUT, GROUP", "label", 0}, {0}};
+static const struct column PACKED_COLUMNS[] = {USAGE_COLUMNS,
+                                               {"PLAIN", "plain_bytes", 10},
+                                               {"STORED", "stored_bytes", 10},
+                                               {"LAYOUT, GROUP", "label", 0},
+                                               {0}};
+
+static bool has_packed_objects(const json_t *layouts)
+{
+    for (size_t i = 0; i < json_array_size(layouts); i++) {
+        const json_t *entry = json_array_get(layouts, i);
+        if (field_count(entry, "stored_bytes") < field_count(entry, "plain_bytes"))
+            return true;
+    }
+    return false;
+}
 
 static json_t *describe_layout(const json_t *entry)
 {
-    static const char *const FIELDS[] = {"name",       "fingerprint",  "objects", "ram_bytes",
-                                         "disk_bytes", "pinned_bytes", "groups"};
+    static const char *const FIELDS[] = {"name",        "fingerprint",  "objects",
+                                         "ram_bytes",   "disk_bytes",   "pinned_bytes",
+                                         "plain_bytes", "stored_bytes", "groups"};
     json_t *described = json_object();
-    for (size_t i = 0; i < COUNT_OF(FIELDS); i++)
-        described =
-            with_field(described, FIELDS[i], json_incref(json_object_get(entry, FIELDS[i])));
+    for (size_t i = 0; i < COUNT_OF(FIELDS); i++) {
+        json_t *value = json_object_get(entry, FIELDS[i]); /* an older server lacks some */
+        described = with_field(described, FIELDS[i], value ? json_incref(value) : json_null());
+    }
     return described;
 }
 
@@ -54,7 +71,8 @@ static enum cairn_status print_tables(struct invocation *run, const json_t *tena
     for (size_t i = 0; status == CAIRN_OK && i < json_array_size(tenants); i++)
         status = listing_add(&listing, json_incref(json_array_get(tenants, i)));
     putchar('\n');
-    listing = (struct listing){.run = run, .columns = LAYOUT_COLUMNS};
+    listing = (struct listing){
+        .run = run, .columns = has_packed_objects(layouts) ? PACKED_COLUMNS : LAYOUT_COLUMNS};
     for (size_t i = 0; status == CAIRN_OK && i < json_array_size(layouts); i++)
         status = print_layout(&listing, json_array_get(layouts, i));
     listing_end(&listing);
@@ -86,7 +104,8 @@ const struct command USAGE_COMMAND = {
     .name = "usage",
     .usage = "[--layout LAYOUT]",
     .summary = "Show the bytes of each tenant, layout and group, in each tier",
-    .details = "An admin sees every tenant's total, but only its own tenant's layouts.",
+    .details = "An admin sees every tenant's total, but only its own tenant's layouts.\n"
+               "Where objects are packed, PLAIN and STORED are their sizes before and after that.",
     .example = "cairnctl usage --dir /var/lib/cairn --tenant chat",
     .options = OPTIONS,
     .run = show_usage,
