@@ -489,8 +489,14 @@ CAIRN_API enum cairn_status cairn_server_tenants(struct cairn_client *client,
 /* The tenant's latest lookups, newest first, each with why it missed, as a JSON array. */
 CAIRN_API enum cairn_status cairn_server_lookups(struct cairn_client *client,
                                                  const struct cairn_options *options, char **json);
+/* For `cairnctl record`: the layout's lookups since the last call with this `id`, as a JSON array
+ * with an item for each server (docs/protocol.md). The first call starts the recording, and one
+ * with `is_last` ends it. It needs the role admin. */
+CAIRN_API enum cairn_status cairn_server_trace(struct cairn_client *client, const char *layout_json,
+                                               uint64_t id, int is_last,
+                                               const struct cairn_options *options, char **json);
 /* What cairn_lookup() would find and why, as a JSON object. It changes nothing: it counts as no
- * use, links no object and registers no layout. Free the `json` of these three with cairn_free().
+ * use, links no object and registers no layout. Free the `json` of these four with cairn_free().
  */
 CAIRN_API enum cairn_status cairn_explain(struct cairn_client *client, const char *layout_json,
                                           const struct cairn_chain *chain, int64_t limit_tokens,

@@ -1,6 +1,7 @@
 /* Parses and validates layouts. */
 #include "keys/layout.h"
 
+#include "base/gcd.h"
 #include "base/text.h"
 #include "keys/json_input.h"
 
@@ -198,16 +199,6 @@ static bool read_groups(const json_t *root, struct layout *layout, struct fault 
     return layout->slot_count <= LAYOUT_SLOTS_MAX ||
            REFUSE(fault, "groups", "the groups have %u shards in all; the limit is %d",
                   layout->slot_count, LAYOUT_SLOTS_MAX);
-}
-
-static uint64_t gcd(uint64_t a, uint64_t b)
-{
-    while (b != 0) {
-        uint64_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
 }
 
 static bool read_tokens(const json_t *root, struct layout *layout, struct fault *fault)

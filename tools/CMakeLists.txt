@@ -1,4 +1,4 @@
-add_library(cairn_tools STATIC common/cli.c common/files.c common/output.c)
+add_library(cairn_tools STATIC common/cli.c common/files.c common/layout_entries.c common/output.c)
 target_link_libraries(cairn_tools PUBLIC cairn_static cairn_keys cairn_cluster)
 
 add_executable(cairnctl
@@ -8,12 +8,12 @@ add_executable(cairnctl
     cairnctl/main.c cairnctl/misses.c cairnctl/object.c cairnctl/prompt.c cairnctl/put.c
     cairnctl/chain_root_check.c cairnctl/top_sample.c cairnctl/scopes.c cairnctl/store_reader.c cairnctl/status.c
     cairnctl/top.c cairnctl/tree.c cairnctl/usable_objects.c cairnctl/usage.c cairnctl/verify.c
-    cairnctl/vllm_key.c cairnctl/members.c)
+    cairnctl/record.c cairnctl/trace_writer.c cairnctl/vllm_key.c cairnctl/members.c)
 target_link_libraries(cairnctl PRIVATE cairn_static cairn_reports cairn_rdma)
 add_executable(cairn-bench
     bench/buffers.c bench/child_processes.c bench/engine.c bench/handoff.c bench/main.c bench/pattern.c bench/plot.c
     bench/prefix.c bench/rank.c bench/replay.c bench/samples.c bench/simulation.c bench/sweep.c
-    bench/spread.c bench/spread_model.c bench/trace.c bench/workload.c)
+    bench/json_stream.c bench/layout_source.c bench/spread.c bench/spread_model.c bench/trace.c bench/workload.c)
 target_link_libraries(cairn-bench PRIVATE cairn_static cairn_storage)
 
 foreach(program cairnctl cairn-bench)

@@ -21,6 +21,7 @@
 #define SCOPE_FLAG_DRY_RUN 4U
 #define LOOKUP_FLAG_HELD 8U    /* a survey holds the hit already */
 #define PEERS_FLAG_CONFIRM 16U /* the news includes what a witness knows of the server */
+#define TRACE_FLAG_LAST 32U
 
 // clang-format off
 #define OPERATIONS(X) \
@@ -57,6 +58,7 @@
     X(PIN,           31, ADMIN, STORE,    scope_job,     NEVER,  SCOPE_FLAG_DRY_RUN, FINGERPRINT, FLAGS, SCOPE, HASH) \
     X(UNPIN,         32, ADMIN, STORE,    scope_job,     NEVER,  SCOPE_FLAG_DRY_RUN, FINGERPRINT, FLAGS, SCOPE, HASH) \
     X(ACTIVITY,      33, READ,  STORE,    activity,      NEVER,  0, END) \
+    X(TRACE,         34, ADMIN, STORE,    trace,         NEVER,  TRACE_FLAG_LAST, FLAGS, ID, FINGERPRINT) \
     X(SURVEY,        40, READ,  STORE,    survey,        NEVER,  0, FINGERPRINT, HOLD_MS, HOLD_TAG, NEWEST_JOIN, LIMIT_TOKENS, CHAIN) \
     X(ASSIGN,        41, WRITE, STORE,    assign,        NEVER,  0, FINGERPRINT, ID, MEMBER_IDS, CHAIN) \
     X(PEERS,         42, READ,  STORE,    peers,         NEVER,  0, FLAGS) \

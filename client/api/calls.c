@@ -289,6 +289,26 @@ enum cairn_status cairn_server_lookups(struct cairn_client *client,
     return start_report(OP_LOOKUPS, client, options, json);
 }
 
+enum cairn_status cairn_server_trace(struct cairn_client *client, const char *layout_json,
+                                     uint64_t id, int is_last, const struct cairn_options *options,
+                                     char **json)
+{
+    if (!layout_json)
+        return FAIL(last_error(), CAIRN_INVALID, "the layout is NULL");
+    struct layout *layout;
+    enum cairn_status status =
+        layout_parse(layout_json, strlen(layout_json), &layout, last_error());
+    if (status != CAIRN_OK)
+        return status;
+    struct report_args report = {.op = OP_TRACE,
+                                 .body = {.flags = is_last ? TRACE_FLAG_LAST : 0,
+                                          .id = id,
+                                          .fingerprint = layout->fingerprint},
+                                 .json = json};
+    layout_free(layout);
+    return call_start(client, options, &(struct call_args){.kind = CALL_REPORT, .report = report});
+}
+
 enum cairn_status cairn_explain(struct cairn_client *client, const char *layout_json,
                                 const struct cairn_chain *chain, int64_t limit_tokens,
                                 const struct cairn_options *options, char **json)

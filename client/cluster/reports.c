@@ -48,9 +48,23 @@ static bool explains_better(const json_t *report, const json_t *other)
            count_of(json_object_get(other, "lost_tokens"), "never_stored");
 }
 
+/* A trace must tell of the members that it lacks. It takes over the pages. */
+static json_t *add_trace_page(json_t *pages, const struct subrequest *sub)
+{
+    struct error cause;
+    error_set(&cause, "member %s: %s", member_id_format(sub->member->record.id).text,
+              sub->error.text);
+    text_make_printable(cause.text);
+    return with_item(pages ? pages : json_array(),
+                     sub->status == CAIRN_OK ? json_incref(json_array_get(sub->report, 0))
+                                             : with_text(json_object(), "error", cause.text));
+}
+
 /* Takes over the sum. */
 static json_t *add_report(enum op op, json_t *sum, const struct subrequest *sub)
 {
+    if (op == OP_TRACE)
+        return add_trace_page(sum, sub);
     if (op == OP_EXPLAIN && (!sum || explains_better(sub->report, sum))) {
         json_decref(sum);
         return with_text(json_incref(sub->report), "member",
@@ -97,7 +111,7 @@ enum cairn_status cluster_report(struct call *call, const struct report_args *ar
         status = fanout_any(&fanout);
     }
     for (size_t i = 0; status == CAIRN_OK && i < fanout.count; i++) {
-        if (fanout.subs[i].status != CAIRN_OK)
+        if (fanout.subs[i].status != CAIRN_OK && args->op != OP_TRACE)
             continue;
         sum = add_report(args->op, sum, &fanout.subs[i]);
         status = sum ? CAIRN_OK : FAIL_NO_MEMORY(&call->error);

@@ -64,6 +64,11 @@ static void reply_to_lookup(struct store_command *command, struct lookup *lookup
     (void)known_prefix;
     snapshot_note_lookup(command->store, command->keyspace, &command->body->chain,
                          &lookup->diagnosis, command->session->caller.peer);
+    struct recordings *recordings = &command->session->context->recordings;
+    if (recordings->count > 0)
+        recordings_note_lookup(recordings, command->session->tenant,
+                               keyspace_info(command->keyspace)->layout, &command->body->chain,
+                               command->body->limit_tokens, &lookup->diagnosis);
     if (command->body->flags & LOOKUP_FLAG_HELD) {
         store_release_hold(command->store, command->keyspace, lookup->hold);
         lookup->hold = 0;

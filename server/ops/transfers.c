@@ -64,6 +64,10 @@ static enum cairn_status claim(struct store_command *command, bool is_put)
 {
     struct request *request = command->request;
     const struct request_body *body = command->body;
+    struct recordings *recordings = &command->session->context->recordings;
+    if (recordings->count > 0 && body->batch.chained)
+        recordings_note_transfer(recordings, command->session->tenant,
+                                 keyspace_info(command->keyspace)->layout, &body->batch.chain);
     uint64_t sequence = store_sequence(command->store);
     struct server_transfer *transfer = malloc(sizeof *transfer + body->batch.count);
     if (!transfer)

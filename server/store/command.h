@@ -4,6 +4,7 @@
 
 #include "server/info.h"
 #include "server/store/activity.h"
+#include "server/store/recordings.h"
 #include "server/store/session.h"
 
 /* What the server tells the clients of a cluster, so that they can place prompts. */
@@ -23,6 +24,7 @@ struct store_context {
     struct store *store;
     struct peers *peers;
     struct activity activity;
+    struct recordings recordings;
     struct placement_state placement;
 };
 

@@ -281,6 +281,7 @@ static void destroy(void *argument)
     struct store_context *context = &thread->context;
     free(context->placement.assignments);
     activity_free(&context->activity);
+    recordings_free(&context->recordings);
     store_destroy(context->store);
     event_drop(&thread->jobs_finished);
     workers_stop(thread->workers);

@@ -77,6 +77,7 @@ static const char *const REQUESTS[] = {
     SCOPE_HEX,
     SCOPE_HEX,
     "",
+    ("05000000 0e00000000000000" LAYOUT_HEX),
 };
 
 /* Parses a copy of just that size, so that a sanitizer sees any read past it. What parses must be

@@ -52,16 +52,12 @@ enum cairn_status buffers_create(struct buffers *buffers, struct workload *workl
     return status;
 }
 
-static uint64_t object_bytes(const struct workload *workload, uint32_t index)
-{
-    const struct group *group = &workload->layout->groups[index];
-    return group->kind == GROUP_BLOB ? workload->blob_bytes : group->bytes;
-}
-
 /* The last segments of an object may be shorter. */
-static size_t segment_bytes(const struct workload *workload, uint32_t group, uint32_t region_count)
+static size_t segment_bytes(const struct workload *workload, const struct cairn_position *position,
+                            uint32_t region_count)
 {
-    return (object_bytes(workload, group) + region_count - 1) / region_count;
+    return (workload_object_bytes(workload, position->group, position->shard) + region_count - 1) /
+           region_count;
 }
 
 enum cairn_status buffers_create_for(struct buffers *buffers, struct workload *workload,
@@ -69,7 +65,7 @@ enum cairn_status buffers_create_for(struct buffers *buffers, struct workload *w
 {
     size_t region_bytes = 0;
     for (size_t i = 0; i < positions.count; i++)
-        region_bytes += segment_bytes(workload, positions.all[i].group, region_count);
+        region_bytes += segment_bytes(workload, &positions.all[i], region_count);
     enum cairn_status status = buffers_create(buffers, workload, region_count, MAX(region_bytes, 1),
                                               MAX(positions.count, 1));
     if (status == CAIRN_OK)
@@ -95,7 +91,7 @@ static void bind_object(struct buffers *buffers, const struct cairn_position *po
 {
     struct cairn_segment *segments = &buffers->segments[buffers->count * buffers->region_count];
     uint32_t count = 0;
-    uint64_t bytes = object_bytes(buffers->workload, position->group);
+    uint64_t bytes = workload_object_bytes(buffers->workload, position->group, position->shard);
     for (uint64_t left = bytes; left > 0; left -= segments[count++].bytes)
         segments[count] = (struct cairn_segment){.address = buffers->regions[count] + offset,
                                                  .bytes = MIN(share_bytes, left)};
@@ -112,8 +108,7 @@ void buffers_bind(struct buffers *buffers, struct positions *rest)
     buffers->count = 0;
     buffers->bytes = 0;
     for (size_t offset = 0; rest->count > 0 && buffers->count < buffers->objects_max;) {
-        size_t share_bytes =
-            segment_bytes(buffers->workload, rest->all->group, buffers->region_count);
+        size_t share_bytes = segment_bytes(buffers->workload, rest->all, buffers->region_count);
         assert(share_bytes <= buffers->region_bytes);
         if (share_bytes > buffers->region_bytes - offset)
             break;

@@ -2,21 +2,19 @@
  * for its *resume points*: the prompt's end, and the fork where the prompt leaves a stored one. */
 #include "tools/bench/engine.h"
 
+#include "base/gcd.h"
+#include "keys/chain.h"
+
 #include <stdlib.h>
 
 struct engine_options engine_options;
-
-static uint64_t common_divisor(uint64_t a, uint64_t b)
-{
-    return b == 0 ? a : common_divisor(b, a % b);
-}
 
 static uint64_t grid_of(const struct layout *layout)
 {
     uint64_t grid = layout->align_tokens;
     for (uint32_t i = 0; i < layout->group_count && grid <= TOKENS_MAX; i++) {
         uint32_t block = MAX(layout->groups[i].block_tokens, 1);
-        grid = grid / common_divisor(grid, block) * block;
+        grid = grid / gcd(grid, block) * block;
     }
     return MIN(grid, (uint64_t)TOKENS_MAX + 1);
 }
@@ -28,7 +26,7 @@ static enum cairn_status allow_tails(struct engine *engine)
     const struct layout *layout = workload->layout;
     if (layout->align_tokens < engine->grid_tokens)
         return CAIRN_OK;
-    uint32_t unit = (uint32_t)common_divisor(layout->step_tokens, engine->trace.block_tokens);
+    uint32_t unit = (uint32_t)gcd(layout->step_tokens, engine->trace.block_tokens);
     if (unit == engine->grid_tokens)
         return FAIL(&workload->run->error, CAIRN_INVALID,
                     "--tails: no prompt ends inside a block, because the trace's blocks have %u "
@@ -45,14 +43,22 @@ enum cairn_status engine_create(struct engine *engine, struct invocation *run)
     if (status != CAIRN_OK)
         return status;
     engine->grid_tokens = grid_of(engine->workload.layout);
-    uint64_t limit = engine_options.requests_max ? engine_options.requests_max : UINT64_MAX;
-    status = trace_read(&engine->trace, run->operands[0], limit, &run->error);
+    struct trace_source source = {
+        .paths = run->operands,
+        .path_count = run->operand_count,
+        .requests_max = engine_options.requests_max ? engine_options.requests_max : UINT64_MAX,
+        .block_tokens = (uint32_t)engine_options.trace_block_tokens};
+    status = trace_read(&engine->trace, &source, &run->error);
     if (status == CAIRN_OK && engine_options.has_tails)
         status = allow_tails(engine);
     if (status != CAIRN_OK)
         return status;
-    engine->hashes = calloc(engine->trace.tokens_max / engine->workload.layout->unit_tokens + 1,
-                            sizeof *engine->hashes);
+    uint32_t unit = engine->workload.layout->unit_tokens;
+    if (engine->trace.tokens_max / unit > CHAIN_HASHES_MAX)
+        return FAIL(&run->error, CAIRN_LIMIT,
+                    "the trace has a prompt of %u tokens, but a chain has at most %d hashes of %u",
+                    engine->trace.tokens_max, CHAIN_HASHES_MAX, unit);
+    engine->hashes = calloc(engine->trace.tokens_max / unit + 1, sizeof *engine->hashes);
     engine->chain = (struct cairn_chain){.hashes = (const uint8_t *)engine->hashes,
                                          .hash_bytes = sizeof *engine->hashes};
     engine->workload.chain = &engine->chain;
@@ -155,7 +161,8 @@ enum cairn_status engine_plan_stores(struct engine *engine, uint32_t hit_tokens,
     }
     if (workload->planned.failed)
         return FAIL_NO_MEMORY(&workload->run->error);
-    qsort(workload->planned.items, workload->planned.count, sizeof *workload->planned.items,
-          compare_positions);
+    if (workload->planned.count > 0)
+        qsort(workload->planned.items, workload->planned.count, sizeof *workload->planned.items,
+              compare_positions);
     return CAIRN_OK;
 }

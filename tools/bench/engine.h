@@ -10,7 +10,8 @@ struct engine_options {
     uint64_t interval_blocks; /* 0: none */
     bool has_forks;           /* beside an interval; without one it always has them */
     bool has_tails;
-    uint64_t requests_max; /* 0: all */
+    uint64_t requests_max;       /* 0: all */
+    uint64_t trace_block_tokens; /* 0: inferred */
 };
 
 extern struct engine_options engine_options;
@@ -24,6 +25,8 @@ extern struct engine_options engine_options;
      .flag = &engine_options.has_forks}, \
     {"--tails", NULL, "Store a prompt's end inside a block, as --prefix-match-unit does in vLLM", \
      .flag = &engine_options.has_tails}, \
+    {"--block-size", "N", "The tokens that one of the trace's ids stands for", \
+     .unset = "inferred", .count = &engine_options.trace_block_tokens, .most = TOKENS_MAX}, \
     {"--limit", "N", "Take only the first N requests", .count = &engine_options.requests_max, \
      .most = INT64_MAX}
 /* clang-format on */

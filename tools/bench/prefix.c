@@ -295,7 +295,7 @@ static enum cairn_status run_prefix(struct invocation *run)
     if (status == CAIRN_OK)
         status = choose_length(&prefix);
     if (status == CAIRN_OK)
-        status = cli_open(run, prefix.workload.layout->json, &prefix.workload.cache);
+        status = workload_open(&prefix.workload);
     if (status == CAIRN_OK)
         status = plan(&prefix);
     if (status == CAIRN_OK && !settings.restore_only)
@@ -312,7 +312,7 @@ static enum cairn_status run_prefix(struct invocation *run)
 
 const struct command PREFIX_COMMAND = {
     .name = "prefix",
-    .usage = "--layout FILE [--tokens N] [--segments N] [--store-only | --restore-only]",
+    .usage = "--layout LAYOUT [--tokens N] [--segments N] [--store-only | --restore-only]",
     .summary = "Store and restore one long prefix, and compare the restore with memcpy",
     .details = "The prefix is every block, and the snapshots at its last boundary.",
     .example = "cairn-bench prefix --layout layouts/qwen3-next-80b.json",

@@ -47,10 +47,13 @@ static enum cairn_status allocate(struct replay *replay)
 {
     const struct layout *layout = replay->engine.workload.layout;
     uint64_t boundary_bytes = 0;
-    uint64_t largest_bytes = 0;
+    uint64_t largest_bytes = 1;
     for (uint32_t i = 0; i < layout->group_count; i++) {
-        boundary_bytes += layout->groups[i].bytes * layout->groups[i].shards;
-        largest_bytes = MAX(largest_bytes, layout->groups[i].bytes);
+        for (uint32_t shard = 0; shard < layout->groups[i].shards; shard++) {
+            uint64_t bytes = workload_object_bytes(&replay->engine.workload, i, shard);
+            boundary_bytes += bytes;
+            largest_bytes = MAX(largest_bytes, bytes);
+        }
     }
     size_t blocks = replay->engine.trace.tokens_max / layout->step_tokens + 1;
     size_t requests = replay->engine.trace.requests.count;
@@ -156,7 +159,7 @@ static enum cairn_status play_request(struct replay *replay, const struct trace_
     if (status == CAIRN_OK && !no_store)
         status = store(replay, served_tokens, attention_tokens);
     if (status != CAIRN_OK)
-        error_prefix(&replay->engine.workload.run->error, "the request on line %zu", request->line);
+        trace_name_request(request, &replay->engine.workload.run->error);
     return status;
 }
 
@@ -251,7 +254,7 @@ static enum cairn_status run_replay(struct invocation *run)
     struct replay replay = {0};
     enum cairn_status status = engine_create(&replay.engine, run);
     if (status == CAIRN_OK)
-        status = cli_open(run, replay.engine.workload.layout->json, &replay.engine.workload.cache);
+        status = workload_open(&replay.engine.workload);
     if (status == CAIRN_OK)
         status = allocate(&replay);
     if (status == CAIRN_OK)
@@ -268,9 +271,9 @@ static enum cairn_status run_replay(struct invocation *run)
 
 const struct command REPLAY_COMMAND = {
     .name = "replay",
-    .usage = "TRACE --layout FILE [--interval N] [--limit N] [--no-store]",
+    .usage = "TRACE... --layout LAYOUT [--interval N] [--limit N] [--no-store]",
     .operands_least = 1,
-    .operands_most = 1,
+    .operands_most = SIZE_MAX,
     .summary = "Play a trace of requests, and report the hit rate, speed and latency",
     .details = "For each request: look up, load and check the hit, and store the blocks after it.",
     .example = "cairn-bench replay conversation.jsonl --layout layouts/trace-small.json",

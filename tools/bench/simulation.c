@@ -1,9 +1,12 @@
 /* A trace played against the real index and policy. */
 #include "tools/bench/simulation.h"
 
+#include "tools/common/output.h"
+
 #include <stdlib.h>
 
 #define HOLD_MS 1000
+#define USUAL_PACKED_SHARE 0.75 /* 12 bits for each value of 16 */
 
 static uint64_t no_time(struct clock *clock)
 {
@@ -50,6 +53,20 @@ static enum cairn_status move_batch(struct simulated_store *server, bool write)
     return CAIRN_OK;
 }
 
+static struct batch_entry entry_at(const struct simulated_store *server,
+                                   const struct cairn_position *at, bool write)
+{
+    uint64_t bytes =
+        workload_object_bytes(&server->simulation->engine->workload, at->group, at->shard);
+    double packed_bytes = write ? (double)bytes * server->packed_shares[at->group] : 0;
+    return (struct batch_entry){.group = at->group,
+                                .shard = at->shard,
+                                .end_token = at->end_token,
+                                .packed_bytes =
+                                    packed_bytes < (double)bytes ? (uint32_t)packed_bytes : 0,
+                                .bytes = bytes};
+}
+
 enum cairn_status simulated_store_move_planned(struct simulated_store *server, bool write)
 {
     struct workload *workload = &server->simulation->engine->workload;
@@ -61,11 +78,7 @@ enum cairn_status simulated_store_move_planned(struct simulated_store *server, b
             const struct cairn_position *at = &planned.all[i];
             ranks = MAX(ranks, at->shard + 1);
             if (at->shard == rank)
-                server->batch.entries[server->batch.count++] =
-                    (struct batch_entry){.group = at->group,
-                                         .shard = at->shard,
-                                         .end_token = at->end_token,
-                                         .bytes = workload->layout->groups[at->group].bytes};
+                server->batch.entries[server->batch.count++] = entry_at(server, at, write);
             if (server->batch.count == BATCH_OBJECTS_MAX || i + 1 == planned.count)
                 status = move_batch(server, write);
         }
@@ -91,11 +104,23 @@ enum cairn_status simulated_store_restore(struct simulated_store *server, struct
     return status;
 }
 
+/* What a server has seen the group's objects shrink to is better than the usual share. */
+static double packed_share(const struct workload *workload, uint32_t group)
+{
+    const json_t *usage = json_array_get(json_object_get(workload->entry, "groups"), group);
+    uint64_t plain_bytes = field_count(usage, "plain_bytes");
+    if (!workload->layout->groups[group].is_packed)
+        return 1;
+    return plain_bytes > 0 ? (double)field_count(usage, "stored_bytes") / (double)plain_bytes
+                           : USUAL_PACKED_SHARE;
+}
+
 enum cairn_status simulated_store_open(struct simulated_store *server,
                                        const struct simulation *simulation)
 {
     static struct clock clock = {.monotonic_ns = no_time, .unix_s = no_time};
-    const char *json = simulation->engine->workload.layout->json;
+    const struct workload *workload = &simulation->engine->workload;
+    const char *json = workload->layout->json;
     *server = (struct simulated_store){.simulation = simulation,
                                        .error = &simulation->engine->workload.run->error,
                                        .batch.chained = true};
@@ -104,13 +129,16 @@ enum cairn_status simulated_store_open(struct simulated_store *server,
                                   .eviction = simulation->eviction,
                                   .clock = &clock,
                                   .warn = ignore_text};
+    for (uint32_t i = 0; i < workload->layout->group_count; i++)
+        server->packed_shares[i] = packed_share(workload, i);
     server->batch.entries = calloc(BATCH_OBJECTS_MAX, sizeof *server->batch.entries);
     enum cairn_status status = server->batch.entries
                                    ? store_create(&config, &server->store, server->error)
                                    : FAIL_NO_MEMORY(server->error);
     return status == CAIRN_OK ? store_open_text(server->store, NULL,
                                                 (struct slice){(const uint8_t *)json, strlen(json)},
-                                                NULL, 0, &server->keyspace, server->error)
+                                                workload->sizes.items, workload->sizes.count,
+                                                &server->keyspace, server->error)
                               : status;
 }
 
@@ -142,7 +170,7 @@ enum cairn_status simulate(const struct simulation *simulation, struct simulatio
             status = play_request(&server, &outcome->served_tokens);
         outcome->prompt_tokens += request.tokens;
         if (status != CAIRN_OK)
-            error_prefix(server.error, "the request on line %zu", request.line);
+            trace_name_request(&request, server.error);
     }
     if (status == CAIRN_OK)
         outcome->ram_bytes = store_stats(server.store).ram_bytes;

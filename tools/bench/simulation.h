@@ -5,6 +5,9 @@
 #include "storage/store.h"
 #include "tools/bench/engine.h"
 
+#define SIMULATED_BYTES_MIN (64 * KIB)
+#define SIMULATED_BYTES_MAX (UINT64_C(1) << 50)
+
 struct simulation {
     struct engine *engine;
     bool uses_exists; /* the engine applies the hit rule itself, and never looks up */
@@ -28,6 +31,7 @@ struct simulated_store {
     struct store *store;
     struct keyspace *keyspace;
     struct batch batch;
+    double packed_shares[LAYOUT_GROUPS_MAX]; /* of each group's plain size */
     uint8_t statuses[BATCH_OBJECTS_MAX];
 };
 

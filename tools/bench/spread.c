@@ -5,9 +5,6 @@
 #include "tools/bench/spread_model.h"
 #include "tools/common/output.h"
 
-#define RAM_BYTES_MIN (64 * KIB)
-#define RAM_BYTES_MAX (UINT64_C(1) << 40)
-
 static struct {
     uint64_t servers;
     uint64_t ram_bytes;
@@ -74,8 +71,8 @@ static enum cairn_status run_spread(struct invocation *run)
 {
     struct engine engine;
     struct simulation simulation = {.engine = &engine, .ram_bytes = settings.ram_bytes};
-    if (settings.ram_bytes < RAM_BYTES_MIN || settings.ram_bytes > RAM_BYTES_MAX)
-        return MISUSE(run, "--ram must give each server's size, from 64KiB to 1TiB");
+    if (settings.ram_bytes < SIMULATED_BYTES_MIN || settings.ram_bytes > SIMULATED_BYTES_MAX)
+        return MISUSE(run, "--ram must give each server's size, from 64KiB to 1024TiB");
     enum cairn_status status = engine_create(&engine, run);
     if (status == CAIRN_OK)
         status = compare(run, &simulation);
@@ -85,12 +82,13 @@ static enum cairn_status run_spread(struct invocation *run)
 
 const struct command SPREAD_COMMAND = {
     .name = "spread",
-    .usage = "TRACE --layout FILE --ram SIZE [--servers N] [--interval N] [--limit N] [--seed N]",
+    .usage =
+        "TRACE... --layout LAYOUT --ram SIZE [--servers N] [--interval N] [--limit N] [--seed N]",
     .operands_least = 1,
-    .operands_most = 1,
+    .operands_most = SIZE_MAX,
     .summary = "Simulate a cluster on a trace: hit rate, balance, copies and fan-out",
     .details = "Needs no server: it runs the real placement and stores, without payloads.",
-    .example = "cairn-bench spread trace.jsonl --layout layouts/trace-large.json --ram 64GiB "
+    .example = "cairn-bench spread trace.jsonl --layout layouts/qwen3-next-80b.json --ram 64GiB "
                "--servers 256",
     .options = OPTIONS,
     .run = run_spread,

@@ -142,7 +142,7 @@ static enum cairn_status play(struct cluster_model *model, struct spread *spread
             continue;
         lookups++;
         if ((status = play_request(model, spread)) != CAIRN_OK)
-            error_prefix(model->servers->error, "the request on line %zu", request.line);
+            trace_name_request(&request, model->servers->error);
     }
     spread->mean_fan_out /= (double)MAX(lookups, 1);
     return status;

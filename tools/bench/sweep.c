@@ -9,8 +9,6 @@
 
 #define SIZES_MAX 64
 #define DEFAULT_SIZES 9
-#define RAM_BYTES_MIN (64 * KIB)
-#define RAM_BYTES_MAX (UINT64_C(1) << 50)
 
 static struct {
     const char *sizes;
@@ -42,7 +40,7 @@ static enum cairn_status parse_sizes(struct size_sweep *sweep, struct invocation
         char text[32] = "";
         uint64_t bytes;
         memcpy(text, next, length < sizeof text ? length : 0);
-        if (!size_parse(text, &bytes) || bytes < RAM_BYTES_MIN || bytes > RAM_BYTES_MAX)
+        if (!size_parse(text, &bytes) || bytes < SIMULATED_BYTES_MIN || bytes > SIMULATED_BYTES_MAX)
             return MISUSE(run, "--ram: \"%.*s\" is not a size from 64KiB to 1024TiB", (int)length,
                           next);
         if (sweep->count == SIZES_MAX)
@@ -56,13 +54,13 @@ static enum cairn_status parse_sizes(struct size_sweep *sweep, struct invocation
 static enum cairn_status choose_sizes(struct size_sweep *sweep)
 {
     struct simulation_outcome everything;
-    sweep->simulation.ram_bytes = RAM_BYTES_MAX;
+    sweep->simulation.ram_bytes = SIMULATED_BYTES_MAX;
     enum cairn_status status = simulate(&sweep->simulation, &everything);
-    uint64_t largest = RAM_BYTES_MIN;
+    uint64_t largest = SIMULATED_BYTES_MIN;
     while (largest < everything.ram_bytes)
         largest *= 2;
-    for (uint64_t bytes = MAX(RAM_BYTES_MIN, largest >> (DEFAULT_SIZES - 1)); bytes <= largest;
-         bytes *= 2)
+    for (uint64_t bytes = MAX(SIMULATED_BYTES_MIN, largest >> (DEFAULT_SIZES - 1));
+         bytes <= largest; bytes *= 2)
         sweep->points[sweep->count++].ram_bytes = bytes;
     return status;
 }
@@ -125,13 +123,14 @@ static enum cairn_status run_sweep(struct invocation *run)
 
 const struct command SWEEP_COMMAND = {
     .name = "sweep",
-    .usage = "TRACE --layout FILE [--interval N] [--ram SIZES] [--plot FILE]",
+    .usage = "TRACE... --layout LAYOUT [--interval N] [--ram SIZES] [--plot FILE]",
     .operands_least = 1,
-    .operands_most = 1,
+    .operands_most = SIZE_MAX,
     .summary = "Find a trace's hit rate at each size of the store, without a server",
     .details = "It plays the trace as replay does, against the real index without payloads, with\n"
                "both eviction policies. With a disk tier, the size to read off is that of --disk.",
-    .example = "cairn-bench sweep traffic.jsonl --layout layouts/trace-large.json --plot hits.svg",
+    .example =
+        "cairn-bench sweep traffic.jsonl --layout layouts/qwen3-next-80b.json --plot hits.svg",
     .options = OPTIONS,
     .run = run_sweep,
 };

@@ -1,148 +1,343 @@
 /* Reads a trace whole, so that a bad line stops a replay before it has stored anything. */
 #include "tools/bench/trace.h"
 
-#include "base/text.h"
+#include "base/user_path.h"
 #include "base/xxh3.h"
 #include "keys/json_input.h"
+#include "tools/bench/json_stream.h"
 #include "tools/common/files.h"
 
+#include <dirent.h>
+#include <errno.h>
 #include <stdlib.h>
 
-#define ONE_A_LINE "; a trace has one request a line, as `jq -c` writes them"
+#define MOONCAKE_BLOCK_TOKENS 512
+
+struct trace_reader {
+    struct trace *trace;
+    const struct trace_source *source;
+    struct error *error;
+    const char *path;
+    struct json_stream stream;
+    /* The block sizes that fit all requests so far: */
+    uint32_t block_least;
+    uint32_t block_most;
+    uint64_t conversations;
+};
+
+/* Where a request stands. */
+struct request_scope {
+    const char *length_name;
+    uint64_t id_seed; /* differs between conversations whose ids are local */
+    double time_s;
+};
 
 /* Other fields are ignored, so one is called unknown only where it seems to replace one of ours. */
-static enum cairn_status check_names(json_t *object, struct error *error)
+static enum cairn_status check_name(json_t *object, const char *name, struct error *error)
 {
-    static const char *const NEEDED[] = {"input_length", "hash_ids"};
-    for (size_t i = 0; i < COUNT_OF(NEEDED); i++) {
-        const char *given =
-            json_object_get(object, NEEDED[i]) ? NULL : json_input_mistyped_name(object, NEEDED[i]);
-        if (given)
-            return FAIL(error, CAIRN_INVALID, "unknown field \"%.80s\"; the nearest is \"%s\"",
-                        given, NEEDED[i]);
+    const char *given =
+        json_object_get(object, name) ? NULL : json_input_mistyped_name(object, name);
+    return given ? FAIL(error, CAIRN_INVALID, "unknown field \"%.80s\"; the nearest is \"%s\"",
+                        given, name)
+                 : CAIRN_OK;
+}
+
+static enum cairn_status read_tokens(const json_t *object, const char *name, uint32_t *tokens,
+                                     struct error *error)
+{
+    json_int_t number;
+    if (!json_input_integer(json_object_get(object, name), &number) || number < 1 ||
+        number > TOKENS_MAX)
+        return FAIL(error, CAIRN_INVALID, "%s must be an integer from 1 to %d", name,
+                    TOKENS_MAX);
+    *tokens = (uint32_t)number;
+    return CAIRN_OK;
+}
+
+struct block_range_text {
+    char text[32];
+};
+
+static struct block_range_text format_block_range(const struct trace_reader *reader)
+{
+    struct block_range_text range;
+    if (reader->block_most == reader->block_least || reader->block_most == TOKENS_MAX)
+        snprintf(range.text, sizeof range.text, "%u%s", reader->block_least,
+                 reader->block_most == TOKENS_MAX ? " or more" : "");
+    else
+        snprintf(range.text, sizeof range.text, "%u to %u", reader->block_least,
+                 reader->block_most);
+    return range;
+}
+
+static bool narrow_blocks(struct trace_reader *reader, uint32_t least, uint32_t most)
+{
+    least = MAX(least, reader->block_least);
+    most = MIN(most, reader->block_most);
+    if (least > most)
+        return false;
+    reader->block_least = least;
+    reader->block_most = most;
+    return true;
+}
+
+static enum cairn_status read_stated_block(struct trace_reader *reader, const json_t *object)
+{
+    const json_t *stated = json_object_get(object, "block_size");
+    if (!stated || json_is_null(stated) || reader->source->block_tokens)
+        return CAIRN_OK;
+    uint32_t tokens;
+    enum cairn_status status = read_tokens(object, "block_size", &tokens, reader->error);
+    if (status == CAIRN_OK && !narrow_blocks(reader, tokens, tokens))
+        return FAIL(reader->error, CAIRN_INVALID,
+                    "block_size is %u, but the earlier requests have blocks of %s tokens", tokens,
+                    format_block_range(reader).text);
+    return status;
+}
+
+/* A request has an id for each whole block before its last token, and may have one for the rest. */
+static enum cairn_status fit_block(struct trace_reader *reader, uint32_t tokens, size_t ids)
+{
+    uint32_t least = (uint32_t)((tokens - 1) / (ids + 1)) + 1;
+    uint32_t most = ids > 1 ? (uint32_t)((tokens - 1) / (ids - 1)) : TOKENS_MAX;
+    if (narrow_blocks(reader, least, most))
+        return CAIRN_OK;
+    return FAIL(reader->error, CAIRN_INVALID,
+                "hash_ids has %zu ids, but %u tokens need %u to %u, since the trace's blocks have "
+                "%s tokens",
+                ids, tokens, (tokens - 1) / reader->block_most,
+                (tokens - 1) / reader->block_least + 1, format_block_range(reader).text);
+}
+
+static enum cairn_status add_prefixes(struct trace_reader *reader, const json_t *ids, uint64_t hash)
+{
+    for (size_t i = 0; i < json_array_size(ids); i++) {
+        const json_t *id = json_array_get(ids, i);
+        json_int_t number;
+        if (json_is_string(id))
+            hash = XXH3_64bits_withSeed(json_string_value(id), json_string_length(id), ~hash);
+        else if (json_input_integer(id, &number))
+            hash = XXH3_64bits_withSeed(&number, sizeof number, hash);
+        else
+            return FAIL(reader->error, CAIRN_INVALID, "hash_ids[%zu] is not an integer or a string",
+                        i);
+        VECTOR_PUSH(&reader->trace->prefixes, hash);
+    }
+    return reader->trace->prefixes.failed ? FAIL_NO_MEMORY(reader->error) : CAIRN_OK;
+}
+
+static enum cairn_status add_request(struct trace_reader *reader, const json_t *object,
+                                     struct request_scope scope)
+{
+    struct trace *trace = reader->trace;
+    struct trace_request request = {.path = reader->path,
+                                    .line = reader->stream.line,
+                                    .number = trace->requests.count,
+                                    .time_s = scope.time_s,
+                                    .first_prefix = trace->prefixes.count};
+    const json_t *ids = json_object_get(object, "hash_ids");
+    enum cairn_status status =
+        read_tokens(object, scope.length_name, &request.tokens, reader->error);
+    if (status == CAIRN_OK && !json_is_array(ids))
+        status = FAIL(reader->error, CAIRN_INVALID, "hash_ids must be an array of ids");
+    if (status == CAIRN_OK)
+        status = add_prefixes(reader, ids, scope.id_seed);
+    if (status == CAIRN_OK)
+        status = fit_block(reader, request.tokens, json_array_size(ids));
+    if (status != CAIRN_OK)
+        return status;
+    trace->tokens_max = MAX(trace->tokens_max, request.tokens);
+    return VECTOR_PUSH(&trace->requests, request) ? CAIRN_OK : FAIL_NO_MEMORY(reader->error);
+}
+
+static double time_of(const json_t *request)
+{
+    return json_number_value(json_object_get(request, "t"));
+}
+
+/* Those of a conversation or a sub-agent that starts at the scope's time. Some traces count a
+ * sub-agent's times from its own start, and others from the conversation's. */
+static enum cairn_status add_agent(struct trace_reader *reader, const json_t *requests,
+                                   struct request_scope scope)
+{
+    double origin_s = time_of(json_array_get(requests, 0)) < scope.time_s ? scope.time_s : 0;
+    for (size_t i = 0; i < json_array_size(requests); i++) {
+        const json_t *request = json_array_get(requests, i);
+        const json_t *nested = json_object_get(request, "requests");
+        scope.time_s = origin_s + time_of(request);
+        enum cairn_status status = json_is_array(nested) ? add_agent(reader, nested, scope)
+                                                         : add_request(reader, request, scope);
+        if (status != CAIRN_OK) {
+            error_prefix(reader->error, "requests[%zu]", i);
+            return status;
+        }
     }
     return CAIRN_OK;
 }
 
-static enum cairn_status add_request(struct trace *trace, json_t *object, size_t line,
-                                     struct error *error)
+static enum cairn_status add_object(struct trace_reader *reader, json_t *object)
 {
-    if (!json_is_object(object))
-        return FAIL(error, CAIRN_INVALID, "a request must be a JSON object%s",
-                    json_is_object(json_array_get(object, 0)) ? ONE_A_LINE : "");
-    if (check_names(object, error) != CAIRN_OK)
-        return CAIRN_INVALID;
-    json_int_t tokens;
-    if (!json_input_integer(json_object_get(object, "input_length"), &tokens) || tokens < 1 ||
-        tokens > TOKENS_MAX)
-        return FAIL(error, CAIRN_INVALID, "input_length must be an integer from 1 to %d",
-                    TOKENS_MAX);
-    const json_t *ids = json_object_get(object, "hash_ids");
-    if (!json_is_array(ids))
-        return FAIL(error, CAIRN_INVALID, "hash_ids must be an array of integers");
-    struct trace_request request = {.line = line,
-                                    .tokens = (uint32_t)tokens,
-                                    .blocks = (uint32_t)(tokens - 1) / TRACE_BLOCK_TOKENS,
-                                    .first_id = trace->ids.count};
-    /* More ids mean smaller blocks, and reading them as ours would overstate the hit rate. */
-    if (json_array_size(ids) < request.blocks || json_array_size(ids) > request.blocks + 1)
-        return FAIL(error, CAIRN_INVALID,
-                    "hash_ids has %zu ids, but %u tokens need %u or %u: one for every %d",
-                    json_array_size(ids), request.tokens, request.blocks, request.blocks + 1,
-                    TRACE_BLOCK_TOKENS);
-    for (size_t i = 0; i < json_array_size(ids); i++) {
-        json_int_t id;
-        if (!json_input_integer(json_array_get(ids, i), &id))
-            return FAIL(error, CAIRN_INVALID, "hash_ids[%zu] is not an integer", i);
-        if (i < request.blocks)
-            VECTOR_PUSH(&trace->ids, (uint64_t)id);
-    }
-    VECTOR_PUSH(&trace->requests, request);
-    trace->tokens_max = MAX(trace->tokens_max, request.tokens);
-    return trace->ids.failed || trace->requests.failed ? FAIL_NO_MEMORY(error) : CAIRN_OK;
-}
-
-static enum cairn_status refuse_syntax(const char *text, const json_error_t *syntax,
-                                       struct error *error)
-{
-    if (strncmp(text, "\x1f\x8b", 2) == 0)
-        return FAIL(error, CAIRN_INVALID, "it is compressed; pipe it from zcat, and name it -");
-    bool is_cut = json_error_code(syntax) == json_error_premature_end_of_input;
-    return FAIL(error, CAIRN_INVALID, "bad JSON: %s%s", syntax->text, is_cut ? ONE_A_LINE : "");
-}
-
-/* Traces get joined with cat, so a mark or a second request may follow on any line. */
-static enum cairn_status add_line(struct trace *trace, const char *text, size_t bytes, size_t line,
-                                  uint64_t limit, struct error *error)
-{
-    enum cairn_status status = CAIRN_OK;
-    for (size_t at = 0; status == CAIRN_OK && trace->requests.count < limit;) {
-        at += strspn(text + at, " \t\r\n");
-        at += text_bom_bytes(text + at, bytes - at);
-        if (at + strspn(text + at, " \t\r\n") == bytes)
-            break;
-        json_error_t syntax;
-        json_t *object = json_input_load(text + at, bytes - at,
-                                         JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK, &syntax);
-        status = object ? add_request(trace, object, line, error)
-                        : refuse_syntax(text + at, &syntax, error);
-        json_decref(object);
-        at += (size_t)syntax.position;
-    }
+    const json_t *requests = json_object_get(object, "requests");
+    enum cairn_status status = read_stated_block(reader, object);
     if (status != CAIRN_OK)
-        error_prefix(error, "line %zu", line);
-    return status;
-}
-
-static enum cairn_status add_lines(struct trace *trace, FILE *file, uint64_t limit,
-                                   struct error *error)
-{
-    char *text = NULL;
-    size_t capacity = 0;
-    enum cairn_status status = CAIRN_OK;
-    for (size_t line = 1; status == CAIRN_OK && trace->requests.count < limit && !feof(file);
-         line++) {
-        ssize_t bytes = getline(&text, &capacity, file);
-        if (bytes >= 0)
-            status = add_line(trace, text, (size_t)bytes, line, limit, error);
-        else if (!feof(file))
-            status = FAIL(error, CAIRN_SYSTEM_ERROR, "%m");
+        return status;
+    if (json_is_array(requests)) {
+        const char *id_scope = json_string_value(json_object_get(object, "hash_id_scope"));
+        bool is_global = id_scope && strcasecmp(id_scope, "global") == 0;
+        uint64_t number = ++reader->conversations;
+        return add_agent(
+            reader, requests,
+            (struct request_scope){.length_name = "in",
+                                   .id_seed = is_global ? 0 : XXH3_64bits(&number, sizeof number)});
     }
-    free(text);
-    if (status == CAIRN_OK && trace->requests.count == 0)
-        return FAIL(error, CAIRN_INVALID, "it has no requests");
+    if ((status = check_name(object, "input_length", reader->error)) == CAIRN_OK &&
+        (status = check_name(object, "hash_ids", reader->error)) == CAIRN_OK)
+        status = add_request(reader, object, (struct request_scope){.length_name = "input_length"});
     return status;
 }
 
-enum cairn_status trace_read(struct trace *trace, const char *path, uint64_t limit,
-                             struct error *error)
+/* Conversations run side by side, so the first requests may be in the last of them. */
+static bool wants_more(const struct trace_reader *reader)
 {
-    *trace = (struct trace){.block_tokens = TRACE_BLOCK_TOKENS};
-    FILE *file = file_open(path, error);
-    enum cairn_status status = file ? add_lines(trace, file, limit, error) : CAIRN_SYSTEM_ERROR;
+    return reader->conversations > 0 ||
+           reader->trace->requests.count < reader->source->requests_max;
+}
+
+static enum cairn_status add_objects(struct trace_reader *reader, FILE *file)
+{
+    enum cairn_status status = CAIRN_OK;
+    reader->stream = (struct json_stream){.file = file};
+    while (status == CAIRN_OK && wants_more(reader)) {
+        json_auto_t *object = NULL;
+        status = json_stream_next(&reader->stream, &object, reader->error);
+        if (!object)
+            break;
+        status = add_object(reader, object);
+    }
+    writer_free(&reader->stream.text);
+    if (status != CAIRN_OK)
+        error_prefix(reader->error, "line %zu", reader->stream.line);
+    return status;
+}
+
+static enum cairn_status add_file(struct trace_reader *reader, const char *path)
+{
+    const char *name = path_is_standard(path) ? "standard input" : path;
+    if (!(reader->path = text_keep(&reader->trace->paths, name, strlen(name))))
+        return FAIL_NO_MEMORY(reader->error);
+    FILE *file = file_open(path, reader->error);
+    enum cairn_status status = file ? add_objects(reader, file) : CAIRN_SYSTEM_ERROR;
     if (file && file != stdin)
         fclose(file);
     if (status != CAIRN_OK)
-        error_prefix(error, "%s", path);
+        error_prefix(reader->error, "%s", name);
     return status;
+}
+
+/* It takes trace.jsonl.gz too, which must not be passed over in silence. */
+static int is_trace_file(const struct dirent *entry)
+{
+    return entry->d_name[0] != '.' &&
+           (strcasestr(entry->d_name, ".json") || strcasestr(entry->d_name, ".ndjson"));
+}
+
+static enum cairn_status add_path(struct trace_reader *reader, const char *path)
+{
+    char expanded[PATH_MAX];
+    struct dirent **entries;
+    int count =
+        path_is_standard(path) || user_path_expand(path, expanded, reader->error) != CAIRN_OK
+            ? -1
+            : scandir(expanded, &entries, is_trace_file, versionsort);
+    if (count < 0)
+        return add_file(reader, path);
+    enum cairn_status status =
+        count ? CAIRN_OK
+              : FAIL(reader->error, CAIRN_INVALID, "%s: it has no .json or .jsonl files", path);
+    for (int i = 0; i < count; i++) {
+        char inner[PATH_MAX + sizeof entries[i]->d_name + 1];
+        snprintf(inner, sizeof inner, "%s/%s", path, entries[i]->d_name);
+        if (status == CAIRN_OK)
+            status = add_file(reader, inner);
+        free(entries[i]);
+    }
+    free(entries);
+    return status;
+}
+
+/* A short trace fits several sizes. Mooncake's is the likeliest, and then a power of two. */
+static enum cairn_status choose_block(struct trace_reader *reader)
+{
+    uint32_t *block = &reader->trace->block_tokens;
+    *block = reader->block_least;
+    if (reader->block_least == reader->block_most)
+        return CAIRN_OK;
+    uint32_t power = 1U << (31 - __builtin_clz(reader->block_most));
+    error_set(reader->error,
+              "the trace's block size is ambiguous, since blocks of %s tokens fit its requests",
+              format_block_range(reader).text);
+    if (reader->block_least <= MOONCAKE_BLOCK_TOKENS && MOONCAKE_BLOCK_TOKENS <= reader->block_most)
+        *block = MOONCAKE_BLOCK_TOKENS;
+    else if (power >= reader->block_least && power / 2 < reader->block_least)
+        *block = power;
+    else
+        *block = 0;
+    struct error ambiguity = *reader->error;
+    if (*block == 0)
+        return FAIL(reader->error, CAIRN_INVALID, "%s; give --block-size", ambiguity.text);
+    fprintf(stderr, "cairn-bench: %s; taking %u, unless you give --block-size\n", ambiguity.text,
+            *block);
+    return CAIRN_OK;
+}
+
+static int compare_times(const void *left, const void *right)
+{
+    const struct trace_request *a = left;
+    const struct trace_request *b = right;
+    if (a->time_s != b->time_s)
+        return a->time_s < b->time_s ? -1 : 1;
+    return a->number < b->number ? -1 : a->number > b->number;
+}
+
+enum cairn_status trace_read(struct trace *trace, const struct trace_source *source,
+                             struct error *error)
+{
+    *trace = (struct trace){0};
+    struct trace_reader reader = {.trace = trace,
+                                  .source = source,
+                                  .error = error,
+                                  .block_least = MAX(source->block_tokens, 1),
+                                  .block_most =
+                                      source->block_tokens ? source->block_tokens : TOKENS_MAX};
+    enum cairn_status status = CAIRN_OK;
+    for (size_t i = 0; status == CAIRN_OK && i < source->path_count; i++)
+        status = add_path(&reader, source->paths[i]);
+    if (status != CAIRN_OK)
+        return status;
+    if (trace->requests.count == 0)
+        return FAIL(error, CAIRN_INVALID, "%s: it has no requests", reader.path);
+    qsort(trace->requests.items, trace->requests.count, sizeof *trace->requests.items,
+          compare_times);
+    trace->requests.count = MIN(trace->requests.count, source->requests_max);
+    return choose_block(&reader);
 }
 
 void trace_free(struct trace *trace)
 {
     VECTOR_FREE(&trace->requests);
-    VECTOR_FREE(&trace->ids);
+    VECTOR_FREE(&trace->prefixes);
+    text_free_kept(trace->paths);
 }
 
 uint32_t trace_chain(const struct trace *trace, const struct trace_request *request,
                      uint32_t unit_tokens, uint64_t *hashes)
 {
-    uint32_t count = request->blocks * trace->block_tokens / unit_tokens;
-    uint64_t hash = 0;
-    for (uint32_t unit = 0, block = 0; unit < count; unit++) {
-        for (; block * trace->block_tokens < (unit + 1) * unit_tokens; block++)
-            hash = XXH3_64bits_withSeed(&trace->ids.items[request->first_id + block],
-                                        sizeof *trace->ids.items, hash);
-        hashes[unit] = XXH3_64bits_withSeed(&hash, sizeof hash, unit);
+    uint32_t block = trace->block_tokens;
+    uint32_t count = (request->tokens - 1) / block * block / unit_tokens;
+    for (uint32_t unit = 0; unit < count; unit++) {
+        size_t last_block = ((unit + 1) * unit_tokens - 1) / block;
+        hashes[unit] = XXH3_64bits_withSeed(
+            &trace->prefixes.items[request->first_prefix + last_block], sizeof *hashes, unit);
     }
     return count;
 }

@@ -1,32 +1,73 @@
 /* What an engine has: a layout, its cache, and the prompt at hand. */
 #include "tools/bench/workload.h"
 
-#include "tools/common/files.h"
+#include "tools/bench/layout_source.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 struct workload_options workload_options;
 
+static enum cairn_status declare_group(struct workload *workload, uint32_t group)
+{
+    struct error *error = &workload->run->error;
+    const json_t *known = json_array_get(json_object_get(workload->entry, "sizes"), group);
+    for (uint32_t shard = 0; shard < workload->layout->groups[group].shards; shard++) {
+        const json_t *bytes = json_array_get(known, shard);
+        if (!json_is_integer(bytes) || (uint64_t)json_integer_value(bytes) > OBJECT_BYTES_MAX)
+            return FAIL(error, CAIRN_UNDECLARED,
+                        "%s: no engine has declared the size of group %u, shard %u to the server",
+                        workload->layout->name, group, shard);
+        VECTOR_PUSH(&workload->sizes,
+                    (struct cairn_shard_size){.group = group,
+                                              .shard = shard,
+                                              .bytes = (uint64_t)json_integer_value(bytes)});
+    }
+    return workload->sizes.failed ? FAIL_NO_MEMORY(error) : CAIRN_OK;
+}
+
 enum cairn_status workload_create(struct workload *workload, struct invocation *run)
 {
-    const char *layout_path = workload_options.layout_path;
+    const char *selector = workload_options.layout;
     *workload = (struct workload){.run = run};
-    if (!layout_path)
+    if (!selector)
         return MISUSE(run, "--layout is required, as in --layout layouts/trace-small.json");
-    enum cairn_status status = file_read_layout(layout_path, &workload->layout, &run->error);
+    enum cairn_status status =
+        layout_source_read(run, selector, &workload->layout, &workload->entry);
     if (status != CAIRN_OK)
         return status;
     const struct layout *layout = workload->layout;
     if (layout->step_tokens == 0)
         return FAIL(&run->error, CAIRN_BAD_LAYOUT, "%s has only blobs, so it has no prefixes",
-                    layout_path);
-    for (uint32_t i = 0; i < layout->group_count; i++) {
+                    selector);
+    for (uint32_t i = 0; status == CAIRN_OK && i < layout->group_count; i++) {
+        workload->first_sizes[i] = (uint32_t)workload->sizes.count;
         if (layout->groups[i].kind != GROUP_BLOB && layout->groups[i].bytes == 0)
-            return FAIL(&run->error, CAIRN_BAD_LAYOUT,
-                        "%s: group %u has no \"bytes\", so its objects' size is unknown",
-                        layout_path, i);
+            status = declare_group(workload, i);
     }
-    return CAIRN_OK;
+    return status;
+}
+
+uint64_t workload_object_bytes(const struct workload *workload, uint32_t group, uint32_t shard)
+{
+    const struct group *stated = &workload->layout->groups[group];
+    if (stated->kind == GROUP_BLOB)
+        return workload->blob_bytes;
+    return stated->bytes ? stated->bytes
+                         : workload->sizes.items[workload->first_sizes[group] + shard].bytes;
+}
+
+enum cairn_status workload_open(struct workload *workload)
+{
+    struct invocation *run = workload->run;
+    enum cairn_status status = cli_connect(run);
+    if (status == CAIRN_OK && workload->entry)
+        status = workload_change_layout(
+            workload, json_pack("{ss+}", "name", "bench-", workload->layout->fingerprint_hex));
+    if (status != CAIRN_OK)
+        return status;
+    return cli_check(run, cairn_open(run->client, workload->layout->json, workload->sizes.items,
+                                     workload->sizes.count, NULL, &workload->cache));
 }
 
 enum cairn_status workload_change_layout(struct workload *workload, json_t *fields)
@@ -49,6 +90,8 @@ void workload_free(struct workload *workload)
 {
     layout_free(workload->layout);
     cairn_free(workload->token_chain);
+    json_decref(workload->entry);
+    VECTOR_FREE(&workload->sizes);
     VECTOR_FREE(&workload->planned);
 }
 
@@ -67,10 +110,12 @@ enum cairn_status workload_set_prompt(struct workload *workload, const uint32_t 
 
 void workload_plan_shards(struct workload *workload, uint32_t group, uint32_t end_token)
 {
-    for (uint32_t shard = 0; shard < workload->layout->groups[group].shards; shard++)
-        VECTOR_PUSH(
-            &workload->planned,
-            (struct cairn_position){.group = group, .shard = shard, .end_token = end_token});
+    for (uint32_t shard = 0; shard < workload->layout->groups[group].shards; shard++) {
+        if (workload_object_bytes(workload, group, shard) > 0)
+            VECTOR_PUSH(
+                &workload->planned,
+                (struct cairn_position){.group = group, .shard = shard, .end_token = end_token});
+    }
 }
 
 enum cairn_status workload_plan(struct workload *workload, uint32_t end_token, bool snapshots)

@@ -10,25 +10,28 @@
 
 /* What the commands' common options give. */
 struct workload_options {
-    const char *layout_path;
+    const char *layout;
 };
 
 extern struct workload_options workload_options;
 
 /* clang-format off */
 #define LAYOUT_OPTION \
-    {"--layout", "FILE", "The layout, with the bytes of every group (required)", \
-     .text = &workload_options.layout_path}
+    {"--layout", "LAYOUT", "A layout's file, or its name on the server (required)", \
+     .text = &workload_options.layout}
 /* clang-format on */
 
 struct workload {
     struct invocation *run;
     struct layout *layout;
-    uint64_t blob_bytes;                   /* the size of a blob, which no layout states */
-    struct cairn_cache *cache;             /* after cli_open() */
-    const struct cairn_chain *chain;       /* of the prompt at hand */
-    struct cairn_chain *token_chain;       /* the same, if workload_set_prompt() made it */
-    VECTOR(struct cairn_position) planned; /* what the prompt has yet to store */
+    json_t *entry;                           /* what a server has said of the layout, or NULL */
+    VECTOR(struct cairn_shard_size) sizes;   /* from the entry, for the groups without bytes */
+    uint32_t first_sizes[LAYOUT_GROUPS_MAX]; /* where those groups start in `sizes` */
+    uint64_t blob_bytes;                     /* the size of a blob, which no layout states */
+    struct cairn_cache *cache;               /* after workload_open() */
+    const struct cairn_chain *chain;         /* of the prompt at hand */
+    struct cairn_chain *token_chain;         /* the same, if workload_set_prompt() made it */
+    VECTOR(struct cairn_position) planned;   /* what the prompt has yet to store */
 };
 
 /* Borrowed. */
@@ -37,11 +40,17 @@ struct positions {
     size_t count;
 };
 
-/* Reads the layout. Free the workload after a failure too. */
+/* Reads the layout and its sizes. Free the workload after a failure too. */
 enum cairn_status workload_create(struct workload *workload, struct invocation *run);
 /* Sets these fields of the layout, and takes their reference. */
 enum cairn_status workload_change_layout(struct workload *workload, json_t *fields);
 void workload_free(struct workload *workload);
+/* Opens the layout on the server. An engine's is first renamed, so that its keyspace gets none of
+ * our objects. */
+enum cairn_status workload_open(struct workload *workload);
+
+/* 0 for a shard that has no objects. */
+uint64_t workload_object_bytes(const struct workload *workload, uint32_t group, uint32_t shard);
 
 /* Replaces the chain, and empties the plan. */
 enum cairn_status workload_set_prompt(struct workload *workload, const uint32_t *tokens,

@@ -3,6 +3,7 @@
 
 #include "base/json.h"
 #include "tools/cairnctl/catalog.h"
+#include "tools/common/layout_entries.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -13,7 +14,7 @@
 static uint64_t family_of(const json_t *entry)
 {
     struct layout *layout = NULL;
-    store_reader_parse_layout(entry, &layout, &(struct error){0});
+    layout_entry_parse(entry, &layout, &(struct error){0});
     uint64_t family = layout ? layout->family : 0;
     layout_free(layout);
     return family;

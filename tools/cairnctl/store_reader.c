@@ -4,6 +4,7 @@
 #include "reports/reports.h"
 #include "storage/offline/offline.h"
 #include "tools/cairnctl/members.h"
+#include "tools/common/layout_entries.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -156,16 +157,6 @@ enum cairn_status store_reader_explain(struct invocation *run, struct layout *la
     return report_parse(run, status, text, report);
 }
 
-enum cairn_status store_reader_parse_layout(const json_t *entry, struct layout **layout,
-                                            struct error *error)
-{
-    char *json = json_dumps(json_object_get(entry, "layout"), JSON_COMPACT);
-    enum cairn_status status =
-        json ? layout_parse(json, strlen(json), layout, error) : FAIL_NO_MEMORY(error);
-    free(json);
-    return status;
-}
-
 static void find_hit_groups(struct layout_reader *reader, const json_t *sizes)
 {
     for (uint32_t i = 0; i < reader->layout->group_count; i++) {
@@ -185,7 +176,7 @@ enum cairn_status layout_reader_open(struct invocation *run, const json_t *entry
                                      struct layout_reader *reader)
 {
     *reader = (struct layout_reader){0};
-    enum cairn_status status = store_reader_parse_layout(entry, &reader->layout, &run->error);
+    enum cairn_status status = layout_entry_parse(entry, &reader->layout, &run->error);
     if (status != CAIRN_OK)
         return status;
     find_hit_groups(reader, json_object_get(entry, "sizes"));

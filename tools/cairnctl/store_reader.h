@@ -33,10 +33,6 @@ enum cairn_status store_reader_explain(struct invocation *run, struct layout *la
                                        const struct cairn_chain *chain, int64_t limit_tokens,
                                        json_t **report);
 
-/* For an entry of REPORT_LAYOUTS. The layout is for layout_free(). */
-enum cairn_status store_reader_parse_layout(const json_t *entry, struct layout **layout,
-                                            struct error *error);
-
 /* Borrows the key's hash. */
 struct cairn_object object_of_key(const struct key *key);
 

@@ -79,12 +79,17 @@ bool file_layout_exists(const char *path)
            stat(locate_layout(expanded, installed), &facts) == 0 && !S_ISDIR(facts.st_mode);
 }
 
-enum cairn_status file_read_layout(const char *path, struct layout **layout, struct error *error)
+enum cairn_status file_read_layout_text(const char *path, uint64_t bytes_max,
+                                        struct writer *contents, struct error *error)
 {
     char installed[PATH_MAX];
+    return file_read(locate_layout(path, installed), bytes_max, contents, error);
+}
+
+enum cairn_status file_read_layout(const char *path, struct layout **layout, struct error *error)
+{
     struct writer json = {0};
-    enum cairn_status status =
-        file_read(locate_layout(path, installed), LAYOUT_JSON_BYTES_MAX, &json, error);
+    enum cairn_status status = file_read_layout_text(path, LAYOUT_JSON_BYTES_MAX, &json, error);
     if (status == CAIRN_OK) {
         status = layout_parse((const char *)json.data, json.bytes, layout, error);
         if (status != CAIRN_OK)

@@ -24,6 +24,9 @@ enum cairn_status file_read(const char *path, uint64_t bytes_max, struct writer 
  * layout that was installed with the program. */
 bool file_layout_exists(const char *path);
 enum cairn_status file_read_layout(const char *path, struct layout **layout, struct error *error);
+/* Like file_read(), for such a path. */
+enum cairn_status file_read_layout_text(const char *path, uint64_t bytes_max,
+                                        struct writer *contents, struct error *error);
 
 /* A regular file is replaced whole or not at all, and only its owner may read it. A device or a
  * pipe is written in place. */

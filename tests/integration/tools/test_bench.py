@@ -185,9 +185,9 @@ def test_a_trace_may_come_from_windows_and_through_a_pipe(bench):
         ('{"hash_ids": [1]}', "input_length must be an integer"),
         ('{"input_length": "600", "hash_ids": [1, 2]}', "input_length must be an integer"),
         ('{"input_length": 600}', "hash_ids must be an array"),
-        ('{"input_length": 600, "hash_ids": [1, "2"]}', "hash_ids[1] is not an integer"),
+        ('{"input_length": 600, "hash_ids": [1, null]}', "hash_ids[1] is not an integer"),
         ('{"input_length": 2000, "hash_ids": [1, 2]}', "hash_ids has 2 ids, but 2000 tokens"),
-        ('{"input_length": 600, "hash_ids": [1, 2, 3]}', "hash_ids has 3 ids, but 600 tokens"),
+        ('{"input_length": 600, "hash_ids": [1, 2, 3, 4]}', "hash_ids has 4 ids, but 600 tokens"),
     ],
 )
 def test_a_bad_line_is_named_before_the_server_is_asked(serverless, write, line, cause):

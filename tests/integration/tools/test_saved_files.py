@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import lzma
 
 import cairnkv
 import pytest
@@ -91,9 +92,15 @@ def test_every_reader_of_a_layout_gives_the_same_cause(
     assert cause in bench.error(*sweep("-", path), stdin=TRACE.encode())
 
 
-@pytest.mark.parametrize("saving", savings_of(TRACE))
+TRACES = {name: SAVINGS[name](TRACE) for name in savings_of(TRACE)} | {
+    "array": json.dumps(REQUESTS),
+    "indented": "".join(json.dumps(request, indent=2) for request in REQUESTS),
+}
+
+
+@pytest.mark.parametrize("saving", TRACES)
 def test_a_trace_gives_one_hit_rate_however_it_is_saved(bench, save, saving):
-    report = bench.json(*sweep(save(SAVINGS[saving](TRACE))))
+    report = bench.json(*sweep(save(TRACES[saving])))
     assert (report["requests"], report["prompt_tokens"]) == (3, 9 * 512)
     assert report["token_hit_rates"][0]["tree"] == pytest.approx(2 / 9, abs=1e-4)
 
@@ -103,10 +110,10 @@ def test_a_trace_gives_one_hit_rate_however_it_is_saved(bench, save, saving):
     [
         (TRACE.encode("utf-16"), "UTF-16"),
         (gzip.compress(TRACE.encode()), "pipe it from zcat"),
-        (json.dumps(REQUESTS), "one request a line"),
-        (json.dumps(REQUESTS[0], indent=2), "one request a line"),
+        (lzma.compress(TRACE.encode()), "pipe it from xzcat"),
+        (f"# a trace\n{TRACE}", "JSON has no comments"),
     ],
-    ids=["utf-16", "gzip", "array", "indented"],
+    ids=["utf-16", "gzip", "xz", "comment"],
 )
 def test_a_trace_in_another_form_is_refused_with_the_cure(bench, save, content, cause):
     message = bench.error(*sweep(save(content)))

@@ -1,0 +1,57 @@
+/* The lookups that the server keeps for `cairnctl record`, from one TRACE request to the next. The
+ * store thread owns them. */
+#ifndef CAIRN_SERVER_STORE_RECORDINGS_H
+#define CAIRN_SERVER_STORE_RECORDINGS_H
+
+#include "base/vector.h"
+#include "storage/store.h"
+
+#define RECORDINGS_MAX 4
+#define RECORDING_EVENTS_MAX 32768
+#define RECORDING_DIGESTS_MAX 1048576
+#define RECORDING_IDLE_MS 30000 /* one that nobody collects ends after this time */
+
+/* A lookup, or with 0 tokens a get or put. */
+struct recorded_event {
+    uint64_t at_ns;
+    uint32_t tokens;
+    uint32_t possible_tokens;
+    uint32_t hit_tokens;
+    uint32_t digest_count;
+};
+
+/* What a recording has gathered since it was last collected. */
+struct recorded_page {
+    uint64_t run;          /* random; it changes if the recording has had to start again */
+    uint64_t lookup_total; /* since its start, including those for which it had no room */
+    uint64_t collected_ns;
+    VECTOR(struct recorded_event) events;
+    VECTOR(uint64_t) digests; /* of the events' hashes, end to end */
+};
+
+/* All zeros has none. */
+struct recordings {
+    size_t count;
+    struct recording {
+        uint64_t id;
+        const struct tenant *tenant;
+        struct fingerprint layout;
+        struct recorded_page page;
+    } all[RECORDINGS_MAX];
+};
+
+/* Starts the recording if it is new, and moves its page to the caller. The key has no page. */
+enum cairn_status recordings_collect(struct recordings *recordings, const struct recording *key,
+                                     bool is_last, struct recorded_page *page, struct error *error);
+void recorded_page_free(struct recorded_page *page);
+void recordings_free(struct recordings *recordings);
+
+/* Callers skip these two while `count` is 0. */
+void recordings_note_lookup(struct recordings *recordings, const struct tenant *tenant,
+                            const struct layout *layout, const struct cairn_chain *chain,
+                            int64_t limit_tokens, const struct diagnosis *diagnosis);
+/* Gets and puts show that an engine has acted on a lookup, so the next like it is a new request. */
+void recordings_note_transfer(struct recordings *recordings, const struct tenant *tenant,
+                              const struct layout *layout, const struct cairn_chain *chain);
+
+#endif
