@@ -35,16 +35,22 @@ static double run_fio(const char *path, const char *direction, unsigned depth, u
     return bytes_per_s / 1e9;
 }
 
-static void measure_fio(unsigned depth, uint64_t bytes)
+void measure_fio(const char *store, const char *restore, uint64_t bytes)
 {
-    struct short_text path = scratch_path("fio");
-    struct short_text setting = text_of("direct, 2 MiB, depth %u", depth);
-    figure_add("disk store", "fio", setting.text, "GB/s",
-               run_fio(path.text, "write", depth, bytes));
-    figure_add("disk restore", "fio", setting.text, "GB/s",
-               run_fio(path.text, "read", depth, bytes));
-    unlink(path.text);
-    sync();
+    bool has_fio = settings.has_peers && program_exists("fio");
+    if (settings.has_peers && !has_fio)
+        note_print("Left out: fio", "it is not installed");
+    for (size_t i = 0; has_fio && i < COUNT_OF(FIO_DEPTHS); i++) {
+        unsigned depth = FIO_DEPTHS[i];
+        struct short_text path = scratch_path("fio");
+        struct short_text setting = text_of("direct, 2 MiB, depth %u", depth);
+        figure_add(store, "fio", setting.text, "GB/s", run_fio(path.text, "write", depth, bytes));
+        if (restore)
+            figure_add(restore, "fio", setting.text, "GB/s",
+                       run_fio(path.text, "read", depth, bytes));
+        unlink(path.text);
+        sync();
+    }
 }
 
 /* The RAM holds one prefix, and is empty again when the restores begin. */
@@ -85,13 +91,9 @@ void bench_disk(void)
 {
     struct bench_work *work = work_create(prefix_shape());
     uint32_t prompts = sized(4, 2);
-    bool has_fio = settings.has_peers && program_exists("fio");
-    if (settings.has_peers && !has_fio)
-        note_print("Left out: fio", "it is not installed");
     for (unsigned round = 0; round < MIN(settings.rounds, 3); round++) {
         measure_cairn(work, prompts, "Cairn", NULL);
-        for (size_t i = 0; has_fio && i < COUNT_OF(FIO_DEPTHS); i++)
-            measure_fio(FIO_DEPTHS[i], prompts * work->memory.bytes);
+        measure_fio("disk store", "disk restore", prompts * work->memory.bytes);
     }
     measure_cairn(work, prompts / 2, "Cairn, inline", "--disk-inline-max=unlimited");
     work_free(work);

@@ -352,7 +352,7 @@ bool bench_stalls_has_case(const char *name)
 
 static bool is_chosen(const char *name)
 {
-    return !settings.stall_case || strcmp(settings.stall_case, name) == 0;
+    return !settings.row_case || strcmp(settings.row_case, name) == 0;
 }
 
 static bool is_needed(enum stall_store_kind kind)

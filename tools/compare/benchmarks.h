@@ -3,6 +3,7 @@
 #define CAIRN_TOOLS_COMPARE_BENCHMARKS_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
 /* bench_peers.c */
 void bench_prefix(void);
@@ -20,6 +21,11 @@ bool bench_stalls_has_case(const char *name);
 /* bench_disk.c */
 void bench_disk(void);
 void bench_space(void);
+/* Adds fio's figures to these works. `restore` may be NULL. */
+void measure_fio(const char *store, const char *restore, uint64_t bytes);
+/* bench_pack.c */
+void bench_pack(void);
+bool bench_pack_has_case(const char *name);
 /* bench_start.c */
 void bench_start(void);
 /* bench_rdma.c */

@@ -16,7 +16,8 @@ struct compare_settings {
     const char *programs;  /* the directory of the cairn-server and cairnctl that are measured */
     const char *rdma_host;
     const char *mooncake;   /* the path of mooncake_peer.py; NULL: no Mooncake */
-    const char *stall_case; /* NULL: all */
+    const char *values;     /* the file of keys_and_values.py; NULL: no row pack */
+    const char *row_case;   /* NULL: all */
     uint64_t stall_objects; /* 0: both of the usual numbers */
     uint64_t rounds;
     unsigned threads; /* threads of one client: libcairn's default */

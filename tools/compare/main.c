@@ -36,6 +36,7 @@ static const struct benchmark {
      "The longest stall of a lookup during large jobs, and a purge's memory"},
     {"disk", bench_disk, "A sustained store to the disk, and a cold restore, beside fio"},
     {"space", bench_space, "Disk space under random deletes"},
+    {"pack", bench_pack, "Packed beside plain objects: capacity, unix:, a paced link and the disk"},
     {"start", bench_start, "The start with a million objects, and the server's memory"},
     {"rdma", bench_rdma, "Store and restore over rdma://, beside perftest"},
 };
@@ -53,12 +54,14 @@ static const struct cli_option OPTIONS[] = {
      .unset = "this program's", .text = &settings.programs, .is_path = true},
     {"--rounds", "N", "The measurements that each median is taken from",
      .unset = "7", .count = &settings.rounds, .most = ROUNDS_MAX},
-    {"--case", "NAME", "Only this case of the row stalls; docs/performance.md lists them",
-     .text = &settings.stall_case},
+    {"--case", "NAME", "Only this case of the row stalls or pack; see docs/performance.md",
+     .text = &settings.row_case},
     {"--objects", "N", "The size of the store in the row stalls",
      .unset = "300000, and then 3000000", .count = &settings.stall_objects, .most = OBJECTS_MAX},
     {"--mooncake", "FILE", "The path of mooncake_peer.py; without it Mooncake is left out",
      .text = &settings.mooncake, .is_path = true},
+    {"--values", "FILE", "The output of keys_and_values.py; without it the row pack is left out",
+     .text = &settings.values, .is_path = true},
     {"--rdma-host", "IP", "An address of this machine's RDMA device, for the row rdma",
      .text = &settings.rdma_host},
     {"--no-peers", NULL, "Leave out the peers, fio and perftest", .flag = &skips_peers},
@@ -121,8 +124,9 @@ static uint32_t read_command_line(char **arguments)
         if (operand)
             rows |= UINT32_C(1) << find_row(operand);
     } while (operand);
-    if (settings.stall_case && !bench_stalls_has_case(settings.stall_case))
-        refuse(text_of("there is no case \"%.100s\"", settings.stall_case).text);
+    if (settings.row_case && !bench_stalls_has_case(settings.row_case) &&
+        !bench_pack_has_case(settings.row_case))
+        refuse(text_of("there is no case \"%.100s\"", settings.row_case).text);
     if (!settings.programs)
         settings.programs = own_directory();
     if (settings.rounds == 0)

@@ -15,6 +15,15 @@ COMPARISONS = {
     "gets": ("gets",),
     "disk": ("disk restore", "disk store"),
 }
+PACK_TITLES = {
+    "pack: RAM": "Prefixes in the same RAM",
+    "pack: disk": "Prefixes on the same disk",
+    "pack: restore": "Restore, `unix:`",
+    "pack: store": "Store, `unix:`",
+    "pack: paced restore": "Restore, `tcp://` at 1 GB/s",
+    "pack: paced store": "Store, `tcp://` at 1 GB/s",
+    "pack: disk store": "Sustained store to the disk",
+}
 # Eight NICs of 400 Gb/s.
 HOST_BYTES_PER_S = 8 * 400e9 / 8
 
@@ -68,6 +77,15 @@ def scale_table(results: Results) -> str:
         many = results.best(few.work, ("10x",)) or few
         rows.append([few.work, amount(few), amount(many), number(many.median / few.median)])
     return table(["Ten times the", "Before", "After", "Growth"], rows)
+
+
+def pack_table(results: Results) -> str:
+    rows = [
+        [title, amount(plain), amount(packed), number(packed.median / plain.median)]
+        for work, title in PACK_TITLES.items()
+        if (plain := results.best(work, ("plain",))) and (packed := results.best(work, ("packed",)))
+    ]
+    return table(["Work", "Plain", "Packed", "Ratio"], rows)
 
 
 def index_table(results: Results) -> str:
@@ -130,6 +148,7 @@ def tables(results: Results) -> dict[str, str]:
         "headlines": table(head[:4], (row[:4] for row in target_rows(results, True))),
         "targets": table(head, target_rows(results, False)),
         **{name: comparison_table(results, works) for name, works in COMPARISONS.items()},
+        "pack": pack_table(results),
         "scale": scale_table(results),
         "index": index_table(results),
         "stalls": stalls_table(results),

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from pathlib import Path
 
-SPEED_UNITS = ("GB/s", "calls/ms")
+SPEED_UNITS = ("GB/s", "calls/ms", "prefixes")  # more is better
 STALL_MS_MAX = 5
 
 
@@ -118,6 +118,12 @@ TARGETS = [
     Target("Cold restore from the disk", "disk restore", "Cairn", ("fio",), 0.9, is_headline=True),
     Target("Sustained store to the disk", "disk store", "Cairn", ("fio",), 0.8),
     Target("Disk space at its worst", "disk space", "Cairn", ("live bytes",), 1.05, True),
+    Target("Packed: prefixes in the same RAM", "pack: RAM", "packed", ("plain",), 1.3),
+    Target("Packed: prefixes on the same disk", "pack: disk", "packed", ("plain",), 1.3),
+    Target("Packed: restore, `unix:`", "pack: restore", "packed", ("plain",), 0.8),
+    Target("Packed: store, `unix:`", "pack: store", "packed", ("plain",), 0.8),
+    Target("Packed: restore, paced `tcp://`", "pack: paced restore", "packed", ("the link",), 1.25),
+    Target("Packed: sustained store to the disk", "pack: disk store", "packed", ("fio",), 1.2),
     Target("Start, eight ranks", "start, 8 ranks", "Cairn", ("RocksDB scan",), 2, True),
     Target("Start, one shard", "start, 1 shard", "Cairn", ("RocksDB scan",), 2, True),
     Target("Memory, eight ranks", "memory, 8 ranks", "Cairn", ("allowance",), 1, True),

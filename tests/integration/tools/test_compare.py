@@ -45,6 +45,16 @@ def test_a_row_gives_figures_and_leaves_no_file(tmp_path_factory, tmp_path, row)
     assert not list(directory.iterdir())
 
 
+def test_the_pack_row_counts_more_packed_prefixes_than_plain_ones(tmp_path_factory, tmp_path):
+    directory = tmp_path_factory.mktemp("d")
+    (tmp_path / "values").write_bytes(b"\x80\x3f" * 24 * 1024)  # bf16 ones
+    output = compare(directory, "--no-peers", "--values", tmp_path / "values", "pack").stdout
+    counts = {one["who"]: one["median"] for one in lines_of(output) if one.get("work") == "pack: RAM"}
+    assert counts == {"plain": 11, "packed": 14}
+    assert "| Packed: restore, `unix:` |" in report(tmp_path, output)
+    assert not list(directory.iterdir())
+
+
 def test_one_row_runs_alone_and_names_the_peers_that_are_missing(tmp_path_factory):
     directory = tmp_path_factory.mktemp("d")
     lines = lines_of(compare(directory, "lookup", PATH=str(directory)).stdout)
