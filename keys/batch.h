@@ -24,6 +24,7 @@ struct batch {
     bool links_nothing; /* the server does not trust this chain to shape the prefix tree */
     /* From chain_digests_create(), or NULL. They spare the store a walk of the whole chain. */
     uint64_t *chain_digests;
+    uint32_t prompt_hashes; /* of a put, if `chain` is only the start of the caller's; or 0 */
 };
 
 /* For two entries of one batch. */

@@ -7,6 +7,9 @@
 /* In the place of a hash's length. A boundary's groups and shards mostly come together. */
 #define HASH_AS_BEFORE UINT8_MAX
 
+/* How a batch names its objects. */
+enum { BY_KEYS, BY_CHAIN, BY_CUT_CHAIN };
+
 void write_chain(struct writer *out, const struct cairn_chain *chain)
 {
     write_u8(out, chain->count ? (uint8_t)chain->hash_bytes : 0);
@@ -31,9 +34,12 @@ static void write_hash(struct writer *out, const uint8_t *hash, size_t bytes)
 
 void write_batch(struct writer *out, const struct batch *batch, bool sized)
 {
-    write_u8(out, batch->chained);
+    bool is_cut = batch->chained && batch->prompt_hashes > batch->chain.count;
+    write_u8(out, is_cut ? BY_CUT_CHAIN : batch->chained ? BY_CHAIN : BY_KEYS);
     if (batch->chained)
         write_chain(out, &batch->chain);
+    if (is_cut)
+        write_u32(out, batch->prompt_hashes);
     write_u32(out, batch->count);
     for (uint32_t i = 0; i < batch->count; i++) {
         const struct batch_entry *entry = &batch->entries[i];
@@ -52,12 +58,14 @@ void write_batch(struct writer *out, const struct batch *batch, bool sized)
 
 void read_batch(struct reader *in, struct batch *batch, bool sized)
 {
-    uint8_t chained = read_u8(in);
-    *batch = (struct batch){.chained = chained == 1};
-    if (chained > 1)
+    uint8_t naming = read_u8(in);
+    *batch = (struct batch){.chained = naming != BY_KEYS};
+    if (naming > BY_CUT_CHAIN)
         reader_fail(in);
     if (batch->chained)
         read_chain(in, &batch->chain);
+    if (naming == BY_CUT_CHAIN && (batch->prompt_hashes = read_u32(in)) > CHAIN_HASHES_MAX)
+        reader_fail(in);
     if (batch->chain.hashes)
         batch->chain_digests = chain_digests_create(&batch->chain);
     uint32_t count = read_count(in, ENTRY_BYTES_MIN, BATCH_OBJECTS_MAX);

@@ -84,8 +84,10 @@ void batch_end(const struct batch_args *args, enum cairn_status status)
 
 bool batch_create(struct batch *batch, const struct batch_args *args, size_t count)
 {
-    *batch = (struct batch){.chained = args->chain != NULL,
-                            .entries = reallocarray(NULL, count + 1, sizeof *batch->entries)};
+    *batch = (struct batch){
+        .chained = args->chain != NULL,
+        .prompt_hashes = args->chain && args->op == OP_PUT ? (uint32_t)args->chain->count : 0,
+        .entries = reallocarray(NULL, count + 1, sizeof *batch->entries)};
     if (args->chain)
         batch->chain = (struct cairn_chain){.hashes = args->chain->hashes,
                                             .hash_bytes = args->chain->hash_bytes};

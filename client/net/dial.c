@@ -147,7 +147,7 @@ static enum cairn_status greet(const struct dialer *dialer, struct client_connec
         return FAIL_NO_MEMORY(&call->error);
     struct reader reply;
     struct request_body hello = {
-        .version = PROTOCOL_VERSION, .features = FEATURE_RECEIPTS, .client_id = dialer->client_id};
+        .version = PROTOCOL_VERSION, .features = ALL_FEATURES, .client_id = dialer->client_id};
     enum cairn_status status = connection_request(conn, call, OP_HELLO, &hello, NULL, &reply);
     if (status != CAIRN_OK)
         return status;

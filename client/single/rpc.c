@@ -63,6 +63,8 @@ enum cairn_status rpc_start(struct rpc *rpc, struct call *call, struct cairn_cac
         enum cairn_status status = session_take(&server_of(call)->sessions, call, use, &rpc->conn);
         if (status != CAIRN_OK)
             return status;
+        if (!(rpc->conn->server.features & FEATURE_PROMPT_LENGTH))
+            body->batch.prompt_hashes = 0;
         status = ask(rpc, call, cache, op, body, was_forgotten);
         if (status == CAIRN_OK)
             return status;

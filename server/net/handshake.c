@@ -1,11 +1,28 @@
 /* A connection's greeting and proof. */
 #include "server/net/handshake.h"
 
+#include "base/text.h"
 #include "server/log.h"
 #include "storage/store.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <netdb.h>
+#include <unistd.h>
+
+/* It stays empty for a process that our /proc does not show. */
+static void read_process_name(struct caller *caller, pid_t pid)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/proc/%d/comm", (int)pid);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return;
+    ssize_t bytes = read(fd, caller->process_name, sizeof caller->process_name);
+    close(fd);
+    caller->process_name[MAX(bytes, 1) - 1] = '\0'; /* in place of the line's end */
+    text_make_printable(caller->process_name);
+}
 
 void handshake_begin(struct handshake *handshake, int fd, bool is_local)
 {
@@ -16,6 +33,7 @@ void handshake_begin(struct handshake *handshake, int fd, bool is_local)
         getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &process, &(socklen_t){sizeof process});
         snprintf(caller->peer, sizeof caller->peer, "process %d", (int)process.pid);
         caller->user = process.uid;
+        read_process_name(caller, process.pid);
         return;
     }
     struct endpoint peer = {.bytes = sizeof peer.local};
@@ -41,7 +59,7 @@ enum cairn_status handshake_greet(struct handshake *handshake, struct request *r
     caller->takes_receipts = request->body.features & FEATURE_RECEIPTS;
     caller->client_id = request->body.client_id;
     struct hello_reply reply = {.version = PROTOCOL_VERSION,
-                                .features = request->body.features & FEATURE_RECEIPTS,
+                                .features = request->body.features & ALL_FEATURES,
                                 .boot_id = info->boot_id,
                                 .pool_bytes = info->pool.bytes,
                                 .batch_bytes = store_claim_bytes_max(info->pool.bytes),

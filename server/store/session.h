@@ -9,6 +9,7 @@
 #include "server/request.h"
 
 #define PEER_BYTES 64
+#define PROCESS_NAME_BYTES 16
 
 struct store_context;
 
@@ -25,6 +26,7 @@ struct caller {
     char secret_name[AUTH_NAME_BYTES_MAX + 1];
     char tenant_name[AUTH_NAME_BYTES_MAX + 1];
     char peer[PEER_BYTES];
+    char process_name[PROCESS_NAME_BYTES]; /* if it is local and we can see it */
 };
 
 /* NULL without memory. */

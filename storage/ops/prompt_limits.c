@@ -24,7 +24,7 @@ struct prompt {
     const struct keyspace *keyspace;
     const struct batch *batch;
     const struct cairn_chain *chain;
-    uint32_t depth;       /* of its chain, in steps */
+    uint32_t depth;       /* in steps; the chain may end sooner */
     uint32_t batch_depth; /* of the batch's last entry */
 };
 
@@ -118,10 +118,8 @@ static bool was_read(const struct node *node)
 static bool may_grow_without_end(struct large_prompts *admitted, const struct prompt *prompt)
 {
     const struct keyspace *keyspace = prompt->keyspace;
-    const struct layout *layout = keyspace->layout;
-    struct slice last =
-        chain_hash_at(prompt->chain, layout->unit_tokens, prompt->depth * layout->step_tokens);
-    uint64_t digest = XXH3_64bits_withSeed(last.data, last.bytes, keyspace->info.id);
+    uint64_t digest = XXH3_64bits_withSeed(prompt->chain->hashes, prompt->chain->hash_bytes,
+                                           keyspace->info.id << 32 | prompt->depth);
     for (size_t i = 0; i < LARGE_PROMPTS_MAX; i++) {
         if (admitted->digests[i] == digest)
             return false;
@@ -212,10 +210,11 @@ enum cairn_status prompt_limits_check(struct large_prompts *admitted, const stru
                                       const struct keyspace *keyspace, const struct batch *batch,
                                       struct error *reason)
 {
+    const struct cairn_chain whole = {.count = MAX(batch->chain.count, batch->prompt_hashes)};
     const struct prompt prompt = {.keyspace = keyspace,
                                   .batch = batch,
                                   .chain = &batch->chain,
-                                  .depth = chain_depth(keyspace->layout, &batch->chain, TOKENS_MAX),
+                                  .depth = chain_depth(keyspace->layout, &whole, TOKENS_MAX),
                                   .batch_depth = batch_depth(keyspace->layout, batch)};
     if (prompt.batch_depth == 0)
         return CAIRN_OK;

@@ -1,6 +1,6 @@
 /*
  * Keeps a prompt that is too large for the store from evicting the prompts that are not
- * (docs/eviction.md). A put's chain tells how long its prompt is, however the objects are spread
+ * (docs/eviction.md). A put tells how long its prompt is, however the objects are spread
  * over calls and ranks. Store thread only.
  */
 #ifndef CAIRN_STORAGE_OPS_PROMPT_LIMITS_H
@@ -11,7 +11,7 @@
 
 #define LARGE_PROMPTS_MAX 8 /* twice as many as a store can hold */
 
-/* The latest large prompts that were admitted as a whole, by a digest of their last hash. */
+/* The latest large prompts that were admitted as a whole, by a digest of their start and length. */
 struct large_prompts {
     uint64_t digests[LARGE_PROMPTS_MAX];
     uint64_t count;
