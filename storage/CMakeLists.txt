@@ -6,15 +6,16 @@ add_library(cairn_storage STATIC
     disk/commit.c disk/commit_queue.c disk/disk_tier.c disk/drive_allocator.c disk/flush_waiters.c
     disk/load.c disk/payload_io.c disk/pin_ends.c
     disk/put_receipts.c disk/records.c disk/write_queue.c
+    disk/pending_prefixes.c disk/prefix_walk.c disk/wear.c
     eviction/evict.c eviction/lru.c eviction/tree/candidates.c eviction/tree/chain_update.c
     eviction/tree/ghosts.c eviction/tree/grace.c eviction/tree/request_tracking.c
     eviction/tree/resume_points.c eviction/tree/reuse_model.c eviction/tree/score.c
-    eviction/tree/tree_policy.c eviction/tree/victims.c
+    eviction/tree/tree_policy.c eviction/tree/victims.c eviction/tree/write_back.c
     ops/awaits.c ops/claims.c ops/delete.c ops/diagnosis.c ops/flush.c ops/gets.c
     ops/keyspace_limits.c ops/long_lookups.c ops/lookup.c ops/lost_files.c ops/open.c
     ops/pin_limits.c ops/pins.c
     ops/keyspace_jobs.c ops/purge.c
-    ops/prefetch.c ops/prompt_limits.c ops/puts.c ops/queries.c ops/write_behind.c
+    ops/prefetch.c ops/prompt_limits.c ops/puts.c ops/queries.c ops/write_behind.c ops/write_choice.c
     recovery/free_extents.c recovery/recovery.c
     scheduler.c store.c store_calls.c
     diagnostics/explanation.c diagnostics/snapshots.c

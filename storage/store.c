@@ -21,8 +21,7 @@ static void connect_parts(struct store *store)
     store->lost_files.disk = disk;
     store->loader = (struct loader){.config = config, .index = index, .disk = disk};
     store->evictor = (struct evictor){.index = index, .disk = disk, .holds = &store->holds};
-    store->write_behind = (struct write_behind){
-        .config = config, .disk = disk, .evictor = &store->evictor, .loader = &store->loader};
+    write_behind_init(&store->write_behind, config, disk, &store->evictor, &store->loader);
     awaits_init(&store->awaits, index, &store->scheduler);
     store->claims = (struct claims){.config = config,
                                     .stats = &store->stats,
@@ -33,6 +32,7 @@ static void connect_parts(struct store *store)
                                     .loader = &store->loader,
                                     .awaits = &store->awaits};
     TAILQ_INIT(&store->claims.awaiting_ram);
+    TAILQ_INIT(&store->claims.awaiting_writes);
     TAILQ_INIT(&store->claims.awaiting_quota);
     TAILQ_INIT(&store->claims.ready);
     long_lookups_init(&store->long_lookups, &store->holds, &store->claims);
@@ -104,8 +104,9 @@ static uint64_t run_disk(struct store *store, uint64_t now_ns)
 {
     if (!config_has_disk(&store->config) || lost_files_settle(&store->lost_files))
         return NEVER_NS;
-    write_behind_run(&store->write_behind);
-    return commit_run(&store->disk.commits, now_ns);
+    uint64_t writes_ns = write_behind_run(&store->write_behind, now_ns);
+    uint64_t commit_ns = commit_run(&store->disk.commits, now_ns);
+    return MIN(writes_ns, commit_ns);
 }
 
 uint64_t store_run(struct store *store)
@@ -159,7 +160,11 @@ struct store_stats store_stats(const struct store *store)
     stats.ram_bytes = stats.ram_limit_bytes - allocator_free_bytes(index->ram);
     stats.disk_limit_bytes = store->config.disk_bytes;
     stats.disk_bytes = store->disk.space.used_bytes;
-    stats.unwritten_objects = store->disk.writes.unwritten_objects;
+    stats.withheld_objects = store->disk.writes.withheld_objects;
+    stats.unwritten_objects = store->disk.writes.unwritten_objects - stats.withheld_objects;
+    stats.wear_bytes = store->write_behind.wear.written_bytes;
+    stats.wear_bytes_per_day = wear_bytes_per_day(&store->write_behind.wear);
+    stats.wear_budget_bytes_per_day = store->config.write_bytes_per_day;
     stats.disk_failing = store->disk.commits.failing;
     return stats;
 }

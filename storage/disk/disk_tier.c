@@ -30,6 +30,7 @@ void disk_tier_close(struct disk_tier *disk)
 {
     assert(TAILQ_EMPTY(&disk->waiters.list) && !disk->commits.running);
     commit_queue_clear(&disk->commits);
+    pending_prefixes_clear(&disk->writes.prefixes);
     put_receipts_close(disk->writes.receipts);
     drive_allocator_close(&disk->space.drives);
 }

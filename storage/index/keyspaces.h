@@ -25,7 +25,7 @@ struct group_masks {
     uint64_t window; /* with the chunked groups */
 };
 
-/* A keyspace's droppable objects of one urgency: disk/write_queue.h. */
+/* A keyspace's droppable objects of one class: disk/write_queue.h. */
 struct droppable_queue {
     struct handle_list objects;
     TAILQ_ENTRY(droppable_queue) link; /* while it has any */
@@ -63,7 +63,8 @@ struct keyspace {
     bool has_writer;         /* until then only readers have opened it, and it has no record */
     bool is_successor;       /* it may have been dropped before, under clients that have it open */
     uint64_t unwritten_objects;
-    struct droppable_queue droppable[URGENCIES];
+    uint64_t required_objects; /* those of them that are not droppable */
+    struct droppable_queue droppable[DROPPABLE_CLASSES];
     uint64_t await_count;
     uint64_t record_charge; /* 0: it has no record */
     bool record_stale;

@@ -197,15 +197,20 @@ void object_enter_disk_state(struct index *index, struct object *object, enum di
     assert(!disk_state_is_unwritten(state) ||
            (object->has_ram && !object->loading)); /* invariant 1 */
     assert((state != DISK_WRITING && state != DISK_COMMITTING) ||
-           object->io_refs > 0); /* invariant 2 */
-    if ((object->disk_state == DISK_NONE) != (state == DISK_NONE))
+           (object->io_refs > 0 && !object->droppable)); /* invariant 2 */
+    if (object_is_in(object, TIER_DISK) != (state != DISK_NONE))
         count_in_tier(index, object, TIER_DISK, state != DISK_NONE);
     object->disk_state = state;
     classify(index, object);
 }
 
-void object_set_droppable(struct index *index, struct object *object, bool droppable)
+void object_set_write_class(struct index *index, struct object *object, enum write_class class,
+                            bool droppable)
 {
+    bool was_withheld = object_is_withheld(object);
+    object->write_class = class;
     object->droppable = droppable;
+    if (object_is_withheld(object) != was_withheld)
+        count_in_tier(index, object, TIER_DISK, was_withheld);
     classify(index, object);
 }

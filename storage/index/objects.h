@@ -33,7 +33,8 @@ void object_spans(const struct object *object, uint8_t *pool, uint64_t bytes, st
 
 /* For write_queue_set_state(). */
 void object_enter_disk_state(struct index *index, struct object *object, enum disk_state state);
-void object_set_droppable(struct index *index, struct object *object, bool droppable);
+void object_set_write_class(struct index *index, struct object *object, enum write_class class,
+                            bool droppable);
 
 #define QUEUED_AT_MASK ((UINT64_C(1) << 48) - 1)
 

@@ -91,8 +91,10 @@ struct policy {
     void (*forget)(struct policy *policy, struct node *node);
     /* The keyspace is new, or the sizes of its shards have been declared. */
     void (*resize)(struct keyspace *keyspace);
-    /* Below URGENCIES. When the disk lags, 0 is written first. */
-    unsigned (*urgency)(struct policy *policy, const struct object *object);
+    /* When not all can be written, the prefix with the highest worth goes first. */
+    float (*prefix_worth)(struct policy *policy, const struct node *end);
+    /* Whether the node's snapshot adds too little to a later one to be worth writing. */
+    bool (*has_minor_snapshot)(const struct node *node);
     /* What the node's record keeps over a restart. The second may get anything. */
     void (*save)(struct policy *policy, const struct node *node, struct writer *out);
     void (*restore)(struct policy *policy, struct node *node, struct slice saved);

@@ -37,7 +37,7 @@
  * disk_tier_drop_copy() from DURABLE and next_to_write() from QUEUED.
  *
  * 1. An object that is QUEUED, WRITING or COMMITTING (*unwritten*) has all its bytes in RAM.
- * 2. An object that is WRITING or COMMITTING has an I/O reference.
+ * 2. An object that is WRITING or COMMITTING has an I/O reference, and is not droppable.
  * 3. An object leaves the index only when it is NONE and not pinned.
  */
 enum disk_state {
@@ -47,6 +47,16 @@ enum disk_state {
     DISK_COMMITTING, /* its record is in the commit queue */
     DISK_DURABLE,
 };
+
+/* Which queue an unwritten object is in, if it is droppable: disk/write_queue.h. */
+enum write_class {
+    WRITE_ORDINARY,
+    WRITE_SNAPSHOT, /* waits until it is known whether it is worth writing */
+    WRITE_WITHHELD, /* it is not, so it does not count for the disk tier */
+    WRITE_CHOSEN,   /* it was droppable until ops/write_choice.h chose it */
+};
+
+#define DROPPABLE_CLASSES WRITE_CHOSEN
 
 static inline bool disk_state_is_unwritten(enum disk_state state)
 {
@@ -91,13 +101,13 @@ struct object {
     handle_t node; /* none before it is published, and after it is removed */
     uint32_t stored_at_s;
     uint32_t gets;
-    uint32_t io_refs;       /* while it has any, its RAM stays as it is */
-    uint32_t hold_until_ms; /* for `holds`; it wraps */
-    uint16_t holds;         /* by exists; those by lookups are counted in the node */
-    uint8_t disk_state : 3; /* enum disk_state */
-    bool is_selected : 1;   /* by a pin job that has yet to reach it again */
-    uint8_t ram_class : 2;  /* enum ram_class, as last counted */
-    uint8_t urgency : 2;    /* DISK_QUEUED: which queue it is in */
+    uint32_t io_refs;        /* while it has any, its RAM stays as it is */
+    uint32_t hold_until_ms;  /* for `holds`; it wraps */
+    uint16_t holds;          /* by exists; those by lookups are counted in the node */
+    uint8_t disk_state : 3;  /* enum disk_state */
+    bool is_selected : 1;    /* by a pin job that has yet to reach it again */
+    uint8_t ram_class : 2;   /* enum ram_class, as last counted */
+    uint8_t write_class : 2; /* enum write_class */
     bool has_ram : 1;
     bool loading : 1;   /* its RAM is not filled yet */
     bool droppable : 1; /* may be evicted before it is written */
@@ -223,9 +233,15 @@ static inline struct keyspace *object_keyspace(const struct object *object)
     return node_keyspace(object_node(object));
 }
 
+static inline bool object_is_withheld(const struct object *object)
+{
+    return object->disk_state == DISK_QUEUED && object->write_class == WRITE_WITHHELD;
+}
+
 static inline bool object_is_in(const struct object *object, enum tier tier)
 {
-    return tier == TIER_RAM ? object->has_ram : object->disk_state != DISK_NONE;
+    return tier == TIER_RAM ? object->has_ram
+                            : object->disk_state != DISK_NONE && !object_is_withheld(object);
 }
 
 static inline uint64_t object_page_bytes(const struct object *object)

@@ -49,6 +49,7 @@ static struct claim_list *list_of(const struct claim *claim)
 {
     struct claims *claims = claim->claims;
     struct claim_list *lists[CLAIM_GRANTED + 1] = {[CLAIM_AWAIT_RAM] = &claims->awaiting_ram,
+                                                   [CLAIM_AWAIT_WRITES] = &claims->awaiting_writes,
                                                    [CLAIM_AWAIT_QUOTA] = &claims->awaiting_quota,
                                                    [CLAIM_AWAIT_CALLBACK] = &claims->ready};
     return lists[claim->state];
@@ -65,7 +66,9 @@ void claim_enter_state(struct claim *claim, enum claim_state state)
 
 static void enter_wait(struct claim *claim)
 {
-    enum claim_state state = claim->lacks_quota ? CLAIM_AWAIT_QUOTA : CLAIM_AWAIT_RAM;
+    enum claim_state state = claim->lacks_quota    ? CLAIM_AWAIT_QUOTA
+                             : claim->outruns_disk ? CLAIM_AWAIT_WRITES
+                                                   : CLAIM_AWAIT_RAM;
     claim->has_waited |= !claim->needs_turn;
     if (claim->state != state)
         claim_enter_state(claim, state);
@@ -142,7 +145,7 @@ static bool try_grant(struct claim *claim, bool may_take_ram)
         evict_for_ram(claims->evictor, needed, PRESSURE_BREAK_HOLDS) == ROOM_PENDING) {
         undo_choice(claim);
         claim->needs_turn = true;
-        claim->lacks_quota = false;
+        claim->lacks_quota = claim->outruns_disk = false;
         return false;
     }
     uint32_t undecided = 0;
@@ -161,6 +164,8 @@ static bool try_grant(struct claim *claim, bool may_take_ram)
     }
     if (undecided > 0 && granted == 0)
         return false;
+    if (claim->options.write && !claim->options.no_wait)
+        claims->arriving_bytes += claim->arriving_bytes = needed;
     if (undecided > 0 && claim->kind->look_ahead)
         claim->kind->look_ahead(claim);
     claim_enter_state(claim, claim->loads_left ? CLAIM_AWAIT_LOADS : CLAIM_AWAIT_CALLBACK);
@@ -257,25 +262,38 @@ static void serve_quota_claims(struct claims *claims, uint64_t now_ns)
         claim_enter_state(first, CLAIM_AWAIT_QUOTA);
 }
 
-uint64_t claims_serve(struct claims *claims, uint64_t now_ns)
+/* In order, and only the first is worth a try before its deadline. Returns when the next is due. */
+static uint64_t serve_in_order(struct claims *claims, struct claim_list *list, uint64_t now_ns)
 {
-    serve_quota_claims(claims, now_ns);
     uint64_t next_ns = NEVER_NS;
     bool is_first = true;
-    for (struct claim *claim = TAILQ_FIRST(&claims->awaiting_ram), *next; claim; claim = next) {
+    for (struct claim *claim = TAILQ_FIRST(list), *next; claim; claim = next) {
         next = TAILQ_NEXT(claim, link);
         bool is_due = claim->deadline_ns <= now_ns;
         bool worth_trying = is_due || (is_first && evict_reachable_ram_bytes(claims->evictor) > 0);
-        if (worth_trying && try_grant(claim, true))
+        bool may_take_ram =
+            is_due || list == &claims->awaiting_ram || TAILQ_EMPTY(&claims->awaiting_ram);
+        if (worth_trying && try_grant(claim, may_take_ram))
             continue;
         if (is_due && !claim->needs_turn) {
             give_up(claim);
             continue;
         }
         enter_wait(claim);
-        is_first &= claim->lacks_quota;
+        is_first &= list_of(claim) != list;
         next_ns = MIN(next_ns, claim->deadline_ns);
     }
+    return next_ns;
+}
+
+uint64_t claims_serve(struct claims *claims, uint64_t now_ns)
+{
+    serve_quota_claims(claims, now_ns);
+    uint64_t next_ns = serve_in_order(claims, &claims->awaiting_ram, now_ns);
+    uint64_t writes_ns = serve_in_order(claims, &claims->awaiting_writes, now_ns);
+    next_ns = MIN(next_ns, writes_ns);
+    if (!TAILQ_EMPTY(&claims->awaiting_writes))
+        write_queue_note_throttled(&claims->disk->writes, now_ns);
     const struct claim *claim;
     TAILQ_FOREACH (claim, &claims->awaiting_quota, link)
         next_ns = MIN(next_ns, claim->needs_turn ? now_ns : claim->deadline_ns);
@@ -341,6 +359,7 @@ void claim_drop(struct claim *claim)
     node_unref(claims->index, claim->prefix_end);
     put_receipts_unref_account(claims->disk->writes.receipts, claim->account);
     claim->tenant->reserved_bytes -= claim->reserved_bytes;
+    claims->arriving_bytes -= claim->arriving_bytes;
     claim->keyspace->claim_count--;
     claims->count--;
     free(claim);

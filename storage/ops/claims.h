@@ -26,6 +26,9 @@ struct claims {
     struct loader *loader;
     struct awaits *awaits;
     struct claim_list awaiting_ram;
+    /* Plain puts that outrun the disk. Apart, so that gets do not wait behind them. */
+    struct claim_list awaiting_writes;
+    uint64_t arriving_bytes; /* the RAM of the plain puts that are granted */
     /* Or for `prepare`. Apart, so that one tenant's quota holds up nobody else. */
     struct claim_list awaiting_quota;
     struct claim_list ready; /* for their callback */
@@ -36,6 +39,7 @@ struct claims {
 
 enum claim_state {
     CLAIM_AWAIT_RAM,      /* in claims.awaiting_ram */
+    CLAIM_AWAIT_WRITES,   /* in claims.awaiting_writes */
     CLAIM_AWAIT_QUOTA,    /* in claims.awaiting_quota */
     CLAIM_AWAIT_LOADS,    /* granted objects are on their way from the disk */
     CLAIM_AWAIT_CALLBACK, /* in claims.ready */
@@ -62,7 +66,9 @@ struct claim {
     struct tenant *tenant;
     struct keyspace *keyspace;
     uint64_t reserved_bytes; /* of its quota */
+    uint64_t arriving_bytes; /* its part of the claims' */
     bool lacks_quota;        /* at the last try */
+    bool outruns_disk;       /* at the last try */
     bool needs_turn;    /* at the last try: it goes on in the next turn, whatever its deadline */
     bool has_nodes;     /* its batch has been matched against the tree */
     struct batch batch; /* its first `count` entries */

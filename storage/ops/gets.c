@@ -95,6 +95,7 @@ static enum cairn_status count_get(struct claim *claim, struct claim_item *item)
     if (claim->options.skip_lru_touch)
         return CAIRN_OK;
     object_count_get(claims->index, object);
+    write_queue_note_get(&claims->disk->writes, object);
     claims->stats->gets++;
     claims->stats->get_bytes += object->bytes;
     return CAIRN_OK;

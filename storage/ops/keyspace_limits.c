@@ -33,10 +33,10 @@ static bool may_drop(const struct newcomer *newcomer, const struct keyspace *key
         return false;
     if (!newcomer->is_writer)
         return true;
-    /* As in RAM, a put stays until it is written, unless the disk fails. */
+    /* As in RAM, a plain put stays until it is written, unless the disk fails. */
     return is_empty(keyspace) ||
            (keyspace->info.tenant == newcomer->tenant && !keyspace_has_pins(keyspace) &&
-            (keyspace->unwritten_objects == 0 || disk->commits.failing));
+            (keyspace->required_objects == 0 || disk->commits.failing));
 }
 
 /* NULL as `owner` takes any tenant's. */

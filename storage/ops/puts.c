@@ -59,6 +59,17 @@ static enum room free_quota(struct claim *claim)
     return evict_for_quota(claim->claims->evictor, claim->tenant, wanted);
 }
 
+/* The RAM that the put may take without waiting for the disk. */
+static uint64_t unwritten_room_bytes(const struct claim *claim)
+{
+    const struct claims *claims = claim->claims;
+    if (claim->options.no_wait || claims->disk->commits.failing)
+        return UINT64_MAX;
+    const struct claim *first = TAILQ_FIRST(&claims->awaiting_writes);
+    uint64_t room = write_queue_put_room_bytes(&claims->disk->writes, claims->arriving_bytes);
+    return first && first != claim && room != UINT64_MAX ? 0 : room;
+}
+
 static uint64_t choose_writes(struct claim *claim, bool may_take_ram)
 {
     struct claims *claims = claim->claims;
@@ -70,6 +81,8 @@ static uint64_t choose_writes(struct claim *claim, bool may_take_ram)
     uint64_t budget = MIN(
         store_claim_bytes_max(claims->config->pool_bytes),
         MAX(allocator_free_bytes(claims->index->ram), claims->config->pool_bytes / UNSEEN_SHARE));
+    uint64_t room = unwritten_room_bytes(claim);
+    claim->outruns_disk = false;
     uint64_t granted = 0;
     uint64_t needed = 0;
     for (struct claim_item *item = claim->items; item < claim->items + claim->count; item++) {
@@ -81,7 +94,8 @@ static uint64_t choose_writes(struct claim *claim, bool may_take_ram)
         uint64_t total = needed + round_up(item->bytes, PAGE_BYTES);
         bool fits_quota = charge <= tenant_free_bytes(claim->tenant);
         claim->lacks_quota |= !fits_quota;
-        if (!fits_quota ||
+        claim->outruns_disk |= total > room;
+        if (!fits_quota || total > room ||
             (total > 0 && (!may_take_ram || total > evict_reachable_ram_bytes(claims->evictor))))
             continue;
         *item_status(item) = CAIRN_PENDING;
@@ -141,7 +155,7 @@ static enum room await_entries(struct claim *claim)
     claim->prefix_end = NULL;
     claim->spares_others = false;
     if (config_now_ns(claims->config) < claim->deadline_ns &&
-        (claims->count > 1 || claims->disk->writes.unwritten_objects > 0))
+        (claims->count > 1 || claims->disk->writes.required_bytes > 0))
         return ROOM_LACKING;
     claim->refusal =
         FAIL(&claim->refusal_reason, CAIRN_FULL, "the index is at its limit, --max-entries");

@@ -173,7 +173,7 @@ static uint32_t write_jobs_max(const struct write_behind *writer)
                                      : writer->config->executor->write_jobs_max;
 }
 
-void write_behind_run(struct write_behind *writer)
+static void write_required(struct write_behind *writer)
 {
     while (!writer->disk->commits.failing && writer->job_count < write_jobs_max(writer) &&
            may_start(writer, next_to_write(writer)))
@@ -188,4 +188,25 @@ void write_behind_run(struct write_behind *writer)
     else if (writer->disk->space.used_bytes - writer->disk->space.releasing_bytes >
              writer->disk->space.capacity_bytes)
         evict_for_disk(writer->evictor, 0, PRESSURE_BREAK_HOLDS);
+}
+
+void write_behind_init(struct write_behind *writer, const struct store_config *config,
+                       struct disk_tier *disk, struct evictor *evictor, const struct loader *loader)
+{
+    *writer = (struct write_behind){.config = config,
+                                    .disk = disk,
+                                    .evictor = evictor,
+                                    .loader = loader,
+                                    .choice = {.writes = &disk->writes, .wear = &writer->wear}};
+    wear_init(&writer->wear, config);
+}
+
+uint64_t write_behind_run(struct write_behind *writer, uint64_t now_ns)
+{
+    wear_update(&writer->wear, writer->disk->stats->disk_written_bytes, now_ns);
+    uint64_t next_ns = writer->disk->commits.failing
+                           ? NEVER_NS
+                           : write_choice_run(&writer->choice, window_bytes(writer), now_ns);
+    write_required(writer);
+    return next_ns;
 }

@@ -5,16 +5,23 @@
 
 #include "storage/disk/load.h"
 #include "storage/eviction/evict.h"
+#include "storage/ops/write_choice.h"
 
 struct write_behind {
     const struct store_config *config;
     struct disk_tier *disk;
     struct evictor *evictor;
     const struct loader *loader;
+    struct wear wear;
+    struct write_choice choice;
     uint32_t job_count;
 };
 
-/* Starts the writes that are possible. */
-void write_behind_run(struct write_behind *writer);
+/* The writer must not move. */
+void write_behind_init(struct write_behind *writer, const struct store_config *config,
+                       struct disk_tier *disk, struct evictor *evictor,
+                       const struct loader *loader);
+/* Starts the writes that are possible. Returns when it next needs a turn. */
+uint64_t write_behind_run(struct write_behind *writer, uint64_t now_ns);
 
 #endif

@@ -20,6 +20,9 @@ struct store_config {
     struct executor *executor;
     uint64_t disk_bytes;
     uint64_t inline_bytes_max;
+    uint64_t write_bytes_per_day; /* the budget of disk/wear.h; 0: none */
+    /* All that this process has written to drives, RocksDB's files included. May be NULL. */
+    uint64_t (*process_written_bytes)(void);
     uint32_t check_ms;   /* how often its files are checked while nobody waits for it; 0: never */
     uint32_t turn_units; /* the work that resumable jobs do in one store_run(); 0: the default */
 };

@@ -49,6 +49,7 @@ target_link_options(test_failing_calls PRIVATE
     LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=free,--wrap=claim_spans)
 unit_suite(store_ram store_fixture)
 unit_suite(store_disk store_fixture)
+unit_suite(write_choice store_fixture)
 unit_suite(limits store_fixture)
 unit_suite(pins store_fixture)
 unit_suite(purges store_fixture)

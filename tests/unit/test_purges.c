@@ -178,10 +178,11 @@ TEST(a_flush_protects_its_own_layouts_objects_a_few_in_each_turn)
         fixture_settle();
     }
     const uint64_t *protected_bytes = &fixture.store->index.ram_class_bytes[RAM_UNWRITTEN];
+    uint64_t chosen_bytes = *protected_bytes; /* the first layout's, before the disk failed */
     fixture.takes_single_turns = true;
     wait_begin(&wait, true);
-    ck_assert_uint_eq(*protected_bytes, 2 * PAGE_BYTES * 2 * TURN_UNITS);
+    ck_assert_uint_eq(*protected_bytes - chosen_bytes, 2 * PAGE_BYTES * 2 * TURN_UNITS);
     fixture.takes_single_turns = false;
     fixture_run();
-    ck_assert_uint_eq(*protected_bytes, 2 * PAGE_BYTES * 40);
+    ck_assert_uint_eq(*protected_bytes - chosen_bytes, 2 * PAGE_BYTES * 40);
 }

@@ -25,17 +25,17 @@ static enum cairn_status flush_with(struct receipt receipt)
     return status;
 }
 
-/* Keeps the only write job busy, so that later puts stay in the queue. */
+/* Keeps the only write job busy and fills the window, so that later puts stay droppable. */
 static void start_with_busy_disk(void)
 {
     fixture_start(16, 1024);
     fixture.config.executor->write_jobs_max = 1;
-    put_as(THIRD, RANGE(9, 1));
+    put_as(THIRD, RANGE(9, 1, 1, BLOB, 4 * PAGE_BYTES));
 }
 
 static struct receipt evict_all_that_may_go(void)
 {
-    return put_as(THIRD, RANGE(8, 1, 1, BLOB, 14 * PAGE_BYTES, .no_wait = true));
+    return put_as(THIRD, RANGE(8, 1, 1, BLOB, 12 * PAGE_BYTES, .no_wait = true));
 }
 
 TEST_ROUNDS(an_eviction_reaches_all_who_put_the_object_and_nobody_else, 2)

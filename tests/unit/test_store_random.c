@@ -51,6 +51,7 @@ static struct change_under_way {
 static bool has_won[STAMPS_MAX];
 /* Each step runs one turn, so that others come between the turns of evictions and long puts. */
 static bool always_interleaves;
+static bool mostly_cannot_wait;
 static bool is_roomy; /* nothing that is flushed may go */
 /* Another tenant has the same layout and keys, on a disk that needs to evict nothing. */
 static bool has_neighbour;
@@ -88,7 +89,7 @@ static struct range random_range(void)
     struct range range = key_range(random_below(KEYS));
     range.count = 1 + random_below(BLOCKS + 1 - range.block);
     range.bare = one_in(4);
-    range.no_wait = one_in(4);
+    range.no_wait = one_in(4) != mostly_cannot_wait;
     range.wait_ms = random_below(3000);
     return range;
 }
@@ -518,8 +519,40 @@ static void check_children_and_pins(struct node *node)
     REQUIRE(has_job || (!node->is_marked && (!node->has_pin_ends || node_has_pinned_object(node))));
 }
 
+/* The write queue's totals must follow from the objects, and no chosen object may be droppable. */
+static void check_write_queue(void)
+{
+    const struct write_queue *writes = &fixture.store->disk.writes;
+    struct write_queue sum = {0};
+    if (!TAILQ_EMPTY(&fixture.store->index.keyspaces.retired))
+        return;
+    for (struct tree_cursor at = {.tree = &fixture.keyspace->tree}; tree_advance(&at);) {
+        uint32_t on_disk = 0;
+        for (uint32_t i = 0; i < at.node->object_count; i++) {
+            const struct object *object = node_object(at.node, i);
+            uint64_t bytes =
+                disk_state_is_unwritten(object->disk_state) * object_page_bytes(object);
+            REQUIRE(!object->droppable ||
+                    (object->disk_state == DISK_QUEUED && object->write_class != WRITE_CHOSEN));
+            on_disk += object_is_in(object, TIER_DISK);
+            sum.withheld_objects += object_is_withheld(object);
+            sum.waiting_bytes += object->droppable && !object_is_withheld(object) ? bytes : 0;
+            sum.required_bytes += object->droppable ? 0 : bytes;
+            sum.chosen_bytes += object->write_class == WRITE_CHOSEN ? bytes : 0;
+        }
+        REQUIRE(on_disk == at.node->tier_objects[TIER_DISK]);
+    }
+    REQUIRE(sum.withheld_objects == writes->withheld_objects &&
+            sum.waiting_bytes == writes->waiting_bytes &&
+            sum.required_bytes == writes->required_bytes &&
+            sum.chosen_bytes == writes->chosen_bytes);
+    for (struct pending_prefix *prefix = writes->prefixes.by_end; prefix; prefix = prefix->hh.next)
+        REQUIRE(prefix->end->object_count > 0);
+}
+
 static void check_policy(void)
 {
+    check_write_queue();
     for (struct tree_cursor at = {.tree = &fixture.keyspace->tree}; tree_advance(&at);) {
         check_node(at.node);
         check_children_and_pins(at.node);
@@ -619,6 +652,8 @@ TEST_ROUNDS(random_operations_keep_the_promises, EVICTIONS *setting("CAIRN_TEST_
         fixture.config.entries_max = 10 + random_below(30);
     if (seed % 6 == 1 || seed % 12 == 3)
         quota_bytes = (8 + random_below(40)) * PAGE_BYTES;
+    mostly_cannot_wait = seed % 5 >= 3;
+    fixture.config.write_bytes_per_day = seed % 5 == 4 ? (uint64_t)(seed % 3 * 64 + 1) * MIB : 0;
     fixture_open();
     apply_quota();
     uint64_t empty_disk_bytes = STATS.disk_bytes * (has_neighbour ? 2 : 1);
@@ -646,7 +681,9 @@ TEST_ROUNDS(random_operations_keep_the_promises, EVICTIONS *setting("CAIRN_TEST_
     fixture_settle();
     struct store_stats stats = STATS;
     ck_assert_uint_eq(stats.objects + stats.nodes + stats.holds + stats.claims, 0);
-    ck_assert_uint_eq(stats.ram_bytes + stats.unwritten_objects, 0);
+    ck_assert_uint_eq(stats.ram_bytes + stats.unwritten_objects + stats.withheld_objects, 0);
+    ck_assert_uint_eq(fixture.store->claims.arriving_bytes, 0);
+    ck_assert_ptr_null(fixture.store->disk.writes.prefixes.by_end);
     ck_assert_uint_eq(
         stats.pinned_objects + stats.pinned_bytes + fixture.store->disk.space.pinned_bytes, 0);
     ck_assert_uint_eq(keyspace_info(fixture.keyspace)->objects + fixture.store->index.pinned_nodes,

@@ -7,6 +7,9 @@
 /* A period ends with the second round after its own. */
 #define GRACE_ROUNDS 2
 #define PATIENCE_MAX 3
+/* A prompt that is large for the store waits while this many of its size arrive, */
+#define PATIENCE_PROMPTS 4
+#define PATIENCE_STRETCH_MAX 6 /* but for no more than about half of the tier */
 #define ROUND_MASK 3U
 /* For one request. The periods that are due beyond that end with the next. */
 #define GRACE_VISITS_MAX (64 * ANCESTORS_MAX)
@@ -55,6 +58,15 @@ static bool is_useless_leaf(const struct node *leaf)
     return !node_ends_a_hit(leaf, true) || node_first_hole(leaf) != UINT32_MAX;
 }
 
+/* By what factor an incomplete branch's patience lasts longer. */
+static uint64_t patience_stretch(const struct ranking *ranking, const struct node *leaf)
+{
+    float branch_bytes = (float)leaf->policy.up * node_keyspace(leaf)->costs.step_bytes;
+    float patience_bytes = (float)(PATIENCE_MAX * GRACE_ROUNDS * ranking->round_bytes);
+    return (uint64_t)MIN(PATIENCE_STRETCH_MAX,
+                         1 + PATIENCE_PROMPTS * branch_bytes / patience_bytes);
+}
+
 static void end_grace(struct ranking *ranking, struct node *node)
 {
     unsigned patience = node->policy.patience;
@@ -68,7 +80,8 @@ static void end_grace(struct ranking *ranking, struct node *node)
     ranking->grace_visits += MIN(left, node->end_token / node_keyspace(node)->layout->step_tokens);
     bool is_useless = is_useless_leaf(node);
     if (is_useless && patience > 0) {
-        list_as_fresh(ranking, node, patience - 1);
+        bool is_spent = ranking->round / GRACE_ROUNDS % patience_stretch(ranking, node) == 0;
+        list_as_fresh(ranking, node, patience - is_spent);
         return;
     }
     if (is_useless)

@@ -1,6 +1,6 @@
 /* The tree policy behind the policy interface, and what it keeps over a restart. */
 #include "storage/eviction/policies.h"
-#include "storage/eviction/tree/internal.h"
+#include "storage/eviction/tree/write_back.h"
 
 #include <stdlib.h>
 
@@ -60,9 +60,9 @@ static void forget(struct policy *policy, struct node *node)
     victims_forget(ranking_of(policy), node);
 }
 
-static unsigned urgency(struct policy *policy, const struct object *object)
+static float prefix_worth(struct policy *policy, const struct node *end)
 {
-    return score_urgency(ranking_of(policy), object);
+    return write_back_worth(ranking_of(policy), end);
 }
 
 static void save(struct policy *policy, const struct node *node, struct writer *out)
@@ -139,7 +139,8 @@ struct policy *policy_tree_create(struct index *index)
                    .destroy = destroy,
                    .link = note_link,
                    .forget = forget,
-                   .urgency = urgency,
+                   .prefix_worth = prefix_worth,
+                   .has_minor_snapshot = write_back_is_minor,
                    .save = save,
                    .restore = restore,
                    .memory_bytes = memory_bytes,
