@@ -11,6 +11,7 @@
 
 enum tier { TIER_RAM, TIER_DISK, TIER_COUNT };
 
+struct cairn_chain;
 struct node;
 struct object;
 struct keyspace;
@@ -30,7 +31,8 @@ struct use {
     enum use_kind kind;
     struct node *node;
     uint32_t group;
-    uint32_t slot; /* or ALL_SLOTS of the group */
+    uint32_t slot;                   /* or ALL_SLOTS of the group */
+    const struct cairn_chain *chain; /* of a get or put, or NULL; it reaches the node */
     /* The uses of one request come together, the deepest first. Those of a recovery come newest
      * first. */
     bool is_first;

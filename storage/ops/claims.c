@@ -19,11 +19,14 @@ static bool is_new_use(struct claim_item *item)
 
 static void note_item(struct claim_item *item, enum use_kind kind, bool is_first)
 {
-    index_note_use(item->claim->claims->index, (struct use){.kind = kind,
-                                                            .node = item->node,
-                                                            .group = item->group,
-                                                            .slot = item->slot,
-                                                            .is_first = is_first});
+    const struct batch *batch = &item->claim->batch;
+    index_note_use(item->claim->claims->index,
+                   (struct use){.kind = kind,
+                                .chain = batch->chained ? &batch->chain : NULL,
+                                .node = item->node,
+                                .group = item->group,
+                                .slot = item->slot,
+                                .is_first = is_first});
     item->is_noted = true;
 }
 

@@ -180,8 +180,10 @@ static enum room prepare_index(struct claim *claim)
     if (!node)
         return ROOM_MADE;
     if (node->refs == 1)
-        index_note_use(claims->index,
-                       (struct use){.kind = USE_PUT, .node = node, .is_first = true});
+        index_note_use(claims->index, (struct use){.kind = USE_PUT,
+                                                   .node = node,
+                                                   .chain = &claim->batch.chain,
+                                                   .is_first = true});
     node_unref(claims->index, claim->prefix_end);
     claim->prefix_end = node;
     claims->has_extended = true;
