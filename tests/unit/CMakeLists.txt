@@ -58,6 +58,7 @@ target_sources(test_receipts PRIVATE ${PROJECT_SOURCE_DIR}/client/api/receipts.c
 unit_suite(pipeline cairn_wire)
 target_sources(test_pipeline PRIVATE ${PROJECT_SOURCE_DIR}/client/net/pipeline.c)
 unit_suite(policy store_fixture)
+unit_suite(tails store_fixture)
 unit_suite(awaits store_fixture)
 unit_suite(reports store_fixture)
 unit_suite(turns store_fixture)

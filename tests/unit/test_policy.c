@@ -175,7 +175,8 @@ TEST(a_put_listed_from_its_end_is_one_request)
     }
     request_submit(&request, true);
     request_finish(&request);
-    ck_assert_uint_eq(node_at(1, BLOCKS)->policy.own_class, end_class(0, BLOCKS, BLOCKS));
+    ck_assert_uint_eq(node_at(1, BLOCKS)->policy.own_class,
+                      end_class((struct prompt_history){0}, BLOCKS, BLOCKS));
     ck_assert(node_keyspace(node_at(1, 1))->costs.mean_branch_steps == BLOCKS);
 }
 

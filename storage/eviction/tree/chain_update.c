@@ -61,16 +61,19 @@ void chain_update_state(struct ranking *ranking, struct node *node)
         chain_update_reclass(ranking, node, class_as_inner(node), false);
 }
 
+/* With tails, a second child is mostly an earlier end of the same conversation. */
 static bool is_fork(const struct node *node)
 {
-    const struct policy_entry *entry = &node->policy;
-    return class_is_fork(entry->own_class) || node->children[TIER_RAM] > 1 ||
-           node->children[TIER_DISK] > 1;
+    return class_is_fork(node->policy.own_class) ||
+           (node_has_several_children(node) &&
+            !layout_resumes_at_tails(node_keyspace(node)->layout));
 }
 
+/* A tail counts as a step. */
 static uint16_t steps_between(const struct node *node, uint32_t first_token, uint32_t last_token)
 {
-    return MIN(STEPS_MAX, (last_token - first_token) / node_keyspace(node)->layout->step_tokens);
+    uint32_t step_tokens = node_keyspace(node)->layout->step_tokens;
+    return MIN(STEPS_MAX, (last_token - first_token + step_tokens - 1) / step_tokens);
 }
 
 static uint32_t known_nodes_to_update(const struct node *node)
@@ -172,12 +175,13 @@ static void note_branch(const struct node *end)
     *mean += ((float)end->policy.up - *mean) / (*mean > 0 ? MEAN_REQUESTS : 1);
 }
 
-void chain_update_end(struct ranking *ranking, struct node *end, unsigned turn, uint32_t new_steps)
+void chain_update_end(struct ranking *ranking, struct node *end, struct prompt_history history,
+                      uint32_t new_steps)
 {
     size_t count;
     struct node **ancestry = list_ancestry(ranking, end, known_nodes_to_update(end), &count);
     uint32_t fork_token = measure_from_forks(ancestry, count);
-    unsigned class_id = end_class(turn, end->policy.up, new_steps);
+    unsigned class_id = end_class(history, end->policy.up, new_steps);
     if (!class_is_fork(end->policy.own_class))
         chain_update_reclass(ranking, end, class_id, false);
     end->policy.growth = MIN(new_steps, GROWTH_MAX);
@@ -206,7 +210,7 @@ void chain_update_recovered(struct ranking *ranking, struct node *leaf)
     uint32_t time = leaf->policy.own_time;
     unsigned class_id = leaf->policy.own_class;
     if (!class_is_end(class_id))
-        class_id = end_class(0, leaf->policy.up, 0);
+        class_id = end_class((struct prompt_history){0}, leaf->policy.up, 0);
     note_branch(leaf);
     struct upward_pass pass = {.anchor_token = leaf->end_token};
     for (size_t i = 0; i < count; i++) {

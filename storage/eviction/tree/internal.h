@@ -94,6 +94,22 @@ static inline bool node_is_leaf(const struct node *node)
     return node->children[TIER_RAM] == 0 && node->children[TIER_DISK] == 0;
 }
 
+/* Whether a hit can end at a tail. */
+static inline bool layout_resumes_at_tails(const struct layout *layout)
+{
+    return layout->align_tokens % layout->step_tokens != 0;
+}
+
+static inline bool node_is_tail(const struct node *node)
+{
+    return node->end_token % node_keyspace(node)->layout->step_tokens != 0;
+}
+
+static inline bool node_has_several_children(const struct node *node)
+{
+    return node->children[TIER_RAM] > 1 || node->children[TIER_DISK] > 1;
+}
+
 /* The same numbers in every run. */
 static inline uint32_t next_random(struct ranking *ranking)
 {
@@ -108,6 +124,8 @@ void prefix_costs_update(struct keyspace *keyspace);
 unsigned node_level(const struct node *node);
 /* Whether all shards of those groups that have an object at this position are there. */
 bool node_is_whole(const struct node *node, uint64_t groups);
+/* The end beside this tail that a lookahead makes resume from it, or NULL. */
+const struct node *node_end_served(const struct node *node);
 /* Whether a hit can end here, or needs this node for its lookahead, given the attention above. */
 bool node_ends_a_hit(const struct node *node, bool checks_window);
 /* Where the first attention block on the prefix that is not whole ends, or UINT32_MAX. It looks
@@ -153,7 +171,8 @@ void grace_unlist(struct ranking *ranking, struct node *node);
 void chain_update_reclass(struct ranking *ranking, struct node *node, unsigned class_id,
                           bool was_wanted);
 /* Makes the node the end of a request. */
-void chain_update_end(struct ranking *ranking, struct node *end, unsigned turn, uint32_t new_steps);
+void chain_update_end(struct ranking *ranking, struct node *end, struct prompt_history history,
+                      uint32_t new_steps);
 /* Renews the ages of the node and its ancestors, up to one that is at most `fresh_ticks` old. */
 void chain_update_renew(struct ranking *ranking, struct node *node, uint64_t fresh_ticks);
 /* Describes a recovered leaf's prefix, as far up as no other leaf has. */
@@ -167,6 +186,7 @@ void request_tracking_forget(struct ranking *ranking, struct node *node);
 
 /* score.c: expected tokens saved a tick for each byte, as a multiple of the layout's usual. */
 float score_branch(const struct ranking *ranking, const struct node *leaf);
+float score_passed_tail(const struct ranking *ranking, const struct node *tail);
 float score_state(const struct ranking *ranking, const struct node *node, bool is_snapshot);
 unsigned score_urgency(struct ranking *ranking, const struct object *object);
 

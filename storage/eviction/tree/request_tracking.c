@@ -3,15 +3,18 @@
  * and then gets and puts in pieces from several ranks. So all of this goes by the tree's shape.
  */
 #include "base/xxh3.h"
+#include "keys/chain.h"
 #include "storage/eviction/tree/internal.h"
 
 /* A prefix that is read in pieces this small is not renewed all over again for each. */
 #define SMALL_PIECE_TICKS 64
 
-static uint64_t ghost_key(const struct node *node)
+/* A search of a chain for tails, or for their ghosts, ends after so many hashes. */
+#define TAIL_PROBES_MAX 1024
+
+static uint64_t ghost_key(const struct keyspace *keyspace, struct slice hash)
 {
-    return XXH3_64bits_withSeed(node_hash(node).data, node->hash_bytes,
-                                node_keyspace(node)->info.id);
+    return XXH3_64bits_withSeed(hash.data, hash.bytes, keyspace->info.id);
 }
 
 static uint32_t depth_of(const struct node *node)
@@ -65,14 +68,24 @@ static unsigned next_fork_class(struct ranking *ranking, unsigned class_id)
     return class_id + (level + 1 < FORK_LEVELS && next_random(ranking) % (1U << level) == 0);
 }
 
+/* The history of a prompt that continues an end, which got its class at that time. */
+static struct prompt_history next_turn(const struct ranking *ranking, const struct node *node,
+                                       unsigned class_id, uint32_t time)
+{
+    return (struct prompt_history){.turn = class_turn(class_id) + 1,
+                                   .had_long_pause = reuse_model_is_long_pause(
+                                       model_of(ranking, node), age_of(ranking, time))};
+}
+
 /* A request's known prefix ends at this node, whether or not the store could serve it. */
 static void note_prefix_end(struct ranking *ranking, struct node *node)
 {
     struct policy_entry *entry = &node->policy;
     unsigned class_id = entry->own_class;
     if (class_is_end(class_id)) {
+        struct prompt_history history = next_turn(ranking, node, class_id, entry->own_time);
         chain_update_reclass(ranking, node, CLASS_NONE, true);
-        chain_update_end(ranking, node, class_turn(class_id) + 1, 0);
+        chain_update_end(ranking, node, history, 0);
     } else {
         if (!class_is_anchor(class_id))
             credit_branch(ranking, node);
@@ -84,36 +97,121 @@ static void note_prefix_end(struct ranking *ranking, struct node *node)
     ranking->index->observer->used(ranking->index->observer, node);
 }
 
-/* The turn of a prompt that grows from a known node, by `new_steps` so far. */
-static unsigned grow_from(struct ranking *ranking, struct node *stem, uint32_t *new_steps)
+/* The history of a prompt that grows from a known node, by `new_steps` so far. */
+static struct prompt_history grow_from(struct ranking *ranking, struct node *stem,
+                                       uint32_t *new_steps)
 {
     struct policy_entry *entry = &stem->policy;
-    /* The same request goes on in another put. */
-    if (class_is_end(entry->own_class) && entry->listing == LISTED_FRESH && !entry->is_resumed) {
+    /* The same request goes on in another put. Only a prompt's last put has a tail. */
+    if (class_is_end(entry->own_class) && entry->listing == LISTED_FRESH && !entry->is_resumed &&
+        !node_is_tail(stem)) {
         *new_steps += entry->growth;
         chain_update_reclass(ranking, stem, CLASS_NONE, false);
-        return class_turn(entry->end_class);
+        return class_history(entry->end_class);
     }
-    /* The end that this continues is a tail beside it, where the request has just resumed. */
-    if (!class_is_anchor(entry->own_class) && entry->down == 0 && !node_is_leaf(stem))
-        return class_turn(entry->end_class);
     if (!entry->is_resumed)
         note_prefix_end(ranking, stem);
     entry->is_resumed = false;
+    struct prompt_history history = class_history(entry->end_class);
     if (class_is_end(entry->own_class)) {
         chain_update_reclass(ranking, stem, CLASS_PASSED, false);
         entry->growth = MIN(*new_steps, GROWTH_MAX);
-        return class_turn(entry->end_class);
+        return history;
     }
     /* A prompt that is mostly known, and the first to part here, is an edit of the last one. */
     bool is_edit =
         entry->own_class == CLASS_FORK && depth_of(stem) > 1 && depth_of(stem) >= *new_steps;
-    return is_edit ? class_turn(entry->end_class) + 1 : 0;
+    history.turn++;
+    return is_edit ? history : (struct prompt_history){0};
+}
+
+/* Visits the places between two tokens at which a chain can have a tail, the deepest first. */
+struct tail_cursor {
+    const struct layout *layout;
+    const struct cairn_chain *chain;
+    uint32_t floor_token;
+    uint32_t token;
+    struct slice hash;
+};
+
+static struct tail_cursor tails_between(const struct use *use, uint32_t first_token,
+                                        uint32_t last_token)
+{
+    const struct layout *layout = node_keyspace(use->node)->layout;
+    if (!use->chain || !use->is_first || !layout_resumes_at_tails(layout))
+        return (struct tail_cursor){.layout = layout};
+    uint32_t reach = (uint32_t)MIN(last_token, (uint64_t)TAIL_PROBES_MAX * layout->align_tokens);
+    return (struct tail_cursor){.layout = layout,
+                                .chain = use->chain,
+                                .floor_token = MAX(first_token, last_token - reach),
+                                .token = (uint32_t)round_up(last_token, layout->align_tokens)};
+}
+
+static bool next_tail(struct tail_cursor *at)
+{
+    while (at->token > (uint64_t)at->floor_token + at->layout->align_tokens) {
+        at->token -= at->layout->align_tokens;
+        if (at->token % at->layout->step_tokens != 0) {
+            at->hash = chain_hash_at(at->chain, at->layout->unit_tokens, at->token);
+            return true;
+        }
+    }
+    return false;
+}
+
+/*
+ * A tail is no ancestor of the prompts that continue it, so only their chains can tell which tails
+ * they pass. Returns the deepest in the block after the stem, which is NULL for the root.
+ */
+static struct node *find_passed_tail(const struct use *use, const struct node *stem)
+{
+    const struct keyspace *keyspace = node_keyspace(use->node);
+    if (stem && node_is_leaf(stem))
+        return NULL;
+    uint32_t first_token = stem ? stem->end_token : 0;
+    uint32_t last_token = MIN(use->node->end_token, first_token + keyspace->layout->step_tokens);
+    for (struct tail_cursor at = tails_between(use, first_token, last_token); next_tail(&at);) {
+        struct node *tail = tree_find(&keyspace->tree, at.hash);
+        if (tail && tail->end_token == at.token && tail->policy.end_class != CLASS_NONE)
+            return tail;
+    }
+    return NULL;
+}
+
+static struct prompt_history grow_past_tail(struct ranking *ranking, struct node *tail,
+                                            uint32_t *new_steps)
+{
+    struct prompt_history history = grow_from(ranking, tail, new_steps);
+    struct node *parent = linked_parent(tail);
+    /* Prompts that part at a tail share the blocks above it. */
+    if (parent && class_is_fork(tail->policy.own_class) && !class_is_fork(parent->policy.own_class))
+        chain_update_reclass(ranking, parent, CLASS_FORK, false);
+    return history;
+}
+
+/* Whether the prompt continues an evicted tail after that token. If so, the tail was wanted. */
+static bool recall_tail(struct ranking *ranking, const struct use *use, uint32_t first_token,
+                        struct prompt_history *history, uint32_t *new_steps)
+{
+    const struct node *end = use->node;
+    const struct keyspace *keyspace = node_keyspace(end);
+    for (struct tail_cursor at = tails_between(use, first_token, end->end_token); next_tail(&at);) {
+        struct ghost_info ghost = ghosts_take(&ranking->ghosts, ghost_key(keyspace, at.hash));
+        if (ghost.class_id == CLASS_NONE)
+            continue;
+        reuse_model_depart(model_of(ranking, end), ghost.class_id, ranking->now,
+                           age_of(ranking, ghost.time), true);
+        *history = next_turn(ranking, end, ghost.class_id, ghost.time);
+        *new_steps = depth_of(end) + node_is_tail(end) - at.token / keyspace->layout->step_tokens;
+        return true;
+    }
+    return false;
 }
 
 static bool revive(struct ranking *ranking, struct node *node)
 {
-    struct ghost_info ghost = ghosts_take(&ranking->ghosts, ghost_key(node));
+    struct ghost_info ghost =
+        ghosts_take(&ranking->ghosts, ghost_key(node_keyspace(node), node_hash(node)));
     if (ghost.class_id == CLASS_NONE)
         return false;
     chain_update_reclass(ranking, node, CLASS_NONE, false);
@@ -123,8 +221,9 @@ static bool revive(struct ranking *ranking, struct node *node)
 }
 
 /* No request has come through this node yet. */
-static void grow(struct ranking *ranking, struct node *end)
+static void grow(struct ranking *ranking, const struct use *use)
 {
+    struct node *end = use->node;
     struct node *ghost = NULL;
     struct node *stem = end;
     uint32_t new_steps = 0;
@@ -135,18 +234,28 @@ static void grow(struct ranking *ranking, struct node *end)
         ghost = !ghost && is_revived ? stem : ghost;
         new_steps += !ghost;
     }
-    unsigned turn = 0;
+    struct node *tail = find_passed_tail(use, stem);
+    struct node *known = tail ? tail : stem;
+    const struct node *deepest = ghost ? ghost : known;
+    struct prompt_history recalled;
+    uint32_t recalled_steps;
+    bool is_recalled =
+        recall_tail(ranking, use, deepest ? deepest->end_token : 0, &recalled, &recalled_steps);
+
+    struct prompt_history history = {0};
     uint32_t steps_below_stem = depth_of(end) - (stem ? depth_of(stem) : 0);
-    if (stem && (!ghost || class_is_end(stem->policy.own_class)))
-        turn = grow_from(ranking, stem, ghost ? &steps_below_stem : &new_steps);
+    if (known && (!(ghost || is_recalled) || class_is_end(known->policy.own_class)))
+        history = (tail ? grow_past_tail : grow_from)(ranking, known,
+                                                      ghost ? &steps_below_stem : &new_steps);
     if (ghost == end) {
-        turn = class_turn(end->policy.own_class) + 1;
+        history = next_turn(ranking, end, end->policy.own_class, end->policy.own_time);
         note_prefix_end(ranking, end);
         end->policy.is_resumed = false;
     } else if (ghost) {
-        turn = grow_from(ranking, ghost, &new_steps);
+        history = grow_from(ranking, ghost, &new_steps);
     }
-    chain_update_end(ranking, end, turn, new_steps);
+    chain_update_end(ranking, end, is_recalled ? recalled : history,
+                     is_recalled ? recalled_steps : new_steps);
     grace_begin(ranking, end);
     /* Until the new objects are in, the stem may look like a leaf. */
     if (stem)
@@ -160,7 +269,7 @@ static void resume(struct ranking *ranking, struct node *node, bool is_lookup)
                                            is_recent(ranking, node, entry->own_time));
     /* With a lookahead the hit lies above the end, which hears of it when the prompt grows. */
     uint32_t tokens_to_end = entry->down * node_keyspace(node)->layout->step_tokens;
-    bool is_below_end = !class_is_anchor(entry->own_class) && entry->down != SHARED_HEAD &&
+    bool is_below_end = !class_is_fork(entry->own_class) && entry->down != SHARED_HEAD &&
                         tokens_to_end > 0 &&
                         tokens_to_end <= node_keyspace(node)->costs.lookahead_tokens;
     if (!is_repeat && !is_below_end)
@@ -220,6 +329,16 @@ static void note_put(struct ranking *ranking, const struct use *use)
     }
 }
 
+/* The end hears of the request by itself, and the tail is worth little once that is continued. */
+static void follow_end(struct ranking *ranking, struct node *tail, const struct node *end)
+{
+    tail->policy.end_class = end->policy.end_class;
+    tail->policy.up = end->policy.up;
+    tail->policy.passed_time = (uint32_t)ranking->now;
+    if (!class_is_fork(tail->policy.own_class))
+        chain_update_reclass(ranking, tail, CLASS_PASSED, false);
+}
+
 void request_tracking_use(struct ranking *ranking, const struct use *use)
 {
     struct node *node = use->node;
@@ -234,10 +353,13 @@ void request_tracking_use(struct ranking *ranking, const struct use *use)
     bool is_state = (keyspace->groups.snapshot | keyspace->groups.window) & group_bit(use->group);
     ranking->pending_ticks +=
         use->kind != USE_RESUME && (!is_state || keyspace->groups.attention == 0);
+    const struct node *served_end = node_end_served(node);
     if (node->end_token == 0)
         candidates_use_bare(ranking, node);
+    else if (served_end)
+        follow_end(ranking, node, served_end);
     else if (node->policy.end_class == CLASS_NONE)
-        grow(ranking, node);
+        grow(ranking, use);
     else if (node->policy.passed_time == (uint32_t)ranking->now)
         return;
     else if (use->kind == USE_PUT)
@@ -258,11 +380,11 @@ void request_tracking_forget(struct ranking *ranking, struct node *node)
         chain_update_reclass(ranking, node, CLASS_NONE, false);
         return;
     }
-    struct ghost_info displaced = ghosts_add(&ranking->ghosts, ghost_key(node),
-                                             (struct ghost_info){.class_id = entry->own_class,
-                                                                 .bank = bank_of(node),
-                                                                 .time = entry->own_time},
-                                             ranking->index->node_count, (uint32_t)ranking->now);
+    struct ghost_info displaced = ghosts_add(
+        &ranking->ghosts, ghost_key(node_keyspace(node), node_hash(node)),
+        (struct ghost_info){
+            .class_id = entry->own_class, .bank = bank_of(node), .time = entry->own_time},
+        ranking->index->node_count, (uint32_t)ranking->now);
     if (displaced.class_id != CLASS_NONE)
         reuse_model_depart(ranking->banks[displaced.bank], displaced.class_id, ranking->now,
                            age_of(ranking, displaced.time), false);

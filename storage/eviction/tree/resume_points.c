@@ -3,6 +3,8 @@
 
 #include "keys/sizes.h"
 
+#define SIBLING_DISTANCE_MAX 3
+
 static float group_bytes(const struct keyspace *keyspace, const struct group *group)
 {
     float bytes = 0;
@@ -83,12 +85,55 @@ static bool has_window(const struct node *point, bool walks)
     return true;
 }
 
+/*
+ * With a lookahead, a snapshot in a tail needs the attention one alignment further on, which is in
+ * a sibling. The two are put at about the same time, and so are close among the parent's children.
+ */
+static struct node *lookahead_sibling(const struct node *node, int direction)
+{
+    const struct keyspace *keyspace = node_keyspace(node);
+    if (keyspace->costs.lookahead_tokens == 0 || !layout_resumes_at_tails(keyspace->layout))
+        return NULL;
+    int64_t end_token = node->end_token + (int64_t)direction * keyspace->layout->align_tokens;
+    struct node *newer = handle_item(node, node->previous_sibling);
+    struct node *older = handle_item(node, node->next_sibling);
+    for (unsigned i = 0; i < SIBLING_DISTANCE_MAX; i++) {
+        if (newer && newer->end_token == end_token)
+            return newer;
+        if (older && older->end_token == end_token)
+            return older;
+        newer = newer ? handle_item(node, newer->previous_sibling) : NULL;
+        older = older ? handle_item(node, older->next_sibling) : NULL;
+    }
+    return NULL;
+}
+
+const struct node *node_end_served(const struct node *node)
+{
+    const struct node *end = lookahead_sibling(node, 1);
+    return end && class_is_end(end->policy.own_class) && !class_is_end(node->policy.own_class)
+               ? end
+               : NULL;
+}
+
+/* A snapshot is of no use if the attention that its lookahead needs has gone. */
+static bool lacks_lookahead(const struct node *node)
+{
+    if (node_keyspace(node)->costs.lookahead_tokens == 0 || !node_is_leaf(node))
+        return false;
+    const struct node *parent = linked_parent(node);
+    return !node_is_tail(node) || (parent && !node_has_several_children(parent));
+}
+
 bool node_ends_a_hit(const struct node *leaf, bool checks_window)
 {
     const struct keyspace *keyspace = node_keyspace(leaf);
     if (leaf->object_count == 0 || !node_is_whole(leaf, keyspace->groups.attention))
         return false;
-    for (const struct node *node = leaf;
+    const struct node *tail = lookahead_sibling(leaf, -1);
+    if (tail && tail->object_count > 0 && node_is_whole(tail, keyspace->groups.snapshot))
+        return true;
+    for (const struct node *node = lacks_lookahead(leaf) ? linked_parent(leaf) : leaf;
          node && leaf->end_token - node->end_token <= keyspace->costs.lookahead_tokens;
          node = linked_parent(node)) {
         if (node->end_token % keyspace->layout->align_tokens == 0 &&

@@ -40,8 +40,9 @@ struct reuse_model {
     uint64_t events; /* arrivals of anchors */
     uint64_t fit_at_events;
     uint64_t fitted_time;
-    float lifetime;      /* 0: nothing has had to go yet */
-    float weights[AGES]; /* of what arrived so long ago */
+    float lifetime;               /* 0: nothing has had to go yet */
+    unsigned median_pause_bucket; /* of the ages at which ends were wanted */
+    float weights[AGES];          /* of what arrived so long ago */
     table_t wanted;
     table_t departed;
     table_t at_risk; /* those that reached the age; scratch for a fit */
@@ -169,6 +170,21 @@ static void find_best_rates(const float chances[AGES + AGES_AHEAD],
     memcpy(rates, best, sizeof best);
 }
 
+static unsigned find_median_pause(const struct reuse_model *model)
+{
+    float wanted_by[AGES];
+    float all = 0;
+    for (unsigned age = 0; age < AGES; age++) {
+        for (unsigned class_id = CLASS_END; class_is_end(class_id); class_id++)
+            all += model->wanted[class_id][age];
+        wanted_by[age] = all;
+    }
+    unsigned median = 0;
+    while (wanted_by[median] < all / 2)
+        median++;
+    return median;
+}
+
 static void fade(struct reuse_model *model, uint64_t now)
 {
     /* The floor keeps the tables clear of denormal numbers, which are slow. */
@@ -211,6 +227,7 @@ static void fit(struct reuse_model *model, uint64_t now)
     float widths[AGES + AGES_AHEAD] = {0};
     fade(model, now);
     count_at_risk(model, now);
+    model->median_pause_bucket = find_median_pause(model);
     for (enum family family = 0; family < FAMILIES; family++)
         fit_family(model, family, families[family]);
     for (unsigned age = 0; age < AGES; age++)
@@ -288,6 +305,11 @@ void reuse_model_credit(struct reuse_model *model, unsigned class_id, uint64_t n
 void reuse_model_note_lifetime(struct reuse_model *model, uint32_t age)
 {
     model->lifetime += ((float)age + 1 - model->lifetime) / (model->lifetime > 0 ? 128 : 1);
+}
+
+bool reuse_model_is_long_pause(const struct reuse_model *model, uint32_t age)
+{
+    return bucket_of(age) > model->median_pause_bucket;
 }
 
 float reuse_model_rate(const struct reuse_model *model, unsigned class_id, uint32_t age)

@@ -26,6 +26,8 @@ void reuse_model_credit(struct reuse_model *model, unsigned class_id, uint64_t n
 /* The age at which something had to go. It sets how soon old lessons fade. */
 void reuse_model_note_lifetime(struct reuse_model *model, uint32_t age);
 
+/* Whether most of the ends that were wanted were younger than this. */
+bool reuse_model_is_long_pause(const struct reuse_model *model, uint32_t age);
 /* The hits for each tick of keeping it, over the best time to keep it for. */
 float reuse_model_rate(const struct reuse_model *model, unsigned class_id, uint32_t age);
 

@@ -35,6 +35,28 @@ static float own_rate(const struct ranking *ranking, const struct node *node)
                             age_of(ranking, node->policy.own_time));
 }
 
+/* The steps back to the point that would serve instead of this one. */
+static float saved_steps(const struct node *node)
+{
+    const struct policy_entry *entry = &node->policy;
+    const struct layout *layout = node_keyspace(node)->layout;
+    float steps = MAX(1, entry->up);
+    if (entry->own_class == CLASS_PASSED)
+        return MIN(steps, MAX(1, entry->growth));
+    if (!class_is_inner(entry->own_class))
+        return steps;
+    unsigned level = MAX(node_level(node), (entry->own_class - CLASS_INNER) % INNER_LEVELS);
+    return MIN(steps, ldexpf((float)layout->align_tokens / (float)layout->step_tokens, (int)level));
+}
+
+float score_passed_tail(const struct ranking *ranking, const struct node *tail)
+{
+    if (node_end_served(tail))
+        return INFINITY;
+    float steps = node_keyspace(tail)->groups.snapshot ? saved_steps(tail) : 1;
+    return own_rate(ranking, tail) * relative(tail, steps, branch_bytes(tail, 1));
+}
+
 float score_branch(const struct ranking *ranking, const struct node *leaf)
 {
     const struct policy_entry *entry = &leaf->policy;
@@ -47,23 +69,15 @@ float score_branch(const struct ranking *ranking, const struct node *leaf)
     return rate * relative(leaf, steps, branch_bytes(leaf, steps));
 }
 
-/* It saves the steps back to the point that would serve instead. */
 float score_state(const struct ranking *ranking, const struct node *node, bool is_snapshot)
 {
     const struct policy_entry *entry = &node->policy;
     const struct keyspace *keyspace = node_keyspace(node);
     uint32_t step_tokens = keyspace->layout->step_tokens;
-    float steps = MAX(1, entry->up);
-    if (entry->own_class == CLASS_PASSED) {
-        steps = MIN(steps, MAX(1, entry->growth));
-    } else if (class_is_inner(entry->own_class)) {
-        unsigned level = MAX(node_level(node), (entry->own_class - CLASS_INNER) % INNER_LEVELS);
-        steps = MIN(steps,
-                    ldexpf((float)keyspace->layout->align_tokens / (float)step_tokens, (int)level));
-    }
     /* A lookahead makes this the point that its branch resumes from. */
     if (entry->down > 0 && (uint64_t)entry->down * step_tokens <= keyspace->costs.lookahead_tokens)
         return INFINITY;
+    float steps = saved_steps(node);
     float bytes = is_snapshot ? keyspace->costs.snapshot_bytes : window_bytes(keyspace, steps);
     return own_rate(ranking, node) * relative(node, steps, 1 + bytes);
 }

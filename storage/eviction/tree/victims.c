@@ -171,10 +171,21 @@ static bool evict_unit(const struct victim_search *search, struct node *node)
                                                         : evict_window(search, node);
 }
 
+/* A longer prompt keeps the blocks above this leaf, so it goes alone, like an inner snapshot. */
+static bool is_passed_tail(const struct victim_search *search, const struct node *leaf)
+{
+    unsigned class_id = leaf->policy.own_class;
+    if (!class_is_anchor(class_id) || class_is_end(class_id) || !node_is_tail(leaf))
+        return false;
+    const struct node *parent = linked_parent(leaf);
+    return (!parent || parent->children[search->tier] > 1) && node_ends_a_hit(leaf, false);
+}
+
 static float rank_of(const struct victim_search *search, const struct node *node)
 {
     const struct policy_entry *entry = &node->policy;
-    if (node->children[search->tier] == 0) {
+    bool is_leaf = node->children[search->tier] == 0;
+    if (is_leaf && !is_passed_tail(search, node)) {
         if (entry->listing == LISTED_FRESH)
             return FRESH;
         return entry->listing >= LISTED_USELESS || !node_ends_a_hit(node, false)
@@ -182,14 +193,15 @@ static float rank_of(const struct victim_search *search, const struct node *node
                    : score_branch(search->ranking, node);
     }
     bool has_snapshot = entry->has_snapshot & tier_bit(search->tier);
-    if (!has_snapshot && !has_loose_window(search, node))
+    if (!is_leaf && !has_snapshot && !has_loose_window(search, node))
         return INFINITY;
     if (entry->listing >= LISTED_USELESS)
         return USELESS;
     /* Its request has resumed there, and may not have loaded it on every rank yet. */
     if (entry->listing == LISTED_FRESH && entry->is_resumed)
         return FRESH;
-    return score_state(search->ranking, node, has_snapshot);
+    return is_leaf ? score_passed_tail(search->ranking, node)
+                   : score_state(search->ranking, node, has_snapshot);
 }
 
 struct pick {
@@ -327,7 +339,8 @@ static bool evict_sampled(struct victim_search *search, float below)
             break;
         struct reuse_model *model = model_of(ranking, node);
         bool is_last_copy = search->tier == TIER_DISK || !config_has_disk(ranking->index->config);
-        bool ends_branch = node_is_leaf(node) && least->rank > USELESS;
+        bool ends_branch =
+            node_is_leaf(node) && least->rank > USELESS && !is_passed_tail(search, node);
         if (evict_unit(search, node)) {
             if (is_last_copy && ends_branch && !search->goal->tenant)
                 reuse_model_note_lifetime(model, least->age);
