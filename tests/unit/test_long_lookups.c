@@ -380,6 +380,49 @@ TEST(a_put_that_fills_a_hole_at_any_stage_gives_the_hit_before_or_after_it)
     }
 }
 
+/* The turns of a lookup with a hold, beside another held prompt that loses a block. */
+static unsigned count_turns_beside_removal(unsigned turns_before)
+{
+    enum { OTHER_UNITS = 2 };
+    start_with_whole_prompt();
+    for (uint32_t i = 0; i < OTHER_UNITS; i++)
+        hashes[i] += UNITS;
+    change(PUT, 0, 0, OTHER_UNITS);
+    change(PUT, 1, 0, OTHER_UNITS);
+    struct cairn_chain other = CHAIN;
+    other.count = OTHER_UNITS;
+    struct lookup held;
+    ASSERT_OK(store_lookup(fixture.store, fixture.keyspace, &other, INT64_MAX, 1000, true, &held,
+                           &(struct error){0}));
+    ck_assert_uint_ne(held.hold, 0);
+    uint64_t other_hash = hashes[OTHER_UNITS - 1];
+    for (uint32_t i = 0; i < OTHER_UNITS; i++)
+        hashes[i] -= UNITS;
+
+    prepare(&asking, 1000);
+    ck_assert(begin_asking());
+    unsigned turns = 0;
+    for (; !asking.is_done; turns++) {
+        if (turns == turns_before) {
+            uint64_t own_hash = hashes[OTHER_UNITS - 1];
+            hashes[OTHER_UNITS - 1] = other_hash;
+            change(DELETE, 0, 0, OTHER_UNITS);
+            hashes[OTHER_UNITS - 1] = own_hash;
+        }
+        store_run(fixture.store);
+    }
+    ck_assert_uint_eq(asking.answer.lookup.hit.tokens, UNITS * UNIT_TOKENS);
+    stop_store();
+    return turns;
+}
+
+TEST(removing_a_held_object_of_another_prompt_does_not_restart_a_long_lookup)
+{
+    unsigned undisturbed = count_turns_beside_removal(TURNS_MAX);
+    for (unsigned turns = 0; turns < undisturbed; turns += 7)
+        ck_assert_uint_eq(count_turns_beside_removal(turns), undisturbed);
+}
+
 TEST(each_turn_of_a_long_lookup_does_a_bounded_part)
 {
     enum { STEPS = 4, BLOCKS = UNITS / 2 };
