@@ -31,21 +31,22 @@ static const struct column COLUMNS[] = {
     {0},
 };
 
-static bool is_up(const json_t *member)
+static size_t count_up(const json_t *members)
 {
-    return strcmp(field_text(member, "state"), "up") == 0;
+    size_t count = 0;
+    for (size_t i = 0; i < json_array_size(members); i++)
+        count += strcmp(field_text(json_array_get(members, i), "state"), "up") == 0;
+    return count;
 }
 
 void members_warn_of_absent(struct invocation *run)
 {
     const char *address = run->server ? run->server : getenv("CAIRN_SERVER");
     json_auto_t *members = NULL;
-    size_t absent = 0;
     if (!address || !is_cluster_url(address) ||
         report_fetch(run, cairn_members, &members) != CAIRN_OK)
         return;
-    for (size_t i = 0; i < json_array_size(members); i++)
-        absent += !is_up(json_array_get(members, i));
+    size_t absent = json_array_size(members) - count_up(members);
     if (absent > 0)
         fprintf(stderr, "cairnctl: %zu of %zu members are not up; see cairnctl members\n", absent,
                 json_array_size(members));
@@ -79,6 +80,8 @@ static enum cairn_status list_members(struct invocation *run)
         output_text("%s: %s", field_text(member, "id"), field_text(member, "error"));
         putchar('\n');
     }
+    if (status == CAIRN_OK && json_array_size(members) > 0 && count_up(members) == 0)
+        return FAIL(&run->error, CAIRN_UNAVAILABLE, "no member of the cluster answers");
     return status;
 }
 
@@ -102,7 +105,8 @@ const struct command MEMBERS_COMMAND = {
     .summary = "List a cluster's servers, with their state and use",
     .details = "A member is up, unreachable from here, or away: its lease in etcd has ended,\n"
                "or only the other members still know of it.\n"
-               "One that is forgotten drops all its objects if it comes back.",
+               "One that is forgotten drops all its objects if it comes back.\n"
+               "The exit status is 1 if there are members, and none is up.",
     .example = "cairnctl --server etcd://10.0.0.1:2379/chat members",
     .options = OPTIONS,
     .run = run_members,

@@ -350,3 +350,14 @@ def test_a_full_record_gives_up_forgotten_members_and_then_refuses(fleet):
         record(full)
         record([peer(PEERS_MAX + 2)], Code.LIMIT)
         assert recorded() == b"".join(full)
+
+
+def test_the_list_of_members_fails_only_when_none_answers(fleet):
+    members = fleet.members(2)
+    ctl = Tool("cairnctl", list_of(members))
+    members[0].kill()
+    assert "unreachable" in ctl.text("members")
+    members[1].kill()
+    result = ctl.run("members", status=EXIT_FAILURE)
+    assert result.stdout.count(b"unreachable") == 2
+    assert b"no member of the cluster answers" in result.stderr
