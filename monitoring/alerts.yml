@@ -52,6 +52,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has no room for puts; check its disk's speed, --ram and the quotas"
 
+      - alert: CairnStalledClients
+        expr: cairn_stalled_clients > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Frozen clients keep RAM on {{ $labels.instance }}; cairnctl status names them"
+
       - alert: CairnNoHits
         expr: >
           rate(cairn_hit_tokens_total[15m]) / rate(cairn_lookup_tokens_total[15m]) < 0.01

@@ -256,3 +256,19 @@ tests:
           - exp_labels: {job: cairn, instance: ill, severity: warning}
             exp_annotations:
               summary: ill has refused a file at SIGHUP, and would not start with it
+
+  - name: A client that stays frozen, but not one that is cut off
+    interval: 1m
+    input_series:
+      - series: 'cairn_stalled_clients{job="cairn", instance="ill"}'
+        values: 1x6
+      - series: 'cairn_stalled_clients{job="cairn", instance="well"}'
+        values: 1 1 0 0 0 1 1
+    alert_rule_test:
+      - {alertname: CairnStalledClients, eval_time: 1m}
+      - alertname: CairnStalledClients
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: cairn, instance: ill, severity: warning}
+            exp_annotations:
+              summary: Frozen clients keep RAM on ill; cairnctl status names them

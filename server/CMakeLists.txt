@@ -11,7 +11,8 @@ add_executable(cairn-server
     observe/health.c observe/http.c observe/metrics.c observe/supervisor.c observe/systemd.c
     ops/activity_report.c ops/awaits.c ops/cluster.c ops/deletes.c ops/layouts.c ops/lookups.c
     ops/status.c ops/trace.c ops/transfers.c
-    store/activity.c store/command.c store/recordings.c store/store_thread.c)
+    store/activity.c store/command.c store/stalls.c
+    store/recordings.c store/store_thread.c)
 target_link_libraries(cairn-server
     PRIVATE cairn_server_config cairn_reports cairn_wire cairn_rdma cairn_cluster
         dependency::event_extra dependency::event_core)

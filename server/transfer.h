@@ -19,6 +19,7 @@
 
 #include "base/spans.h"
 #include "server/loop.h"
+#include "server/store/stalls.h"
 #include "storage/store.h"
 
 enum transfer_state {
@@ -60,6 +61,8 @@ struct server_transfer {
     /* The store thread's: */
     struct store_session *session; /* valid up to a finish, which precedes the session's end */
     struct claim *claim;
+    struct stalls *stalls;
+    struct watched_grant watched;
     struct batch_results results;
     uint32_t count;
     uint8_t statuses[];

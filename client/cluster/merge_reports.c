@@ -18,7 +18,8 @@ static const struct {
     {"group", RULE_SAME},     {"latency_bounds_ns", RULE_SAME},
     {"uptime_s", RULE_LEAST}, {"uptime_ns", RULE_LEAST},
     {"layouts", RULE_MOST},   {"listen", RULE_JOIN},
-    {"clients", RULE_JOIN},   {"boot_id", RULE_DIGEST},
+    {"clients", RULE_JOIN},   {"stalled_clients", RULE_JOIN},
+    {"boot_id", RULE_DIGEST},
 };
 
 static enum rule rule_for(const char *name)

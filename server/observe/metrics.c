@@ -63,6 +63,9 @@ static const struct metric {
     {"cairn_ram_huge_bytes", AT(ram_huge_bytes), "Bytes of the RAM tier that lie in huge pages"},
     {"cairn_quarantined_bytes", AT(quarantine_bytes),
      "RAM that cannot be reused yet, because a disconnected client may still write to it"},
+    {"cairn_stalled_bytes", AT(stalled_bytes),
+     "RAM that gets and puts have kept for longer than --stall-timeout"},
+    {"cairn_stalled_clients", AT(stalled_clients), "The clients that keep it; the status and the log name them"},
     {"cairn_policy_bytes", AT(store.policy_bytes), "Memory that the eviction policy takes"},
 
     {"cairn_disk_failing", AT(disk_failing), "1 while the disk fails and nothing becomes durable"},
@@ -101,6 +104,8 @@ void metrics_gather(const struct store_context *context, struct figures *figures
         .disk_failing = stats.disk_failing,
         .ram_huge_bytes = context->info->pool.huge_bytes,
         .quarantine_bytes = context->counters->quarantine_bytes,
+        .stalled_bytes = context->stalls.bytes,
+        .stalled_clients = HASH_CNT(by_key, context->stalls.clients),
         .clients = HASH_CNT(by_key, context->activity.clients),
         .connections = context->counters->connections,
         .connections_max =

@@ -14,6 +14,8 @@ struct figures {
     uint64_t disk_failing;
     uint64_t ram_huge_bytes;
     uint64_t quarantine_bytes;
+    uint64_t stalled_bytes;
+    uint64_t stalled_clients;
     uint64_t clients;
     uint64_t connections;
     uint64_t connections_max;

@@ -6,6 +6,8 @@
 
 #include <inttypes.h>
 
+#define STALLED_CLIENTS_MAX 32
+
 struct status_snapshot {
     const struct server_info *info;
     const struct net_counters *counters;
@@ -13,7 +15,27 @@ struct status_snapshot {
     struct store_stats stats;
     uint64_t quarantine_bytes; /* of the same moment as the claims that hold them */
     struct tenant_snapshot tenant;
+    uint64_t stalled_bytes;
+    size_t stalled_count;
+    struct listed_stall {
+        struct stalled_client client;
+        const char *tenant; /* a name lasts as long as the store */
+    } stalled[STALLED_CLIENTS_MAX];
 };
+
+/* Only an admin learns of other tenants' clients. */
+static void list_stalled(struct status_snapshot *snapshot, const struct store_session *session)
+{
+    for (const struct stalled_client *client = session->context->stalls.clients; client;
+         client = client->by_key.next) {
+        if (snapshot->role < ROLE_ADMIN && client->key.tenant != session->tenant)
+            continue;
+        snapshot->stalled_bytes += client->put_bytes + client->get_bytes;
+        if (snapshot->stalled_count < STALLED_CLIENTS_MAX)
+            snapshot->stalled[snapshot->stalled_count++] = (struct listed_stall){
+                .client = *client, .tenant = tenant_info(client->key.tenant)->name};
+    }
+}
 
 static enum cairn_status run_status(struct store_command *command)
 {
@@ -25,6 +47,7 @@ static enum cairn_status run_status(struct store_command *command)
                                  .stats = store_stats(command->store),
                                  .quarantine_bytes = session->context->counters->quarantine_bytes,
                                  .tenant = snapshot_tenant(session->tenant)};
+    list_stalled(command->state, session);
     return CAIRN_OK;
 }
 
@@ -75,6 +98,24 @@ static json_t *with_totals(json_t *status, const struct status_snapshot *snapsho
     return with_field(status, "counters", counters);
 }
 
+static json_t *with_stalled(json_t *status, const struct status_snapshot *snapshot)
+{
+    json_t *clients = json_array();
+    for (size_t i = 0; i < snapshot->stalled_count; i++) {
+        const struct stalled_client *client = &snapshot->stalled[i].client;
+        const char *tenant = snapshot->stalled[i].tenant;
+        json_t *one =
+            json_pack("{ss ss ss}", "peer", client->key.peer, "name", client->key.process_name,
+                      "tenant", *tenant ? tenant : DEFAULT_TENANT);
+        one = with_count(one, "put_bytes", client->put_bytes);
+        one = with_count(one, "get_bytes", client->get_bytes);
+        clients = with_item(
+            clients, with_count(one, "age_s", (monotonic_ns() - client->since_ns) / NS_PER_S));
+    }
+    return with_field(with_count(status, "stalled_bytes", snapshot->stalled_bytes),
+                      "stalled_clients", clients);
+}
+
 static enum cairn_status encode_status(struct request *request, struct error *error)
 {
     const struct status_snapshot *snapshot = request->state;
@@ -88,6 +129,7 @@ static enum cairn_status encode_status(struct request *request, struct error *er
         json_pack("{ss ss ss ss so}", "version", CAIRN_VERSION, "boot_id", boot_id, "disk", disk,
                   "role", role_name(snapshot->role), "tenant", report_tenant(&snapshot->tenant));
     status = with_count(status, "uptime_s", (monotonic_ns() - info->started_ns) / NS_PER_S);
+    status = with_stalled(status, snapshot);
     /* Only an admin sees what all tenants together do. */
     if (snapshot->role >= ROLE_ADMIN)
         status = with_totals(with_machine(status, info), snapshot);

@@ -18,6 +18,7 @@ static uint32_t count_status(const struct server_transfer *transfer, enum cairn_
 static void end_claim(struct server_transfer *transfer)
 {
     ASSERT_OWNER_THREAD(&transfer->store_loop->owner);
+    stalls_unwatch(transfer->stalls, &transfer->watched);
     if (transfer->state == TRANSFER_FINISHING) {
         struct store_session *session = transfer->session;
         activity_note_moved(session->client, transfer->is_put,
@@ -52,10 +53,13 @@ static void on_claim_ready(void *context)
     write_results(&request->reply, transfer->statuses, transfer->count,
                   transfer->results.reason.text);
     claim_write_packed_sizes(transfer->claim, &request->reply);
-    if (!transfer->spans.failed && memchr(transfer->statuses, CAIRN_PENDING, transfer->count))
+    if (!transfer->spans.failed && memchr(transfer->statuses, CAIRN_PENDING, transfer->count)) {
+        stalls_watch(transfer->stalls, &transfer->watched, &transfer->session->caller,
+                     transfer->session->tenant, transfer->is_put, transfer->bytes);
         transfer_advance(transfer, TRANSFER_GRANTED);
-    else
+    } else {
         end_claim(transfer);
+    }
     struct error error;
     command_finish(request, transfer->spans.failed ? FAIL_NO_MEMORY(&error) : CAIRN_OK, &error);
 }
@@ -81,6 +85,7 @@ static enum cairn_status claim(struct store_command *command, bool is_put)
         .end = on_released,
         .start_sequence = body->start_sequence ? MIN(body->start_sequence, sequence) : sequence,
         .session = command->session,
+        .stalls = &command->session->context->stalls,
         .results.statuses = transfer->statuses,
         .count = body->batch.count};
     struct claim_options options = {.write = is_put,

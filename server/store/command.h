@@ -6,6 +6,7 @@
 #include "server/store/activity.h"
 #include "server/store/recordings.h"
 #include "server/store/session.h"
+#include "server/store/stalls.h"
 
 /* What the server tells the clients of a cluster, so that they can place prompts. */
 struct placement_state {
@@ -24,6 +25,7 @@ struct store_context {
     struct store *store;
     struct peers *peers;
     struct activity activity;
+    struct stalls stalls;
     struct recordings recordings;
     struct placement_state placement;
 };

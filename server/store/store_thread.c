@@ -136,6 +136,9 @@ static void take_store(void *argument)
     peers_start(thread->context.peers, thread->context.store,
                 thread->workers ? workers_executor(thread->workers) : NULL);
     thread->loop.on_turn = on_turn;
+    if (!stalls_open(&thread->context.stalls, &thread->loop,
+                     thread->context.info->options->stall_ms))
+        step->status = FAIL_NO_MEMORY(step->error);
     if (thread->workers &&
         !(thread->jobs_finished = loop_watch(&thread->loop, workers_fd(thread->workers), 0,
                                              on_jobs_finished, thread->workers)))
@@ -281,6 +284,7 @@ static void destroy(void *argument)
     struct store_context *context = &thread->context;
     free(context->placement.assignments);
     activity_free(&context->activity);
+    stalls_close(&context->stalls);
     recordings_free(&context->recordings);
     store_destroy(context->store);
     event_drop(&thread->jobs_finished);

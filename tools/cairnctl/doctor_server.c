@@ -93,6 +93,36 @@ static void check_pages(struct doctor *doctor, const json_t *report)
                       size_format(faulted).text);
 }
 
+static void check_index(struct doctor *doctor, const json_t *report)
+{
+    uint64_t limit = field_count(report, "index_limit_entries");
+    uint64_t evicted = field_count(json_object_get(report, "counters"), "index_evictions");
+    if (limit > 0)
+        doctor_report(doctor, FINDING_OK, NULL,
+                      "its index has %" PRIu64 " of %" PRIu64 " entries, and a budget of %s",
+                      field_count(report, "index_entries"), limit,
+                      size_format(field_count(report, "index_limit_bytes")).text);
+    if (evicted > 0)
+        doctor_report(doctor, FINDING_WARNING,
+                      "raise --max-entries, or give the layouts with long chains larger blocks",
+                      "it has evicted %" PRIu64 " objects to keep its index within the budget",
+                      evicted);
+}
+
+static void check_stalled(struct doctor *doctor, const json_t *report)
+{
+    const json_t *clients = json_object_get(report, "stalled_clients");
+    for (size_t i = 0; i < json_array_size(clients); i++) {
+        const json_t *client = json_array_get(clients, i);
+        const char *name = field_text(client, "name");
+        uint64_t bytes = field_count(client, "put_bytes") + field_count(client, "get_bytes");
+        doctor_report(doctor, FINDING_WARNING, "resume that client, or end it",
+                      "%s%s%s%s has kept %s of RAM for %" PRIu64 " s", field_text(client, "peer"),
+                      *name ? " (" : "", name, *name ? ")" : "", size_format(bytes).text,
+                      field_count(client, "age_s"));
+    }
+}
+
 void check_server(struct doctor *doctor)
 {
     const json_t *report = doctor_server(doctor);
@@ -106,6 +136,8 @@ void check_server(struct doctor *doctor)
     check_data_path(doctor);
     check_disk(doctor, report);
     check_pages(doctor, report);
+    check_index(doctor, report);
+    check_stalled(doctor, report);
     if (!says(report, "role", "admin"))
         doctor_report(doctor, FINDING_NOTE, "use a secret with the role admin",
                       "its pages and drives are not shown to the role %s",

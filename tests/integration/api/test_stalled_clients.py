@@ -1,5 +1,7 @@
 """One side of a transfer is slow, frozen or killed, and no byte goes wrong."""
 
+import re
+
 import pytest
 from prompts import (
     ATTENTION,
@@ -75,6 +77,25 @@ def test_a_writer_that_thaws_long_after_its_time_harms_no_other_object(
     assert (peer.answer()[1] == ["ok"]) == can_still_write
     assert get_keys(cache, [*others, key(1)], SIZE).count("ok") == RAM_OBJECTS
     assert peer.call("put", [key(1)], SIZE) == ("ok", ["ok"])
+
+
+@pytest.mark.parametrize("operation", ["put", "get"])
+def test_the_log_names_a_frozen_client_that_keeps_ram(
+    start_server, connect, start_peer, transport, operation
+):
+    size = 16 * MIB  # more than a socket takes
+    server = start_server("--stall-timeout", str(STALL_S), ram=str(2 * size))
+    cache = connect(server, transport="unix").open(BLOBS)
+    assert cache.put_keys([(key("get"), bytes(size))]).ok
+    peer = start_peer(server, BLOBS, size)
+    peer.begin(operation, [key(operation)], size, "freeze")
+    is_local = transport in ("unix", "unmapped")
+    who = rf"process {peer.process.pid} \(\S+\)" if is_local else r"\S+ port \d+"
+    line = rf"{who} of the tenant default still keeps .*16(\.0+)? ?MiB( of RAM)? for {operation}s"
+    wait_until(lambda: re.search(line, server.log()), "the log names it")
+    peer.kill()
+    await_gauges(cache.client, stalled_bytes=0, stalled_clients=[], claims=0)
+    assert "keeps no RAM any more" in server.log()
 
 
 def test_a_later_put_completes_the_boundary_that_a_killed_writer_left_open(
