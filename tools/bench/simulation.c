@@ -125,7 +125,6 @@ enum cairn_status simulated_store_open(struct simulated_store *server,
                                        .error = &simulation->engine->workload.run->error,
                                        .batch.chained = true};
     struct store_config config = {.pool_bytes = simulation->ram_bytes,
-                                  .entries_max = UINT64_MAX,
                                   .eviction = simulation->eviction,
                                   .clock = &clock,
                                   .warn = ignore_text};

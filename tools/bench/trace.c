@@ -12,6 +12,7 @@
 #include <stdlib.h>
 
 #define MOONCAKE_BLOCK_TOKENS 512
+#define AMBIGUITY "the trace's block size is ambiguous, since blocks of %s tokens fit its requests"
 
 struct trace_reader {
     struct trace *trace;
@@ -265,28 +266,28 @@ static enum cairn_status add_path(struct trace_reader *reader, const char *path)
     return status;
 }
 
-/* A short trace fits several sizes. Mooncake's is the likeliest, and then a power of two. */
+/* Mooncake's size if it fits, or else the one power of two that does, or else 0. */
+static uint32_t usual_block(uint32_t least, uint32_t most)
+{
+    uint32_t power = 1U << (31 - __builtin_clz(most));
+    if (least <= MOONCAKE_BLOCK_TOKENS && MOONCAKE_BLOCK_TOKENS <= most)
+        return MOONCAKE_BLOCK_TOKENS;
+    return power >= least && power / 2 < least ? power : 0;
+}
+
+/* Several sizes fit most traces, because a request may leave out its last id. */
 static enum cairn_status choose_block(struct trace_reader *reader)
 {
-    uint32_t *block = &reader->trace->block_tokens;
-    *block = reader->block_least;
-    if (reader->block_least == reader->block_most)
-        return CAIRN_OK;
-    uint32_t power = 1U << (31 - __builtin_clz(reader->block_most));
-    error_set(reader->error,
-              "the trace's block size is ambiguous, since blocks of %s tokens fit its requests",
-              format_block_range(reader).text);
-    if (reader->block_least <= MOONCAKE_BLOCK_TOKENS && MOONCAKE_BLOCK_TOKENS <= reader->block_most)
-        *block = MOONCAKE_BLOCK_TOKENS;
-    else if (power >= reader->block_least && power / 2 < reader->block_least)
-        *block = power;
-    else
-        *block = 0;
-    struct error ambiguity = *reader->error;
-    if (*block == 0)
-        return FAIL(reader->error, CAIRN_INVALID, "%s; give --block-size", ambiguity.text);
-    fprintf(stderr, "cairn-bench: %s; taking %u, unless you give --block-size\n", ambiguity.text,
-            *block);
+    uint32_t least = reader->block_least;
+    uint32_t most = reader->block_most;
+    uint32_t block = least == most ? least : usual_block(least, most);
+    reader->trace->block_tokens = block;
+    if (block == 0)
+        return FAIL(reader->error, CAIRN_INVALID, AMBIGUITY "; give --block-size",
+                    format_block_range(reader).text);
+    if (most - least > block / 50)
+        fprintf(stderr, "cairn-bench: " AMBIGUITY "; taking %u, unless you give --block-size\n",
+                format_block_range(reader).text, block);
     return CAIRN_OK;
 }
 
