@@ -118,21 +118,22 @@ void buffers_bind(struct buffers *buffers, struct positions *rest)
     }
 }
 
-static uint64_t seed_of(const struct workload *workload, const struct cairn_object *object)
+static struct pattern object_pattern(const struct workload *workload,
+                                     const struct cairn_object *object)
 {
     const struct layout *layout = workload->layout;
-    return pattern_seed(layout, object->group, object->shard,
-                        chain_hash_at(workload->chain, layout->unit_tokens, object->end_token));
+    return pattern_of(layout, object->group, object->shard,
+                      chain_hash_at(workload->chain, layout->unit_tokens, object->end_token));
 }
 
 void buffers_fill(const struct buffers *buffers)
 {
     for (size_t i = 0; i < buffers->count; i++) {
         const struct cairn_object *object = &buffers->objects[i];
-        uint64_t seed = seed_of(buffers->workload, object);
+        struct pattern pattern = object_pattern(buffers->workload, object);
         uint64_t offset = 0;
         for (uint32_t j = 0; j < object->segment_count; offset += object->segments[j++].bytes)
-            pattern_fill(seed, offset, object->segments[j].address, object->segments[j].bytes);
+            pattern_fill(pattern, offset, object->segments[j].address, object->segments[j].bytes);
     }
 }
 
@@ -156,11 +157,11 @@ void buffers_copy(const struct buffers *to, const struct buffers *from)
 
 enum cairn_status buffers_check(const struct buffers *buffers, const struct cairn_object *object)
 {
-    uint64_t seed = seed_of(buffers->workload, object);
+    struct pattern pattern = object_pattern(buffers->workload, object);
     uint64_t offset = 0;
     for (uint32_t i = 0; i < object->segment_count; i++) {
         const struct cairn_segment *segment = &object->segments[i];
-        size_t right_bytes = pattern_match(seed, offset, segment->address, segment->bytes);
+        size_t right_bytes = pattern_match(pattern, offset, segment->address, segment->bytes);
         offset += right_bytes;
         if (right_bytes < segment->bytes)
             return FAIL(&buffers->workload->run->error, CAIRN_CORRUPT,

@@ -39,6 +39,8 @@ static enum cairn_status allow_tails(struct engine *engine)
 enum cairn_status engine_create(struct engine *engine, struct invocation *run)
 {
     *engine = (struct engine){0};
+    if (engine_options.interval_blocks && engine_options.snapshot_tokens)
+        return MISUSE(run, "--interval and --snapshot-tokens exclude each other");
     enum cairn_status status = workload_create(&engine->workload, run);
     if (status != CAIRN_OK)
         return status;
@@ -149,9 +151,9 @@ enum cairn_status engine_plan_stores(struct engine *engine, uint32_t hit_tokens,
     }
     uint64_t grid = engine->grid_tokens;
     uint64_t interval = engine_options.interval_blocks * grid;
-    uint64_t fork = interval == 0 || engine_options.has_forks
-                        ? last_point_within(engine, attention_tokens) / grid * grid
-                        : 0;
+    uint64_t fork = interval ? 0 : last_point_within(engine, attention_tokens) / grid * grid;
+    if (engine_options.snapshot_tokens)
+        interval = MAX(engine_options.snapshot_tokens / grid, 1) * grid;
     for (uint32_t previous = hit_tokens; previous < end;) {
         uint64_t point = interval ? MIN(end, round_up(previous + 1, interval)) : end;
         if (fork > previous)

@@ -8,7 +8,7 @@
 
 struct engine_options {
     uint64_t interval_blocks; /* 0: none */
-    bool has_forks;           /* beside an interval; without one it always has them */
+    uint64_t snapshot_tokens; /* 0: none */
     bool has_tails;
     uint64_t requests_max;       /* 0: all */
     uint64_t trace_block_tokens; /* 0: inferred */
@@ -18,11 +18,11 @@ extern struct engine_options engine_options;
 
 /* clang-format off */
 #define ENGINE_OPTIONS LAYOUT_OPTION, \
-    {"--interval", "N", "Store snapshots every N blocks and at a prompt's end", \
+    {"--interval", "N", "Store snapshots every N blocks and at a prompt's end, but not at forks", \
      .unset = "at ends and forks, as vLLM does", .count = &engine_options.interval_blocks, \
      .most = UINT32_MAX}, \
-    {"--forks", NULL, "With --interval: store snapshots at forks too", \
-     .flag = &engine_options.has_forks}, \
+    {"--snapshot-tokens", "N", "Beside ends and forks, store a snapshot every N tokens", \
+     .count = &engine_options.snapshot_tokens, .most = TOKENS_MAX}, \
     {"--tails", NULL, "Store a prompt's end inside a block, as --prefix-match-unit does in vLLM", \
      .flag = &engine_options.has_tails}, \
     {"--block-size", "N", "The tokens that one of the trace's ids stands for", \

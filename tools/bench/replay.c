@@ -271,7 +271,7 @@ static enum cairn_status run_replay(struct invocation *run)
 
 const struct command REPLAY_COMMAND = {
     .name = "replay",
-    .usage = "TRACE... --layout LAYOUT [--interval N] [--limit N] [--no-store]",
+    .usage = "TRACE... --layout LAYOUT [--snapshot-tokens N] [--limit N] [--no-store]",
     .operands_least = 1,
     .operands_most = SIZE_MAX,
     .summary = "Play a trace of requests, and report the hit rate, speed and latency",

@@ -82,8 +82,8 @@ static enum cairn_status run_spread(struct invocation *run)
 
 const struct command SPREAD_COMMAND = {
     .name = "spread",
-    .usage =
-        "TRACE... --layout LAYOUT --ram SIZE [--servers N] [--interval N] [--limit N] [--seed N]",
+    .usage = "TRACE... --layout LAYOUT --ram SIZE [--servers N] [--snapshot-tokens N] [--limit N] "
+             "[--seed N]",
     .operands_least = 1,
     .operands_most = SIZE_MAX,
     .summary = "Simulate a cluster on a trace: hit rate, balance, copies and fan-out",

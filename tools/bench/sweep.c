@@ -123,12 +123,13 @@ static enum cairn_status run_sweep(struct invocation *run)
 
 const struct command SWEEP_COMMAND = {
     .name = "sweep",
-    .usage = "TRACE... --layout LAYOUT [--interval N] [--ram SIZES] [--plot FILE]",
+    .usage = "TRACE... --layout LAYOUT [--snapshot-tokens N] [--ram SIZES] [--plot FILE]",
     .operands_least = 1,
     .operands_most = SIZE_MAX,
     .summary = "Find a trace's hit rate at each size of the store, without a server",
     .details = "It plays the trace as replay does, against the real index without payloads, with\n"
-               "both eviction policies. With a disk tier, the size to read off is that of --disk.",
+               "both eviction policies. With a disk tier, the size to read off is that of --disk.\n"
+               "A trace is a file, a folder or -, such as `cairnctl record` writes.",
     .example =
         "cairn-bench sweep traffic.jsonl --layout layouts/qwen3-next-80b.json --plot hits.svg",
     .options = OPTIONS,

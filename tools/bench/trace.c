@@ -49,8 +49,7 @@ static enum cairn_status read_tokens(const json_t *object, const char *name, uin
     json_int_t number;
     if (!json_input_integer(json_object_get(object, name), &number) || number < 1 ||
         number > TOKENS_MAX)
-        return FAIL(error, CAIRN_INVALID, "%s must be an integer from 1 to %d", name,
-                    TOKENS_MAX);
+        return FAIL(error, CAIRN_INVALID, "%s must be an integer from 1 to %d", name, TOKENS_MAX);
     *tokens = (uint32_t)number;
     return CAIRN_OK;
 }
@@ -156,6 +155,13 @@ static double time_of(const json_t *request)
     return json_number_value(json_object_get(request, "t"));
 }
 
+/* A call that failed before the model counted its prompt. */
+static bool has_no_prompt(const json_t *request)
+{
+    json_int_t tokens;
+    return json_input_integer(json_object_get(request, "in"), &tokens) && tokens == 0;
+}
+
 /* Those of a conversation or a sub-agent that starts at the scope's time. Some traces count a
  * sub-agent's times from its own start, and others from the conversation's. */
 static enum cairn_status add_agent(struct trace_reader *reader, const json_t *requests,
@@ -165,6 +171,8 @@ static enum cairn_status add_agent(struct trace_reader *reader, const json_t *re
     for (size_t i = 0; i < json_array_size(requests); i++) {
         const json_t *request = json_array_get(requests, i);
         const json_t *nested = json_object_get(request, "requests");
+        if (has_no_prompt(request))
+            continue;
         scope.time_s = origin_s + time_of(request);
         enum cairn_status status = json_is_array(nested) ? add_agent(reader, nested, scope)
                                                          : add_request(reader, request, scope);

@@ -115,7 +115,7 @@ static void bind_buffers(struct bench_work *work)
             uint8_t *data = work->memory.base + (layer * work->count + i) * work->segment_bytes;
             work->segments[segment] =
                 (struct cairn_segment){.address = data, .bytes = work->segment_bytes};
-            pattern_fill(seed_of(segment), 0, data, work->segment_bytes);
+            pattern_fill((struct pattern){.seed = seed_of(segment)}, 0, data, work->segment_bytes);
         }
     }
 }
@@ -190,7 +190,8 @@ void work_wipe(const struct bench_work *work)
 void work_check(const struct bench_work *work, const char *who)
 {
     for (size_t i = 0; i < work->count * work->segment_count; i++) {
-        size_t right = pattern_match(seed_of(i), 0, work->segments[i].address, work->segment_bytes);
+        size_t right = pattern_match((struct pattern){.seed = seed_of(i)}, 0,
+                                     work->segments[i].address, work->segment_bytes);
         REQUIRE(right == work->segment_bytes, "%s delivered a wrong byte at %zu of segment %zu",
                 who, right, i);
     }

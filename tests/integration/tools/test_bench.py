@@ -81,7 +81,7 @@ def serverless(tmp_path):
         ([], None, True),
         (["--interval=1"], 1, False),
         (["--interval=3"], 3, False),
-        (["--interval=8", "--forks"], 8, True),
+        (["--snapshot-tokens=4200"], 8, True),
     ],
 )
 def test_replay_counts_as_the_model_does(bench, write, options, interval, has_forks):
@@ -265,6 +265,7 @@ def test_prefix_says_when_the_server_is_too_small(start_server):
         (["replay", "trace"], "--layout is required"),
         (["replay", "--layout", SMALL], "an argument is missing: replay TRACE"),
         (["replay", "trace", "--interval=0"], '--interval: "0" is not a number from 1'),
+        (["replay", "trace", "--interval=1", "--snapshot-tokens=1"], "exclude each other"),
         (["replay", "trace", "--limit", "-1"], '--limit: "-1" is not a number from 1'),
         (["prefix", "--store-only", "--restore-only"], "exclude each other"),
         (["prefix", "--layout", SMALL, "--tokens=511"], "511 are too few for a hit"),

@@ -49,7 +49,9 @@ def test_the_pack_row_counts_more_packed_prefixes_than_plain_ones(tmp_path_facto
     directory = tmp_path_factory.mktemp("d")
     (tmp_path / "values").write_bytes(b"\x80\x3f" * 24 * 1024)  # bf16 ones
     output = compare(directory, "--no-peers", "--values", tmp_path / "values", "pack").stdout
-    counts = {one["who"]: one["median"] for one in lines_of(output) if one.get("work") == "pack: RAM"}
+    counts = {
+        one["who"]: one["median"] for one in lines_of(output) if one.get("work") == "pack: RAM"
+    }
     assert counts == {"plain": 11, "packed": 15}
     assert "| Packed: restore, `unix:` |" in report(tmp_path, output)
     assert not list(directory.iterdir())

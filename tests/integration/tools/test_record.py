@@ -74,7 +74,9 @@ def serve_like_vllm(prompt):
     wanted = prompt.positions(ATTENTION) + prompt.positions(RECURRENT)
     if start < prompt.tokens:
         points = fork, prompt.tokens
-        prompt.store([at for at in wanted if at[2] > start and (at[0] == ATTENTION or at[2] in points)])
+        prompt.store(
+            [at for at in wanted if at[2] > start and (at[0] == ATTENTION or at[2] in points)]
+        )
     return start
 
 

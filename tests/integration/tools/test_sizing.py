@@ -109,12 +109,14 @@ def test_tails_move_the_hit_to_the_end_of_the_traces_last_block(bench, write):
     assert served(bench, trace, "--tails", description=path) == 7 * 512
 
 
-def test_a_packed_group_needs_three_quarters_of_the_room(bench, write):
+def test_a_packed_group_needs_three_quarters_of_the_room(start_server, write):
+    bench = Tool("cairn-bench", start_server(ram="13MiB").address("unix"))
     trace = write("trace", *[request(range(16))] * 2)
     blocks = group("attention", MIB, block_tokens=512)
     plain = write("plain", layout(blocks))
     packed = write("packed", layout({**blocks, "pack": "bf16-v1"}))
-    assert served(bench, trace, description=packed, ram="12MiB") == TOKENS
+    assert served(bench, trace, description=packed, ram="13MiB") == TOKENS
+    assert bench.json("replay", trace, "--layout", packed)["served_tokens"] == TOKENS
     assert served(bench, trace, description=packed, ram="11MiB") < TOKENS
     assert served(bench, trace, description=plain, ram="15MiB") < TOKENS
 
@@ -195,6 +197,7 @@ def test_conversations_share_ids_only_if_they_say_so(bench, write, scope, blocks
 def test_conversations_and_sub_agents_are_played_in_the_order_of_time(bench, write, inner_time):
     agent = {"t": 10, "type": "subagent", "requests": [turn(inner_time, range(4))]}
     first = conversation(turn(0, [9]), agent, turn(11, range(2)), turn(20, range(8)))
+    first["requests"].append({"t": 1, "in": 0, "hash_ids": []})
     trace = write("trace", first, conversation(turn(5, range(16))))
 
     def tokens(count):

@@ -117,7 +117,9 @@ def test_a_sweep_reports_in_text_and_json(bench, trace):
 
 
 def test_without_sizes_it_doubles_up_to_room_for_everything_and_plots_them(bench, trace, tmp_path):
-    points = rates(bench, trace([list(range(60))] * 2), "--interval=1", "--plot", tmp_path / "plot.svg")
+    points = rates(
+        bench, trace([list(range(60))] * 2), "--interval=1", "--plot", tmp_path / "plot.svg"
+    )
     assert [point["ram_bytes"] for point in points] == [64 * KIB << i for i in range(5)]
     assert points[-1]["tree"] == points[-1]["lru"] == pytest.approx(0.5, abs=0.001)
     picture = ElementTree.parse(tmp_path / "plot.svg").getroot()
