@@ -10,7 +10,7 @@ import cairnkv
 import pytest
 from clusters import list_of
 from prompts import ATTENTION, BLOCK, KIB, RECURRENT, Turn, hybrid
-from servers import PATIENCE_S, Tool, program, server_environment, wait_until
+from servers import PATIENCE_S, Tool, freeze, program, server_environment, wait_until
 
 RECORDINGS_MAX = 4
 SYSTEM = "system", 4
@@ -136,13 +136,14 @@ def test_ids_show_what_prompts_share_and_differ_between_recordings(server, cache
 
 def test_a_recorder_that_falls_behind_is_told_what_it_has_lost(server, cache, record):
     recorder = record(server.address("unix"), "--count=1")
-    recorder.process.send_signal(signal.SIGSTOP)
-    chain = cache.chain(bytes(BLOCK * 200_000))
-    for _ in range(12):
+    freeze(recorder.process)
+    Turn(cache, SYSTEM).hit_tokens()
+    chain = [b"8 bytes."] * 262_144
+    for _ in range(5):
         cache.lookup(chain, hold=0)
     recorder.process.send_signal(signal.SIGCONT)
-    # A page has room for five such chains, and one more page may have been on its way.
-    assert 2 <= recorder.wait()["lost_lookups"] <= 7
+    # A page has room for four such chains, or for three beside the first lookup.
+    assert recorder.wait()["lost_lookups"] in (1, 2)
 
 
 def test_a_recording_goes_on_after_a_restart_and_reports_the_gap(server, cache, record):
