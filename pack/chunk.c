@@ -7,7 +7,7 @@
 #define SAMPLE_RUN_VALUES ((size_t)16)
 #define SAMPLE_RUN_BYTES (2 * SAMPLE_RUN_VALUES)
 /* Beyond twice the sample's share of escapes, one value in this many may be one. In SmolLM2's
- * cache one in 430 is, and one in 53 in the worst chunk. */
+ * cache one in 340 is, and one in 67 in the worst chunk. */
 #define SPARE_ESCAPE_SHARE 64
 #define COUNTING_ROWS 32
 
@@ -84,9 +84,9 @@ static void code_rows(struct row_state *state, struct cursor *plain, struct curs
 
 /* ---- Planning ---- */
 
-/* Counts the exponents in a run from each part of the chunk, and returns how many it has seen. The
+/* Counts the high bytes in a run from each part of the chunk, and returns how many it has seen. The
  * runs' places vary, so that they do not all fall on the same channels of a head. */
-static uint32_t sample_exponents(struct cursor plain, uint32_t plain_bytes, uint16_t counts[256])
+static uint32_t sample_high_bytes(struct cursor plain, uint32_t plain_bytes, uint16_t counts[256])
 {
     uint16_t values[SAMPLE_RUNS * SAMPLE_RUN_VALUES];
     size_t runs = MIN(SAMPLE_RUNS, plain_bytes / SAMPLE_RUN_BYTES);
@@ -105,27 +105,28 @@ static uint32_t sample_exponents(struct cursor plain, uint32_t plain_bytes, uint
         plain.offset += (part_runs - skipped_runs) * SAMPLE_RUN_BYTES;
     }
     for (size_t i = 0; i < runs * SAMPLE_RUN_VALUES; i++)
-        counts[values[i] >> 7 & UINT8_MAX]++;
+        counts[values[i] >> 8]++;
     return (uint32_t)(runs * SAMPLE_RUN_VALUES);
 }
 
 /* The base that gives the most values a code. Of neighbours that tie, it takes the middle one. */
 static uint8_t choose_base(const uint16_t counts[256], uint32_t *coded_count)
 {
-    uint32_t coded = 0;
     uint32_t most = 0;
-    unsigned first = 0;
-    unsigned last = 0;
-    for (unsigned exponent = 1; exponent < CODED_EXPONENTS; exponent++)
-        coded += counts[exponent];
-    for (unsigned base = 0; base <= BASE_MAX; base++) {
-        coded += counts[base + CODED_EXPONENTS];
+    unsigned first = 1;
+    unsigned last = 1;
+    uint32_t coded = 0;
+    for (unsigned magnitude = 1; magnitude < CODED_MAGNITUDES; magnitude++)
+        coded += counts[magnitude] + counts[SIGN_BIT + magnitude];
+    for (unsigned base = 1; base <= BASE_MAX; base++) {
+        unsigned top = base + CODED_MAGNITUDES - 1;
+        coded += counts[top] + counts[SIGN_BIT + top];
         if (coded > most)
             first = last = base;
         else if (coded == most && last + 1 == base)
             last = base;
         most = MAX(most, coded);
-        coded -= counts[base + 1];
+        coded -= counts[base] + counts[SIGN_BIT + base];
     }
     *coded_count = counts[0] + most;
     return (uint8_t)((first + last + 1) / 2);
@@ -152,7 +153,7 @@ struct chunk_plan chunk_make_plan(struct cursor plain, uint32_t plain_bytes, boo
 {
     uint16_t counts[256] = {0};
     uint32_t coded;
-    uint32_t sampled = sample_exponents(plain, plain_bytes, counts);
+    uint32_t sampled = sample_high_bytes(plain, plain_bytes, counts);
     uint8_t base = choose_base(counts, &coded);
     uint32_t values = plain_bytes / 2;
     uint32_t expected = values * (sampled - coded) / MAX(sampled, 1);

@@ -30,34 +30,37 @@ static void pack_row(struct row_state *state, uint8_t *restrict to, const uint8_
     memcpy(values, from, sizeof values);
     state->sum += sum_words(values);
     for (size_t i = 0; i < ROW_VALUES; i++) {
-        uint8_t exponent = (uint8_t)(values[i] >> 7);
-        uint8_t step = (uint8_t)(exponent - base - 1);
-        uint8_t code = (uint8_t)((step < CODED_EXPONENTS ? step : CODED_EXPONENTS) + 1);
-        codes[i] = exponent == 0 ? 0 : code;
-        to[i] = (uint8_t)(values[i] << 1 | values[i] >> 15);
+        uint8_t high = (uint8_t)(values[i] >> 8);
+        uint8_t step = (uint8_t)(2 * (high - base) + (high >> 7));
+        uint8_t code = step < 2 * CODED_MAGNITUDES ? (uint8_t)(step + 1) : CODE_ESCAPE;
+        codes[i] = high == 0 ? 0 : code;
+        to[i] = (uint8_t)values[i];
     }
     for (size_t i = 0; i < HALF_ROW; i++)
         to[ROW_VALUES + i] = (uint8_t)(codes[i] | codes[HALF_ROW + i] << 4);
     for (size_t i = find_escape(codes, 0); i < ROW_VALUES; i = find_escape(codes, i + 1))
-        *next_escape(state) = (uint8_t)(values[i] >> 7);
+        *escape_at(state, state->escape_count++) = (uint8_t)(values[i] >> 8);
 }
 
 static void unpack_row(struct row_state *state, uint8_t *to, const uint8_t *from)
 {
     uint16_t values[ROW_VALUES];
     uint8_t codes[ROW_VALUES];
-    uint8_t exponents[ROW_VALUES];
+    uint8_t highs[ROW_VALUES];
     uint8_t base = state->base;
     for (size_t i = 0; i < HALF_ROW; i++) {
         codes[i] = from[ROW_VALUES + i] & 15;
         codes[HALF_ROW + i] = from[ROW_VALUES + i] >> 4;
     }
-    for (size_t i = 0; i < ROW_VALUES; i++)
-        exponents[i] = codes[i] == 0 ? 0 : (uint8_t)(base + codes[i]);
+    for (size_t i = 0; i < ROW_VALUES; i++) {
+        uint8_t step = (uint8_t)(codes[i] - 1);
+        uint8_t high = (uint8_t)(step << 7 | (base + (step >> 1)));
+        highs[i] = codes[i] == 0 ? 0 : high;
+    }
     for (size_t i = find_escape(codes, 0); i < ROW_VALUES; i = find_escape(codes, i + 1))
-        exponents[i] = *next_escape(state);
+        highs[i] = *escape_at(state, state->escape_count++);
     for (size_t i = 0; i < ROW_VALUES; i++)
-        values[i] = (uint16_t)(from[i] << 15 | exponents[i] << 7 | from[i] >> 1);
+        values[i] = (uint16_t)(highs[i] << 8 | from[i]);
     state->sum += sum_words(values);
     memcpy(to, values, sizeof values);
 }

@@ -1,12 +1,13 @@
 /*
  * The inner loop of packing (docs/packing.md). A row of 128 bf16 values becomes 192 bytes:
  *
- *     128 bytes   value j's mantissa and sign, as mmmmmmms
- *      64 bytes   the codes of the exponents: value j's in the low half, and value j + 64's above
+ *     128 bytes   the values' low bytes
+ *      64 bytes   codes for their high bytes: value j's in the low half, and value j + 64's above
  * it
  *
- * The code 0 is the exponent 0, the codes 1 to 14 are that much above a base, and 15 is an
- * *escape*: the exponent is the next byte of a separate list.
+ * A high byte is a sign and a *magnitude*, the exponent's upper seven bits. The code 0 is the byte
+ * 0. The codes 1 to 14 are seven magnitudes from a base up, each with either sign. 15 is an
+ * *escape*: the high byte is the next of a separate list.
  */
 #ifndef CAIRN_PACK_ROWS_H
 #define CAIRN_PACK_ROWS_H
@@ -19,8 +20,9 @@
 #define ROW_PLAIN_BYTES (2 * ROW_VALUES)
 #define ROW_PACKED_BYTES (ROW_VALUES + ROW_VALUES / 2)
 #define CODE_ESCAPE 15
-#define CODED_EXPONENTS 14
-#define BASE_MAX (UINT8_MAX - CODED_EXPONENTS)
+#define SIGN_BIT 0x80
+#define CODED_MAGNITUDES 7
+#define BASE_MAX (SIGN_BIT - CODED_MAGNITUDES)
 
 /* What the rows of one chunk share. */
 struct row_state {
@@ -33,9 +35,8 @@ struct row_state {
 };
 
 /* Escapes beyond the list all share its spare byte, so that no input leads outside it. */
-static inline uint8_t *next_escape(struct row_state *state)
+static inline uint8_t *escape_at(const struct row_state *state, uint32_t index)
 {
-    uint32_t index = state->escape_count++;
     return &state->escapes[index < state->escapes_max ? index : state->escapes_max];
 }
 

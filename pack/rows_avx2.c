@@ -1,27 +1,28 @@
-/* Packs and unpacks rows with AVX2, a quarter of a row to a vector. */
+/*
+ * Packs and unpacks rows with AVX2, a quarter of a row to a vector. About one row in four has an
+ * escape, which no branch predictor can foresee. So a row's first escape takes no branch.
+ */
 #include "pack/rows.h"
 
 #ifdef __x86_64__
 
 #include <immintrin.h>
 
-#define AVX2 __attribute__((target("avx2")))
-#define AVX2_INLINE __attribute__((target("avx2"), always_inline)) static inline
-#define EACH_QUARTER(i) _Pragma("GCC unroll 4") for (size_t i = 0; (i) < 4; (i)++)
+#define AVX2 __attribute__((target("avx2,popcnt")))
+#define AVX2_INLINE __attribute__((target("avx2,popcnt"), always_inline)) static inline
 
 #define VECTOR_BYTES sizeof(__m256i)
 #define LINE_BYTES 64
-/* The processor's own prefetcher stops at each page, and mispredicted escapes hold loads back. */
-#ifndef PREFETCH_BYTES
+/* The processor's own prefetcher stops at the end of each page. */
 #define PREFETCH_BYTES 2048
-#endif
 
 AVX2_INLINE __m256i load(const uint8_t *from)
 {
     return _mm256_loadu_si256((const void *)from);
 }
 
-/* Non-temporal stores go in halves, since malloc() aligns to no more than that. */
+/* For the caller's buffers: non-temporal stores need alignment, and malloc() gives only this much.
+ */
 AVX2_INLINE void store_half(uint8_t *to, __m128i half, bool bypass_cache)
 {
     if (bypass_cache)
@@ -32,18 +33,21 @@ AVX2_INLINE void store_half(uint8_t *to, __m128i half, bool bypass_cache)
 
 AVX2_INLINE void store(uint8_t *to, __m256i vector, bool bypass_cache)
 {
-    store_half(to, _mm256_castsi256_si128(vector), bypass_cache);
-    store_half(to + sizeof(__m128i), _mm256_extracti128_si256(vector, 1), bypass_cache);
+    if (bypass_cache)
+        _mm256_stream_si256((void *)to, vector);
+    else
+        _mm256_storeu_si256((void *)to, vector);
 }
 
-static bool may_bypass_cache(const struct row_state *state, const uint8_t *to)
+static bool may_bypass_cache(const struct row_state *state, const uint8_t *to, size_t store_bytes)
 {
-    return state->bypass_cache && (uintptr_t)to % sizeof(__m128i) == 0;
+    return state->bypass_cache && (uintptr_t)to % store_bytes == 0;
 }
 
 AVX2_INLINE void prefetch_row(const uint8_t *row, size_t bytes)
 {
-    _Pragma("GCC unroll 4") for (size_t at = 0; at < bytes; at += LINE_BYTES)
+#pragma GCC unroll 4
+    for (size_t at = 0; at < bytes; at += LINE_BYTES)
         __builtin_prefetch(row + PREFETCH_BYTES + at);
 }
 
@@ -63,7 +67,7 @@ AVX2_INLINE uint64_t escape_bits(const __m256i codes[2])
     return (uint64_t)second << 32 | first;
 }
 
-/* A row's escapes. One loop over both words costs one mispredicted branch, and not one a word. */
+/* Those of a row's first and second half. */
 struct escape_set {
     uint64_t first;
     uint64_t second;
@@ -74,71 +78,79 @@ AVX2_INLINE struct escape_set find_escapes(const __m256i codes[4])
     return (struct escape_set){.first = escape_bits(codes), .second = escape_bits(codes + 2)};
 }
 
-/* Removes the first escape, and returns its value's number. */
+AVX2_INLINE uint32_t count_escapes(struct escape_set set)
+{
+    return (uint32_t)(__builtin_popcountll(set.first) + __builtin_popcountll(set.second));
+}
+
+/* Removes the first escape, and returns its value's number. Without one, that is the last value. */
 AVX2_INLINE unsigned take_escape(struct escape_set *set)
 {
     uint64_t is_second = -(uint64_t)(set->first == 0);
-    unsigned index = (unsigned)__builtin_ctzll(set->first | (set->second & is_second));
+    uint64_t bits = set->first | (set->second & is_second) | UINT64_C(1) << 63;
     set->first &= set->first - 1;
     set->second &= set->second + is_second;
-    return index + (unsigned)(is_second & 64);
+    return (unsigned)__builtin_ctzll(bits) + (unsigned)(is_second & 64);
 }
 
-/* Packing works within 128-bit lanes, so the result needs reordering. */
-AVX2_INLINE __m256i narrow(__m256i first, __m256i second)
+/* In each lane, the eight low bytes and then the eight high ones. */
+AVX2_INLINE __m256i sort_bytes(__m256i values)
 {
-    return _mm256_permute4x64_epi64(_mm256_packus_epi16(first, second), _MM_SHUFFLE(3, 1, 2, 0));
+    __m128i order = _mm_setr_epi8(0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15);
+    return _mm256_shuffle_epi8(values, _mm256_broadcastsi128_si256(order));
 }
 
-/* From seeeeeeeemmmmmmm to eeeeeeeemmmmmmms. */
-AVX2_INLINE __m256i rotate_left(__m256i values)
+/* Unpacking works within lanes, so it leaves the two middle words exchanged. */
+AVX2_INLINE __m256i in_order(__m256i words)
 {
-    return _mm256_or_si256(_mm256_add_epi16(values, values), _mm256_srli_epi16(values, 15));
+    return _mm256_permute4x64_epi64(words, _MM_SHUFFLE(3, 1, 2, 0));
 }
 
-AVX2_INLINE __m256i rotate_right(__m256i values)
+AVX2_INLINE __m256i code_high_bytes(__m256i highs, uint8_t base)
 {
-    return _mm256_or_si256(_mm256_srli_epi16(values, 1), _mm256_slli_epi16(values, 15));
-}
-
-AVX2_INLINE __m256i code_exponents(__m256i exponents, uint8_t base)
-{
-    __m256i steps = _mm256_sub_epi8(exponents, _mm256_set1_epi8((char)(base + 1)));
-    __m256i codes = _mm256_add_epi8(_mm256_min_epu8(steps, _mm256_set1_epi8(CODED_EXPONENTS)),
+    __m256i zero = _mm256_setzero_si256();
+    __m256i above = _mm256_sub_epi8(highs, _mm256_set1_epi8((char)base));
+    __m256i steps = _mm256_sub_epi8(_mm256_add_epi8(above, above), _mm256_cmpgt_epi8(zero, highs));
+    __m256i codes = _mm256_add_epi8(_mm256_min_epu8(steps, _mm256_set1_epi8(2 * CODED_MAGNITUDES)),
                                     _mm256_set1_epi8(1));
-    return _mm256_andnot_si256(_mm256_cmpeq_epi8(exponents, _mm256_setzero_si256()), codes);
+    return _mm256_andnot_si256(_mm256_cmpeq_epi8(highs, zero), codes);
+}
+
+/* A row without any leaves a zero in the next place, as if that had not been written. */
+AVX2_INLINE void list_escapes(struct row_state *state, const uint8_t *row, struct escape_set set)
+{
+    uint32_t count = count_escapes(set);
+    uint8_t first = row[2 * (size_t)take_escape(&set) + 1];
+    *escape_at(state, state->escape_count) = first & (uint8_t) - (count > 0);
+    for (uint32_t i = 1; __builtin_expect(i < count, false); i++)
+        *escape_at(state, state->escape_count + i) = row[2 * (size_t)take_escape(&set) + 1];
+    state->escape_count += count;
 }
 
 AVX2_INLINE void pack_rows_as(struct row_state *shared, uint8_t *to, const uint8_t *from,
                               size_t count, bool bypass_cache)
 {
     struct row_state state = *shared;
-    __m256i low_byte = _mm256_set1_epi16(UINT8_MAX);
     __m256i sums = _mm256_setzero_si256();
     for (; count > 0; count--, from += ROW_PLAIN_BYTES, to += ROW_PACKED_BYTES) {
         __m256i codes[4];
         prefetch_row(from, ROW_PLAIN_BYTES);
-        EACH_QUARTER(i)
-        {
+#pragma GCC unroll 4
+        for (size_t i = 0; i < 4; i++) {
             __m256i first = load(from + 2 * i * VECTOR_BYTES);
             __m256i second = load(from + (2 * i + 1) * VECTOR_BYTES);
             sums = _mm256_add_epi32(sums, _mm256_add_epi32(first, second));
-            first = rotate_left(first);
-            second = rotate_left(second);
-            store(to + i * VECTOR_BYTES,
-                  narrow(_mm256_and_si256(first, low_byte), _mm256_and_si256(second, low_byte)),
+            first = sort_bytes(first);
+            second = sort_bytes(second);
+            store(to + i * VECTOR_BYTES, in_order(_mm256_unpacklo_epi64(first, second)),
                   bypass_cache);
-            codes[i] = code_exponents(
-                narrow(_mm256_srli_epi16(first, 8), _mm256_srli_epi16(second, 8)), state.base);
+            codes[i] = code_high_bytes(in_order(_mm256_unpackhi_epi64(first, second)), state.base);
         }
         store(to + ROW_VALUES, _mm256_or_si256(codes[0], _mm256_slli_epi16(codes[2], 4)),
               bypass_cache);
         store(to + ROW_VALUES + VECTOR_BYTES,
               _mm256_or_si256(codes[1], _mm256_slli_epi16(codes[3], 4)), bypass_cache);
-        for (struct escape_set set = find_escapes(codes); set.first | set.second;) {
-            const uint8_t *value = from + 2 * (size_t)take_escape(&set);
-            *next_escape(&state) = (uint8_t)(value[1] << 1 | value[0] >> 7);
-        }
+        list_escapes(&state, from, find_escapes(codes));
     }
     shared->escape_count = state.escape_count;
     shared->sum += sum_lanes(sums);
@@ -150,42 +162,66 @@ AVX2_INLINE __m256i lane_numbers(void)
                             20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31);
 }
 
+/* The high byte of each code, in both lanes. That of an escape is 0. */
+AVX2_INLINE __m256i high_byte_table(uint8_t base)
+{
+    __m128i offsets =
+        _mm_setr_epi8(0, 0, -128, 1, -127, 2, -126, 3, -125, 4, -124, 5, -123, 6, -122, 0);
+    __m128i is_coded = _mm_setr_epi8(0, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, 0);
+    return _mm256_broadcastsi128_si256(
+        _mm_and_si128(_mm_add_epi8(offsets, _mm_set1_epi8((char)base)), is_coded));
+}
+
 /* In registers: a wide load of bytes that were just stored one by one would stall. */
-AVX2_INLINE void set_exponent(__m256i exponents[4], unsigned index, uint8_t exponent)
+AVX2_INLINE void set_high_byte(__m256i highs[4], unsigned index, uint8_t high)
 {
     __m256i distances = _mm256_sub_epi8(_mm256_set1_epi8((char)index), lane_numbers());
-    EACH_QUARTER(i)
-    exponents[i] = _mm256_blendv_epi8(
-        exponents[i], _mm256_set1_epi8((char)exponent),
-        _mm256_cmpeq_epi8(distances, _mm256_set1_epi8((char)(i * VECTOR_BYTES))));
+#pragma GCC unroll 4
+    for (size_t i = 0; i < 4; i++)
+        highs[i] = _mm256_blendv_epi8(
+            highs[i], _mm256_set1_epi8((char)high),
+            _mm256_cmpeq_epi8(distances, _mm256_set1_epi8((char)(i * VECTOR_BYTES))));
+}
+
+/* The next escape goes into the table, so only a row's further ones need work of their own. */
+AVX2_INLINE void decode_row(struct row_state *state, __m256i table, const uint8_t *row,
+                            __m256i highs[4])
+{
+    __m256i next = _mm256_set1_epi8((char)*escape_at(state, state->escape_count));
+    __m256i codes[4];
+    table = _mm256_or_si256(table, _mm256_slli_si256(next, CODE_ESCAPE));
+#pragma GCC unroll 4
+    for (size_t i = 0; i < 4; i++) {
+        __m256i pairs = load(row + ROW_VALUES + i % 2 * VECTOR_BYTES);
+        codes[i] =
+            _mm256_and_si256(i < 2 ? pairs : _mm256_srli_epi16(pairs, 4), _mm256_set1_epi8(15));
+        highs[i] = _mm256_shuffle_epi8(table, codes[i]);
+    }
+    struct escape_set set = find_escapes(codes);
+    uint32_t count = count_escapes(set);
+    if (__builtin_expect(count > 1, false)) {
+        take_escape(&set);
+        for (uint32_t i = 1; i < count; i++)
+            set_high_byte(highs, take_escape(&set), *escape_at(state, state->escape_count + i));
+    }
+    state->escape_count += count;
 }
 
 AVX2_INLINE void unpack_rows_as(struct row_state *shared, uint8_t *to, const uint8_t *from,
                                 size_t count, bool bypass_cache)
 {
     struct row_state state = *shared;
-    __m256i low_half = _mm256_set1_epi8(15);
-    __m256i all_codes = _mm256_and_si256(lane_numbers(), low_half);
-    __m256i exponent_table =
-        _mm256_sign_epi8(_mm256_add_epi8(all_codes, _mm256_set1_epi8((char)state.base)), all_codes);
+    __m256i table = high_byte_table(state.base);
     __m256i sums = _mm256_setzero_si256();
     for (; count > 0; count--, from += ROW_PACKED_BYTES, to += ROW_PLAIN_BYTES) {
-        __m256i codes[4];
-        __m256i exponents[4];
+        __m256i highs[4];
         prefetch_row(from, ROW_PACKED_BYTES);
-        EACH_QUARTER(i)
-        {
-            __m256i pairs = load(from + ROW_VALUES + i % 2 * VECTOR_BYTES);
-            codes[i] = _mm256_and_si256(i < 2 ? pairs : _mm256_srli_epi16(pairs, 4), low_half);
-            exponents[i] = _mm256_shuffle_epi8(exponent_table, codes[i]);
-        }
-        for (struct escape_set set = find_escapes(codes); set.first | set.second;)
-            set_exponent(exponents, take_escape(&set), *next_escape(&state));
-        EACH_QUARTER(i)
-        {
-            __m256i rests = load(from + i * VECTOR_BYTES);
-            __m256i even = rotate_right(_mm256_unpacklo_epi8(rests, exponents[i]));
-            __m256i odd = rotate_right(_mm256_unpackhi_epi8(rests, exponents[i]));
+        decode_row(&state, table, from, highs);
+#pragma GCC unroll 4
+        for (size_t i = 0; i < 4; i++) {
+            __m256i lows = load(from + i * VECTOR_BYTES);
+            __m256i even = _mm256_unpacklo_epi8(lows, highs[i]);
+            __m256i odd = _mm256_unpackhi_epi8(lows, highs[i]);
             uint8_t *line = to + i * LINE_BYTES;
             sums = _mm256_add_epi32(sums, _mm256_add_epi32(even, odd));
             store_half(line, _mm256_castsi256_si128(even), bypass_cache);
@@ -200,7 +236,7 @@ AVX2_INLINE void unpack_rows_as(struct row_state *shared, uint8_t *to, const uin
 
 AVX2 static void pack_rows(struct row_state *state, uint8_t *to, const uint8_t *from, size_t count)
 {
-    if (may_bypass_cache(state, to))
+    if (may_bypass_cache(state, to, sizeof(__m256i)))
         pack_rows_as(state, to, from, count, true);
     else
         pack_rows_as(state, to, from, count, false);
@@ -209,7 +245,7 @@ AVX2 static void pack_rows(struct row_state *state, uint8_t *to, const uint8_t *
 AVX2 static void unpack_rows(struct row_state *state, uint8_t *to, const uint8_t *from,
                              size_t count)
 {
-    if (may_bypass_cache(state, to))
+    if (may_bypass_cache(state, to, sizeof(__m128i)))
         unpack_rows_as(state, to, from, count, true);
     else
         unpack_rows_as(state, to, from, count, false);

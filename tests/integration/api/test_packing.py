@@ -83,8 +83,9 @@ def unpack_as_documented(stored, size):
         for row in (chunk[192 * i : 192 * i + 192] for i in range(rows)):
             for j in range(128):
                 code = row[128 + j % 64] >> (4 * (j // 64)) & 15
-                exponent = next(escapes) if code == 15 else code and base + code
-                words.append((row[j] & 1) << 15 | exponent << 7 | row[j] >> 1)
+                sign, step = (code - 1) % 2, (code - 1) // 2
+                high = next(escapes) if code == 15 else code and 128 * sign + base + step
+                words.append(high << 8 | row[j])
         padded = struct.pack(f"<{len(words)}H", *words)
         assert sum(struct.unpack(f"<{64 * rows}I", padded)) % 2**32 == checksum
         plain += padded[:length]
