@@ -9,7 +9,7 @@ add_executable(cairnctl
     cairnctl/chain_root_check.c cairnctl/top_sample.c cairnctl/scopes.c cairnctl/store_reader.c cairnctl/status.c
     cairnctl/top.c cairnctl/tree.c cairnctl/usable_objects.c cairnctl/usage.c cairnctl/verify.c
     cairnctl/record.c cairnctl/trace_writer.c cairnctl/vllm_key.c cairnctl/members.c)
-target_link_libraries(cairnctl PRIVATE cairn_static cairn_reports cairn_rdma)
+target_link_libraries(cairnctl PRIVATE cairn_pack cairn_static cairn_reports cairn_rdma)
 add_executable(cairn-bench
     bench/buffers.c bench/child_processes.c bench/engine.c bench/handoff.c bench/main.c bench/pattern.c bench/plot.c
     bench/prefix.c bench/rank.c bench/replay.c bench/samples.c bench/simulation.c bench/sweep.c

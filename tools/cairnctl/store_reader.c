@@ -1,6 +1,7 @@
 /* A server and a stopped store behind one set of calls. */
 #include "tools/cairnctl/store_reader.h"
 
+#include "pack/objects.h"
 #include "reports/reports.h"
 #include "storage/offline/offline.h"
 #include "tools/cairnctl/members.h"
@@ -270,13 +271,33 @@ enum cairn_status layout_reader_stat(struct invocation *run, const struct layout
     return status;
 }
 
+static enum cairn_status read_stopped(struct invocation *run, const struct layout_reader *reader,
+                                      const struct key *key, struct cairn_segment into)
+{
+    struct cairn_info info;
+    enum cairn_status status = layout_reader_stat(run, reader, key, &info);
+    if (status != CAIRN_OK)
+        return status;
+    struct batch_entry entry =
+        entry_of_key(key, info.packed_bytes ? info.packed_bytes : into.bytes);
+    if (!info.packed_bytes)
+        return offline_read(offline.stopped, reader->keyspace, &entry, into.address, &run->error);
+    void *packed = malloc(info.packed_bytes);
+    status = packed ? offline_read(offline.stopped, reader->keyspace, &entry, packed, &run->error)
+                    : FAIL_NO_MEMORY(&run->error);
+    if (status == CAIRN_OK)
+        status = unpack_object((struct iovec){.iov_base = into.address, .iov_len = into.bytes},
+                               packed, (uint32_t)info.packed_bytes, &run->error);
+    free(packed);
+    return status;
+}
+
 enum cairn_status layout_reader_read(struct invocation *run, const struct layout_reader *reader,
                                      const struct key *key, struct cairn_segment into,
                                      uint32_t flags)
 {
-    struct batch_entry entry = entry_of_key(key, into.bytes);
     if (reader->keyspace)
-        return offline_read(offline.stopped, reader->keyspace, &entry, into.address, &run->error);
+        return read_stopped(run, reader, key, into);
     struct cairn_object object = object_of_key(key);
     object.segments = &into;
     object.segment_count = 1;

@@ -217,6 +217,7 @@ def test_cairnctl_and_a_restart_see_the_plain_bytes(start_server, connect):
     inspected = ctl.json("inspect", name)
     assert (inspected["checksum"], inspected["packed_bytes"]) == (checksum, stored)
     server.stop()
+    assert run_program("cairnctl", "get", name, "--dir", server.directory).stdout == values(1)
     run_program("cairnctl", "verify", "--dir", server.directory)
 
 
