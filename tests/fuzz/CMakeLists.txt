@@ -18,6 +18,7 @@ endfunction()
 fuzzer(frame cairn_wire)
 fuzzer(layout cairn_keys)
 fuzzer(key cairn_keys)
+fuzzer(packed cairn_pack)
 fuzzer(record cairn_storage)
 fuzzer(auth_file cairn_wire dependency::inih)
 target_sources(fuzz_auth_file PRIVATE
