@@ -16,7 +16,7 @@ static const struct {
     [CAIRN_WRONG_KEY] = {"wrong_key",
                          "the layout has no such group or shard, or the hash has a wrong length"},
     [CAIRN_FULL] = {"full", "the server had no room in time"},
-    [CAIRN_TOO_LARGE] = {"too_large", "the object is larger than the server's RAM or disk"},
+    [CAIRN_TOO_LARGE] = {"too_large", "the object or its prompt is too large for the server"},
     [CAIRN_VOIDED] = {"voided", "a delete or purge overtook the put"},
     [CAIRN_CORRUPT] = {"corrupt", "the disk's copy was damaged and has been dropped"},
     [CAIRN_DISK_ERROR] = {"disk_error", "the server's disk failed"},

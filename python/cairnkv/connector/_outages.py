@@ -27,8 +27,20 @@ class OutageLog:
         self._lock = threading.RLock()
         self._failures: dict[str, int] = {}  # by kind, for the outages that have had their warning
         self._quiet_until: dict[str, float] = {}
+        self._has_warned_of_size = False
+
+    def _did_not_fit(self, reason: str) -> None:
+        """This is no outage, since the server goes on storing the prompts that fit."""
+        with self._lock:
+            level = logging.DEBUG if self._has_warned_of_size else logging.WARNING
+            self._has_warned_of_size = True
+        message = "Cairn does not store what is too large for it, and says so only once: %s"
+        self._log.log(level, message, printable(reason))
 
     def failed(self, operation: str, status: Status, reason: str) -> None:
+        if (operation, status) == ("save", Status.TOO_LARGE):
+            self._did_not_fit(reason)
+            return
         kind = _SERVER if status in (Status.UNAVAILABLE, Status.TIMEOUT) else operation
         level, now = logging.DEBUG, time.monotonic()
         with self._lock:

@@ -54,10 +54,11 @@ class Saves:
         if not any(tables):
             return None
         unit = self._geometry.unit_tokens
-        limit = min(computed, request.num_prompt_tokens, len(request.block_hashes) * unit)
+        total = min(request.num_prompt_tokens, len(request.block_hashes) * unit)
         cap = (request.kv_transfer_params or {}).get("max_offload_tokens")
         if type(cap) is int:
-            limit = min(limit, cap)
+            total = min(total, cap)
+        limit = min(computed, total)
         snapshots = [
             BlockObject(self._numbers[group], end, block)
             for group, block, end in offers
@@ -71,7 +72,7 @@ class Saves:
             if one[:2] not in progress.taken:
                 progress.taken.add(one[:2])
                 objects.append(one)
-        return self._make_job(request, objects) if objects else None
+        return self._make_job(request, objects, total) if objects else None
 
     def _whole_blocks(
         self,
@@ -117,12 +118,13 @@ class Saves:
             if group.kind == "attention" and end % size and end <= limit:
                 yield BlockObject(number, end, tables[group.engine_group][end // size].block_id)
 
-    def _make_job(self, request: Request, objects: list[BlockObject]) -> Job:
+    def _make_job(self, request: Request, objects: list[BlockObject], total_tokens: int) -> Job:
         objects.sort(key=lambda one: one.end_token)
         pool = self._manager.block_pool
         blocks = [pool.blocks[block] for block in dict.fromkeys(one.block for one in objects)]
         pool.touch(blocks)
-        chain = request.block_hashes[: objects[-1].end_token // self._geometry.unit_tokens]
+        # With the whole chain, the server can tell at the first chunk whether the prompt fits.
+        chain = request.block_hashes[: total_tokens // self._geometry.unit_tokens]
         job = Job(next(self._ids), request.request_id, chain, objects)
         self._in_use[job.id] = blocks, set(self._geometry.ranks)
         return job

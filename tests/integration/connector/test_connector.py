@@ -65,6 +65,17 @@ def test_answered_lookups_do_not_end_an_outage_of_saves(store, caplog):
     assert levels(caplog) == ["WARNING", "INFO"]
 
 
+def test_a_prompt_that_does_not_fit_is_logged_once_and_is_no_outage(store, caplog):
+    chain = [number.to_bytes(8, "little") for number in range(100_000)]
+    blocks = [(0, 0, 16 * n, bytes(64)) for n in range(1, 10_000)]
+    for _ in range(3):
+        with store.attempt("save") as attempt:
+            attempt.check(store.cache.put(chain, blocks))
+        assert saves(store) is True
+    assert levels(caplog) == ["WARNING"]
+    assert "does not fit in the server's --ram" in caplog.text
+
+
 def test_a_flapping_server_gets_one_warning_in_ten_seconds(store, caplog, monkeypatch):
     for now, warnings in ((1000, 1), (1009, 1), (1010, 2), (1019, 2)):
         with monkeypatch.context() as patched:
