@@ -11,7 +11,7 @@ static enum cairn_status run_trace(struct store_command *command)
                               body->flags & TRACE_FLAG_LAST, command->state, &command->error);
 }
 
-static json_t *describe_event(const struct recorded_page *page, const struct recorded_event *event,
+static json_t *describe_event(const struct recorded_page *page, const struct trace_event *event,
                               const uint64_t *digests)
 {
     size_t bytes = event->digest_count * sizeof *digests;

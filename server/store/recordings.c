@@ -69,7 +69,7 @@ enum cairn_status recordings_collect(struct recordings *recordings, const struct
 }
 
 /* Adds the event with every `stride`th hash of the chain from `first`, if there is room. */
-static void add_event(struct recorded_page *page, struct recorded_event event,
+static void add_event(struct recorded_page *page, struct trace_event event,
                       const struct cairn_chain *chain, size_t first, size_t stride)
 {
     size_t total = page->digests.count + event.digest_count;
@@ -82,7 +82,7 @@ static void add_event(struct recorded_page *page, struct recorded_event event,
 }
 
 static void note(struct recordings *recordings, const struct tenant *tenant,
-                 const struct layout *layout, struct recorded_event event,
+                 const struct layout *layout, struct trace_event event,
                  const struct cairn_chain *chain, size_t first, size_t stride)
 {
     event.at_ns = monotonic_ns();
@@ -106,10 +106,10 @@ void recordings_note_lookup(struct recordings *recordings, const struct tenant *
         return;
     bool is_length = limit_tokens >= 0 && limit_tokens / unit == within / unit;
     uint32_t limit = (uint32_t)MIN(is_length ? limit_tokens : within, TOKENS_MAX - 1);
-    struct recorded_event event = {.tokens = limit + 1,
-                                   .possible_tokens = MIN(diagnosis->possible_tokens, limit),
-                                   .hit_tokens = diagnosis->hit_tokens,
-                                   .digest_count = limit / unit};
+    struct trace_event event = {.tokens = limit + 1,
+                                .possible_tokens = MIN(diagnosis->possible_tokens, limit),
+                                .hit_tokens = diagnosis->hit_tokens,
+                                .digest_count = limit / unit};
     note(recordings, tenant, layout, event, chain, 0, 1);
 }
 
@@ -122,6 +122,6 @@ void recordings_note_transfer(struct recordings *recordings, const struct tenant
     size_t aligned = chain->count / stride;
     size_t count = MIN(aligned, TRANSFER_OVERHANG + 1);
     if (count > 0)
-        note(recordings, tenant, layout, (struct recorded_event){.digest_count = (uint32_t)count},
+        note(recordings, tenant, layout, (struct trace_event){.digest_count = (uint32_t)count},
              chain, (aligned - count + 1) * stride - 1, stride);
 }

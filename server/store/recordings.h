@@ -12,7 +12,7 @@
 #define RECORDING_IDLE_MS 30000 /* one that nobody collects ends after this time */
 
 /* A lookup, or with 0 tokens a get or put. */
-struct recorded_event {
+struct trace_event {
     uint64_t at_ns;
     uint32_t tokens;
     uint32_t possible_tokens;
@@ -25,7 +25,7 @@ struct recorded_page {
     uint64_t run;          /* random; it changes if the recording has had to start again */
     uint64_t lookup_total; /* since its start, including those for which it had no room */
     uint64_t collected_ns;
-    VECTOR(struct recorded_event) events;
+    VECTOR(struct trace_event) events;
     VECTOR(uint64_t) digests; /* of the events' hashes, end to end */
 };
 
