@@ -22,7 +22,19 @@ from servers import (
 )
 
 COMMANDS = ["status", "top", "members", "layouts", "fingerprint", "keys", "inspect", "explain"]
-COMMANDS += ["misses", "tree", "usage", "get", "put", "delete", "purge", "pin", "unpin", "flush"]
+COMMANDS += [
+    "misses",
+    "record",
+    "tree",
+    "usage",
+    "get",
+    "put",
+    "delete",
+    "purge",
+    "pin",
+    "unpin",
+    "flush",
+]
 COMMANDS += ["doctor", "verify"]
 SIZE = 4 * KIB
 HASH = "0123456789abcdef"
