@@ -1,6 +1,7 @@
 """Packed groups take fewer bytes everywhere, and give every bit back on every data path."""
 
 import ctypes
+import itertools
 import random
 import struct
 
@@ -123,7 +124,7 @@ class TestOnEveryTransport:
         cache = connect(shared_server, threads=4).open(packed(size))
         content, memory = memoryview(values("large", size)), bytearray(size + 2)
         cuts = [0, *sorted(random.Random(1).sample(range(size), 300)), size]
-        bounds = list(zip(cuts, cuts[1:], strict=False))
+        bounds = list(itertools.pairwise(cuts))
         assert cache.put_keys([(key(1), [content[a:b] for a, b in bounds])]) == ["ok"]
         into = memoryview(memory)[1:-1]
         assert cache.get_keys([(key(1), [into[: size // 3], into[size // 3 :]])]) == ["ok"]
