@@ -14,8 +14,8 @@ def test_a_prompt_displaces_hot_ones_only_if_it_fits(start_server, connect, fits
     hot = [Prompt(cache, 7, f"hot {number}").store() for number in range(12)]
     assert all(prompt.restore() for prompt in hot)
     large = Prompt(cache, STORE_OBJECTS - fits)
-    data = bytes(SIZE)
-    statuses = cache.put(large.chain, [(*where, data) for where in large.whole()], wait=wait)
+    data, positions = bytes(SIZE), sorted(large.whole(), key=lambda where: where[2])
+    statuses = cache.put(large.chain, [(*where, data) for where in positions], wait=wait)
     assert large.hit_tokens() == fits * large.tokens
     if not fits:
         assert statuses.count("too_large") >= STORE_OBJECTS - 4
