@@ -75,8 +75,6 @@ static inline bool goal_must_pause(const struct eviction_goal *goal)
     return goal->has_evicted && goal->visits_left <= 0;
 }
 
-#define URGENCIES 4
-
 struct policy {
     /* An object counts for the disk tier from the moment it waits to be written. Its node's
      * `tier_objects` are up to date. */

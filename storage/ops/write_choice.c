@@ -7,7 +7,7 @@
 
 #define OUTRUN_NS (3 * NS_PER_S)
 #define MARK_NS (500 * NS_PER_MS)
-#define MARKS_PER_RAM 32 /* so that a snapshot is not evicted while it waits */
+#define MARKS_PER_RAM 64 /* so that a snapshot is not evicted while it waits */
 /* What is chosen takes at most half of the RAM, which so stays a cache however slow the disk is. */
 #define CHOSEN_RAM_SHARE 2
 #define PASS_NS (10 * NS_PER_MS)

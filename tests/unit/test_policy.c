@@ -61,7 +61,7 @@ TEST(a_hit_is_durable_before_the_inner_snapshots_that_were_put_earlier)
     for (enum slot slot = SNAPSHOT_0; slot <= SNAPSHOT_1; slot++)
         put_at_once(RANGE(1, 1, BLOCKS, slot, .no_wait = true));
     put_at_once(RANGE(1, 1, BLOCKS, .no_wait = true));
-    while (!is_on_disk(RANGE(1, BLOCKS)))
+    while (!is_on_disk(RANGE(1, BLOCKS)) || !is_on_disk(RANGE(1, 1)))
         fixture_step_job(0);
     fixture_restart();
     ck_assert_uint_eq(hit_blocks(1), BLOCKS);

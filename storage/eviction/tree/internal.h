@@ -53,7 +53,6 @@ struct ranking {
     uint64_t round_bytes;
     uint32_t grace_visits;          /* spent in the current request on ending grace periods */
     VECTOR(struct node *) ancestry; /* scratch */
-    float mean_log_score;           /* of the objects lately queued for the disk */
 };
 
 static inline unsigned tier_bit(enum tier tier)
@@ -188,7 +187,6 @@ void request_tracking_forget(struct ranking *ranking, struct node *node);
 float score_branch(const struct ranking *ranking, const struct node *leaf);
 float score_passed_tail(const struct ranking *ranking, const struct node *tail);
 float score_state(const struct ranking *ranking, const struct node *node, bool is_snapshot);
-unsigned score_urgency(struct ranking *ranking, const struct object *object);
 
 /* victims.c */
 bool victims_evict(struct ranking *ranking, enum tier tier, struct eviction_goal *goal);

@@ -6,8 +6,6 @@
 
 #include <math.h>
 
-#define MEAN_OBJECTS 4096
-
 /* Of the window blocks that a point needs beyond those of a point so many steps back. */
 static float window_bytes(const struct keyspace *keyspace, float steps)
 {
@@ -80,29 +78,4 @@ float score_state(const struct ranking *ranking, const struct node *node, bool i
     float steps = saved_steps(node);
     float bytes = is_snapshot ? keyspace->costs.snapshot_bytes : window_bytes(keyspace, steps);
     return own_rate(ranking, node) * relative(node, steps, 1 + bytes);
-}
-
-/* Shared heads and forks, then the better and the worse branches, then the state between. */
-unsigned score_urgency(struct ranking *ranking, const struct object *object)
-{
-    const struct node *node = object_node(object);
-    const struct keyspace *keyspace = node_keyspace(node);
-    const struct policy_entry *entry = &node->policy;
-    if (node->end_token == 0)
-        return 1;
-    bool is_snapshot = keyspace->groups.snapshot & group_bit(object->group);
-    bool is_window = keyspace->groups.window & group_bit(object->group);
-    bool is_loose = class_is_inner(entry->own_class) &&
-                    (is_snapshot || (is_window && !entry->window_is_needed));
-    float steps = entry->down == SHARED_HEAD ? entry->up : entry->up + entry->down;
-    float score = reuse_model_rate(model_of(ranking, node), MAX(CLASS_END, entry->end_class), 0) *
-                  relative(node, MAX(1, steps), branch_bytes(node, MAX(1, steps)));
-    if (is_loose && score_state(ranking, node, is_snapshot) < score)
-        return URGENCIES - 1;
-    if (entry->down == SHARED_HEAD || class_is_fork(entry->own_class))
-        return 0;
-    float log_score = logf(score);
-    ranking->mean_log_score +=
-        (log_score - ranking->mean_log_score) / (ranking->mean_log_score != 0 ? MEAN_OBJECTS : 1);
-    return log_score >= ranking->mean_log_score ? 1 : 2;
 }
