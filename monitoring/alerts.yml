@@ -29,6 +29,20 @@ groups:
         annotations:
           summary: "The disk of {{ $labels.instance }} fails, so nothing becomes durable"
 
+      # `cairnctl status` has the path of each drive's number.
+      - alert: CairnDriveUnavailable
+        expr: avg_over_time(cairn_drive_unavailable[2m]) > 0.5
+        labels: {severity: critical}
+        annotations:
+          summary: "Drive {{ $labels.drive }} of {{ $labels.instance }} is absent or has failed"
+
+      - alert: CairnDriveFull
+        expr: cairn_drive_full == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The file system on drive {{ $labels.drive }} of {{ $labels.instance }} is full"
+
       # The second part sees damage that the recovery found, before the first scrape.
       - alert: CairnDamagedObjects
         expr: >

@@ -66,6 +66,30 @@ tests:
             exp_annotations:
               summary: The disk of ill fails, so nothing becomes durable
 
+  - name: One drive that is gone, and one that stays full
+    interval: 1m
+    input_series:
+      - series: 'cairn_drive_unavailable{job="cairn", instance="ill", drive="2"}'
+        values: 0 0 1x20
+      - series: 'cairn_drive_unavailable{job="cairn", instance="ill", drive="1"}'
+        values: 0 0 1 0x20
+      - series: 'cairn_drive_full{job="cairn", instance="ill", drive="0"}'
+        values: 1x20
+    alert_rule_test:
+      - alertname: CairnDriveUnavailable
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {job: cairn, instance: ill, drive: "2", severity: critical}
+            exp_annotations:
+              summary: Drive 2 of ill is absent or has failed
+      - {alertname: CairnDriveFull, eval_time: 14m}
+      - alertname: CairnDriveFull
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {job: cairn, instance: ill, drive: "0", severity: warning}
+            exp_annotations:
+              summary: The file system on drive 0 of ill is full
+
   - name: New damage, but not old
     interval: 1m
     input_series:

@@ -4,8 +4,8 @@ add_library(cairn_storage STATIC
     index/chain_walk.c index/holds.c index/index.c index/keyspaces.c index/objects.c
     index/removal_log.c index/scope_walk.c index/tenants.c index/tombstones.c index/tree.c
     disk/commit.c disk/commit_queue.c disk/disk_tier.c disk/drive_allocator.c disk/flush_waiters.c
-    disk/load.c disk/payload_io.c disk/pin_ends.c
-    disk/put_receipts.c disk/records.c disk/write_queue.c
+    disk/drive_retries.c disk/load.c disk/payload_io.c disk/pin_ends.c
+    disk/put_receipts.c disk/records.c disk/space.c disk/write_queue.c
     disk/pending_prefixes.c disk/prefix_walk.c disk/wear.c
     eviction/evict.c eviction/lru.c eviction/tree/candidates.c eviction/tree/chain_update.c
     eviction/tree/ghosts.c eviction/tree/grace.c eviction/tree/request_tracking.c

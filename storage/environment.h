@@ -39,6 +39,40 @@ typedef enum cairn_status record_fn(void *context, struct slice key, struct slic
 
 /* Drive N has the offsets from N * REGION_BYTES_MAX on. */
 #define DRIVES_MAX 32
+#define DRIVE_PAGES (REGION_BYTES_MAX / PAGE_BYTES)
+
+static inline unsigned extent_drive(struct extent extent)
+{
+    return (unsigned)(extent.first_page / DRIVE_PAGES);
+}
+
+/* A set of drives has a bit for each. */
+static inline uint32_t drive_bit(size_t drive)
+{
+    return UINT32_C(1) << drive;
+}
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares `drive` */
+#define FOR_EACH_DRIVE(drive, set)                                                                 \
+    for (uint32_t drive##_left = (set), drive;                                                     \
+         drive##_left && (drive = (uint32_t)__builtin_ctz(drive##_left), true);                    \
+         drive##_left &= drive##_left - 1)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+struct drive_name {
+    uint64_t id;
+    const char *_Atomic path; /* NULL: no directory is given for it */
+};
+
+/* What the file systems have room for. */
+struct disk_room {
+    struct drive_room {
+        uint32_t file_system; /* the set of drives on the same one; empty: nothing is known */
+        int64_t spare_bytes;  /* free there, less what writes must leave free */
+        uint64_t file_bytes;  /* that the drive's extent file takes */
+    } drives[DRIVES_MAX];
+    uint64_t table_bytes; /* that the tables' files take, on the first drive */
+};
 
 /* All three are multiples of PAGE_BYTES. */
 struct extent_io {
@@ -54,6 +88,7 @@ struct extent_run {
     size_t count;
     /* So many more bytes from the run's start have been moved. On the caller's thread. */
     void (*advance)(struct extent_run *run, uint64_t bytes);
+    const struct extent_io *failed; /* after a failure */
 };
 
 /* What a repair could not bring back. */
@@ -65,6 +100,10 @@ struct disk_loss {
 /*
  * Two key-value tables, and a sparse file of extents on each drive. Every call blocks. One thread
  * at a time stages, commits and repairs; the other calls come from any.
+ *
+ * Two statuses are no failure of the disk, and ask for the work to be done again. CAIRN_AGAIN says
+ * that a drive has become unavailable, and from a sync that any write since the last may be lost.
+ * CAIRN_FULL, from a write or a commit, says that it was refused for lack of room.
  */
 struct disk {
     /* Visits TABLE_RECORDS in key order. A deleted record that damage uncovered has no value. */
@@ -95,9 +134,11 @@ struct disk {
     size_t (*read_receipts)(struct disk *disk, void *into, size_t bytes);
     void (*write_receipts)(struct disk *disk, uint64_t offset, struct slice bytes);
 
-    struct disk_loss lost;            /* the store clears it */
-    uint32_t drives;                  /* a bit for each that is there; the first always is */
-    uint64_t drive_pages[DRIVES_MAX]; /* the length of each file when it was opened */
+    struct disk_loss lost;               /* the store clears it */
+    uint32_t drives;                     /* the store's, which always include the first */
+    _Atomic uint32_t unavailable_drives; /* those that are absent or have failed; never all */
+    struct drive_name drive_names[DRIVES_MAX];
+    uint64_t drive_pages[DRIVES_MAX]; /* the length of each file at the start, if it was there */
     _Atomic bool has_damage;          /* damage was found in the tables' own files */
 
     /*
@@ -109,7 +150,17 @@ struct disk {
     /* Adds to the next commit the removal of all keys that start so. */
     void (*stage_prefix_removal)(struct disk *disk, enum table table, struct slice prefix);
     uint64_t last_sequence; /* no earlier run has given a record or a deletion a higher one */
+
+    /* Fills in what it can tell of a room of all zeros. For the thread that commits. */
+    void (*measure)(struct disk *disk, struct disk_room *room);
+    /* Makes an unavailable drive available, if it works. For one thread at a time. */
+    void (*revive)(struct disk *disk, unsigned drive);
 };
+
+static inline uint32_t disk_available_drives(const struct disk *disk)
+{
+    return disk->drives & ~disk->unavailable_drives;
+}
 
 static inline bool disk_has_lost_data(const struct disk *disk)
 {

@@ -78,8 +78,9 @@ enum cairn_status store_create(const struct store_config *config, struct store *
 bool store_has_jobs(const struct store *store)
 {
     return store->loader.count > 0 || store->write_behind.job_count > 0 ||
-           store->disk.commits.running || !TAILQ_EMPTY(&store->jobs.list) ||
-           store->lost_files.job.is_listed || store->disk.commits.recording.is_listed;
+           store->disk.retries.is_running || store->disk.commits.running ||
+           !TAILQ_EMPTY(&store->jobs.list) || store->lost_files.job.is_listed ||
+           store->disk.commits.recording.is_listed;
 }
 
 void store_destroy(struct store *store)
@@ -120,7 +121,10 @@ uint64_t store_run(struct store *store)
         uint64_t now_ns = config_now_ns(&store->config);
         holds_expire(&store->holds, now_ns);
         scheduler_run(&store->scheduler);
+        uint64_t drives_ns =
+            drive_retries_run(&store->disk.retries, &store->index, &store->disk.space, now_ns);
         uint64_t disk_ns = run_disk(store, now_ns);
+        disk_ns = MIN(disk_ns, drives_ns);
         keyspace_jobs_run(&store->jobs);
         uint64_t claims_ns = claims_serve(&store->claims, now_ns);
         bool notified = claims_notify(&store->claims);
@@ -166,5 +170,6 @@ struct store_stats store_stats(const struct store *store)
     stats.wear_bytes_per_day = wear_bytes_per_day(&store->write_behind.wear);
     stats.wear_budget_bytes_per_day = store->config.write_bytes_per_day;
     stats.disk_failing = store->disk.commits.failing;
+    disk_tier_describe_drives(&store->disk, &stats);
     return stats;
 }

@@ -38,6 +38,10 @@ void options_describe(struct options *options, struct cli_option table[OPTIONS_M
          .text = options->extent_directories,
          OPTION_LIST(options->extent_directories, options->extent_directory_count),
          .is_path = true},
+        {"--forget-drive", "ID",
+         "Give up the absent drive with this id for good, and drop its objects",
+         .text = options->forgotten_drives,
+         OPTION_LIST(options->forgotten_drives, options->forgotten_drive_count)},
         {"--disk", "SIZE",
          "The disk tier's size, over all its directories. It is required with --dir",
          .bytes = &options->disk_bytes, .least = 16 * MIB, .most = BYTES_MAX},
@@ -138,6 +142,9 @@ enum cairn_status options_check(const struct options *options, struct error *err
         return FAIL(error, CAIRN_INVALID, "--disk needs --dir, the directory to fill");
     if (!options->directory && options->extent_directory_count > 0)
         return FAIL(error, CAIRN_INVALID, "--extent-dir needs --dir, which has the records");
+    if (!options->directory && options->forgotten_drive_count > 0)
+        return FAIL(error, CAIRN_INVALID,
+                    "--forget-drive needs --dir, the store that had the drive");
     bool has_tls = false;
     for (size_t i = 0; i < options->listen_count; i++)
         has_tls |= options->listen[i].scheme == SCHEME_TLS;

@@ -27,6 +27,8 @@ struct options {
     const char *directory; /* NULL: no disk tier */
     const char *extent_directories[DRIVES_MAX - 1];
     size_t extent_directory_count;
+    const char *forgotten_drives[DRIVES_MAX - 1];
+    size_t forgotten_drive_count;
     unsigned disk_io;      /* enum disk_io */
     uint64_t disk_threads; /* 0: by the cores and the drives */
     uint64_t disk_bytes;

@@ -69,6 +69,8 @@ static const struct metric {
     {"cairn_policy_bytes", AT(store.policy_bytes), "Memory that the eviction policy takes"},
 
     {"cairn_disk_failing", AT(disk_failing), "1 while the disk fails and nothing becomes durable"},
+    {"cairn_disk_usable_bytes", AT(store.disk_usable_bytes),
+     "--disk, or less while the file systems have no room for that"},
     {"cairn_disk_errors_total", AT(store.disk_errors), "Reads and writes that failed"},
     {"cairn_disk_read_bytes_total", AT(store.disk_read_bytes), "Payload bytes read from the disk"},
     {"cairn_disk_written_bytes_total", AT(store.disk_written_bytes), "Payload bytes made durable"},
@@ -167,6 +169,19 @@ static void write_latencies(struct page *page, const struct latencies *latencies
     }
 }
 
+static void write_drives(struct page *page, const struct store_stats *stats)
+{
+    const struct drive_stats *end = stats->drives + stats->drive_count;
+    write_heading(page, "cairn_drive_unavailable", "1 while the drive is absent or has failed");
+    for (const struct drive_stats *drive = stats->drives; drive < end; drive++)
+        print(page, "cairn_drive_unavailable{drive=\"%u\"} %d\n", drive->number,
+              drive->is_unavailable);
+    write_heading(page, "cairn_drive_full",
+                  "1 while the drive's file system is too full for its share of --disk");
+    for (const struct drive_stats *drive = stats->drives; drive < end; drive++)
+        print(page, "cairn_drive_full{drive=\"%u\"} %d\n", drive->number, drive->is_full);
+}
+
 static void write_process(struct page *page, bool is_ready, uint64_t started_at_s)
 {
     write_count(page, "cairn_build_info{version=\"" CAIRN_VERSION "\"}", 1, "Always 1");
@@ -195,5 +210,6 @@ bool metrics_write(struct evbuffer *out, const struct figures *figures, bool is_
         memcpy(&count, (const char *)figures + metric->offset, sizeof count);
         write_count(&page, metric->name, count, metric->help);
     }
+    write_drives(&page, &figures->store);
     return !page.failed;
 }

@@ -5,6 +5,7 @@
 #include "server/ops/replies.h"
 
 #include <inttypes.h>
+#include <limits.h>
 
 #define STALLED_CLIENTS_MAX 32
 
@@ -83,8 +84,27 @@ static json_t *with_machine(json_t *status, const struct server_info *info)
     return with_count(status, "numa_nodes", (uint64_t)__builtin_popcountll(pool->nodes));
 }
 
+static json_t *describe_drives(const struct store_stats *stats)
+{
+    json_t *list = json_array();
+    for (const struct drive_stats *drive = stats->drives;
+         drive < stats->drives + stats->drive_count; drive++) {
+        char id[17];
+        char path[PATH_MAX];
+        snprintf(id, sizeof id, "%016" PRIx64, drive->id);
+        snprintf(path, sizeof path, "%s", drive->path ? drive->path : "");
+        text_make_printable(path);
+        const char *state = drive->is_unavailable ? "unavailable" : drive->is_full ? "full" : "ok";
+        json_t *row = json_pack("{si ss ss? ss}", "drive", (int)drive->number, "id", id, "path",
+                                drive->path ? path : NULL, "state", state);
+        list = with_item(list, with_count(row, "used_bytes", drive->used_bytes));
+    }
+    return list;
+}
+
 static json_t *with_totals(json_t *status, const struct status_snapshot *snapshot)
 {
+    status = with_field(status, "drive_list", describe_drives(&snapshot->stats));
     status = with_count(status, "connections", snapshot->counters->connections);
     status = with_count(status, "quarantined_bytes", snapshot->quarantine_bytes);
     json_t *counters = json_object();

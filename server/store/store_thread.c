@@ -81,6 +81,8 @@ static enum cairn_status open_disk(struct store_thread *thread, struct server_in
                                 .limit_bytes = options->disk_bytes,
                                 .extent_paths = options->extent_directories,
                                 .extent_path_count = options->extent_directory_count,
+                                .forgotten_ids = options->forgotten_drives,
+                                .forgotten_id_count = options->forgotten_drive_count,
                                 .avoid_io_uring = options->disk_io == DISK_IO_THREADS,
                                 .warn = warn};
     struct disk_traits *traits = &info->disk_traits;

@@ -1,14 +1,17 @@
-/* A full compaction of the records. A payload needs none: nothing reads it without its record. */
+/* The compactions that the store asks RocksDB for. */
 #include "storage/backend/compaction.h"
 
 #include "storage/backend/delete_log.h"
 
 #include <assert.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #define ACTION "compact the records"
-#define RECLAIM_SHARE 16 /* of a file's size */
+#define RECLAIM_SHARE 16          /* of a file's size */
+#define COMPACTION_FILES_MAX 25   /* RocksDB's default for one step of a compaction */
+#define REWRITE_LAST_LEVEL_ONCE 3 /* its kForceOptimized */
 
 static uint64_t property(const struct database *database, const char *name)
 {
@@ -35,22 +38,88 @@ struct key_range key_range_of_prefix(enum table table, struct slice prefix)
     return range;
 }
 
+static uint64_t range_bytes(const struct database *database, enum table table, struct slice first,
+                            struct slice end)
+{
+    uint64_t bytes = 0;
+    char *message = NULL;
+    rocksdb_approximate_sizes_cf(
+        database->db, database->families[table], 1, &(const char *){(const char *)first.data},
+        &first.bytes, &(const char *){(const char *)end.data}, &end.bytes, &bytes, &message);
+    rocksdb_free(message);
+    return bytes;
+}
+
+/* Of all keys: RocksDB cannot tell a range's. */
+static uint64_t blob_bytes(const struct database *database, enum table table)
+{
+    uint64_t bytes = 0;
+    rocksdb_property_int_cf(database->db, database->families[table], "rocksdb.live-blob-file-size",
+                            &bytes);
+    return bytes;
+}
+
 /* RocksDB chooses its compactions by the size of files, and a range's removal is tiny. A failure
  * here shows in the next write. */
 void compaction_reclaim(const struct database *database, const struct key_range *range)
 {
-    rocksdb_column_family_handle_t *family = database->families[range->table];
     const size_t length = RECORD_PREFIX_BYTES;
-    uint64_t bytes = 0;
-    uint64_t blob_bytes = 0; /* of all keys: RocksDB cannot tell a range's */
-    char *message = NULL;
-    rocksdb_approximate_sizes_cf(database->db, family, 1, &(const char *){range->first}, &length,
-                                 &(const char *){range->end}, &length, &bytes, &message);
-    rocksdb_free(message);
-    rocksdb_property_int_cf(database->db, family, "rocksdb.live-blob-file-size", &blob_bytes);
-    if (bytes + blob_bytes >= database->config->file_bytes / RECLAIM_SHARE &&
+    uint64_t bytes =
+        range_bytes(database, range->table, (struct slice){(const uint8_t *)range->first, length},
+                    (struct slice){(const uint8_t *)range->end, length});
+    if (bytes + blob_bytes(database, range->table) >=
+            database->config->file_bytes / RECLAIM_SHARE &&
         database_check_space(database->config, 0, true, &(struct error){0}) == CAIRN_OK)
-        rocksdb_compact_range_cf(database->db, family, range->first, length, range->end, length);
+        rocksdb_compact_range_cf(database->db, database->families[range->table], range->first,
+                                 length, range->end, length);
+}
+
+bool compaction_end_log(const struct database *database)
+{
+    const struct database_config *config = database->config;
+    struct error error;
+    bool is_flushed = database_check_space(config, config->file_bytes, false, &error) == CAIRN_OK;
+    for (enum table table = 0; is_flushed && table < TABLE_COUNT; table++)
+        is_flushed = database_flush(database, table, ACTION, &error) == CAIRN_OK;
+    return is_flushed;
+}
+
+/* The share of the blob files, oldest first, whose payloads a compaction copies. */
+static bool set_blob_cutoff(const struct database *database, double share)
+{
+    char text[16];
+    char *message = NULL;
+    snprintf(text, sizeof text, "%g", share);
+    rocksdb_set_options_cf(database->db, database->families[TABLE_PAYLOADS], 1,
+                           &(const char *){"blob_garbage_collection_age_cutoff"},
+                           &(const char *){text}, &message);
+    return database_status(message, ACTION, &(struct error){0}) == CAIRN_OK;
+}
+
+/* A blob file goes only when no table refers to it, so with blob files all keys are rewritten. */
+bool compaction_erase(const struct database *database, enum table table, struct slice first,
+                      struct slice last)
+{
+    const struct database_config *config = database->config;
+    uint64_t errors = property(database, "rocksdb.background-errors");
+    uint64_t blobs = blob_bytes(database, table);
+    uint64_t bytes = MIN(range_bytes(database, table, first, last) + config->file_bytes,
+                         COMPACTION_FILES_MAX * config->file_bytes);
+    if (database_check_space(config, bytes + blobs, false, &(struct error){0}) != CAIRN_OK ||
+        (blobs > 0 && !set_blob_cutoff(database, 1)))
+        return false;
+    rocksdb_compactoptions_t *options = rocksdb_compactoptions_create();
+    rocksdb_compactoptions_set_exclusive_manual_compaction(options, 0);
+    if (blobs > 0) {
+        rocksdb_compactoptions_set_bottommost_level_compaction(options, REWRITE_LAST_LEVEL_ONCE);
+        first = last = (struct slice){0};
+    }
+    rocksdb_compact_range_cf_opt(database->db, database->families[table], options,
+                                 (const char *)first.data, first.bytes, (const char *)last.data,
+                                 last.bytes);
+    rocksdb_compactoptions_destroy(options);
+    return (blobs == 0 || set_blob_cutoff(database, BLOB_AGE_CUTOFF)) &&
+           property(database, "rocksdb.background-errors") == errors;
 }
 
 /* Damage may have uncovered deleted records while the server ran, of which the store knows none. */

@@ -1,4 +1,4 @@
-/* Rewrites RocksDB's records, so that no file has a removed one that damage could uncover. */
+/* Rewrites RocksDB's files, so that none has a removed record or payload. */
 #ifndef CAIRN_STORAGE_BACKEND_COMPACTION_H
 #define CAIRN_STORAGE_BACKEND_COMPACTION_H
 
@@ -16,6 +16,13 @@ struct key_range key_range_of_prefix(enum table table, struct slice prefix);
 /* Frees the space of a removed range, unless it is too small to be worth a compaction of its own.
  */
 void compaction_reclaim(const struct database *database, const struct key_range *range);
+
+/* These two may run beside a commit. They are false if they failed, or lacked room. The first
+ * flushes both tables, after which RocksDB removes its write-ahead log. The second rewrites the
+ * files that have removed keys from `first` to `last`. */
+bool compaction_end_log(const struct database *database);
+bool compaction_erase(const struct database *database, enum table table, struct slice first,
+                      struct slice last);
 
 /* Whether the file system has room for what a compaction writes before it frees anything. */
 bool compaction_has_room(const struct database *database);

@@ -67,8 +67,7 @@ static rocksdb_options_t *table_options(enum table table, uint64_t limit_bytes, 
         rocksdb_options_set_min_blob_size(options, BLOB_BYTES_MIN);
         rocksdb_options_set_blob_file_size(options, file_bytes / 2);
         rocksdb_options_set_enable_blob_gc(options, 1);
-        /* Each compaction copies this share of the files, and needs room for both copies. */
-        rocksdb_options_set_blob_gc_age_cutoff(options, 0.05);
+        rocksdb_options_set_blob_gc_age_cutoff(options, BLOB_AGE_CUTOFF);
         rocksdb_options_set_blob_gc_force_threshold(options, 0.2);
         /* A removal is tiny and what it frees is not, so sizes alone would never compact it. */
         rocksdb_options_add_compact_on_deletion_collector_factory(options, 128, 16);

@@ -8,6 +8,8 @@
 #include <rocksdb/c.h>
 
 #define DATABASE_PATH_BYTES (PATH_MAX + 16)
+/* Each compaction copies this share of the blob files, and needs room for both copies. */
+#define BLOB_AGE_CUTOFF 0.05
 
 /* Constant once it is made, so any thread may use it. */
 struct database_config {

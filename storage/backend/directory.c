@@ -129,15 +129,21 @@ enum cairn_status directory_open(const char *path, int *fd, struct error *error)
     return status;
 }
 
-enum cairn_status directory_check_space(int fd, uint64_t bytes, uint64_t reserve_bytes,
-                                        struct error *error)
+bool directory_free_bytes(int fd, uint64_t *bytes)
 {
     struct statvfs system;
     /* Some file systems report no size at all. */
     if (fstatvfs(fd, &system) != 0 || system.f_blocks == 0)
-        return CAIRN_OK;
-    uint64_t free_bytes = (uint64_t)system.f_bavail * system.f_frsize;
-    if (free_bytes >= bytes + reserve_bytes)
+        return false;
+    *bytes = (uint64_t)system.f_bavail * system.f_frsize;
+    return true;
+}
+
+enum cairn_status directory_check_space(int fd, uint64_t bytes, uint64_t reserve_bytes,
+                                        struct error *error)
+{
+    uint64_t free_bytes;
+    if (!directory_free_bytes(fd, &free_bytes) || free_bytes >= bytes + reserve_bytes)
         return CAIRN_OK;
     return FAIL(error, CAIRN_DISK_ERROR, "the file system has only %s of space left",
                 size_format(free_bytes).text);

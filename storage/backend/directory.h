@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 
+#include <stdbool.h>
 #include <sys/types.h>
 
 #define STORE_FORMAT_VERSION 1
@@ -14,6 +15,7 @@
 #define EXTENT_FILE "extents-0"
 #define COMMIT_MARKER_FILE "COMMITS"
 #define DELETE_LOG_FILE "DELETES"
+#define ERASING_FILE "ERASING"
 #define DRIVE_LIST_FILE "DRIVES" /* the id of each drive */
 /* In the directory of each further drive: */
 #define DRIVE_ID_FILE "DRIVE" /* the store's id, then the drive's */
@@ -33,6 +35,8 @@ enum cairn_status directory_replace_file(int directory, const char *name, const 
                                          size_t bytes, struct error *error);
 enum cairn_status directory_write_file(int directory, const char *name, const char *text,
                                        struct error *error);
+/* False if the file system does not tell. */
+bool directory_free_bytes(int fd, uint64_t *bytes);
 /* Fails if writing `bytes` would eat into the space that RocksDB needs to go on. */
 enum cairn_status directory_check_space(int fd, uint64_t bytes, uint64_t reserve_bytes,
                                         struct error *error);

@@ -88,6 +88,14 @@ static bool is_on_same_file_system(const struct directory_watch *watch)
     return fstat(watch->fd, &opened) == 0 && nearest.st_dev == opened.st_dev;
 }
 
+bool directory_watch_is_away(const struct directory_watch *watch)
+{
+    struct stat opened;
+    return !file_is_in_place(AT_FDCWD, watch->path, watch->fd) &&
+           (fstat(watch->fd, &opened) != 0 || opened.st_nlink > 0 ||
+            !is_on_same_file_system(watch));
+}
+
 static enum cairn_status reopen(struct directory_watch *watch, struct error *error)
 {
     if (!is_on_same_file_system(watch))

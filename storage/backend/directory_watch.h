@@ -20,6 +20,8 @@ struct directory_watch {
 
 /* Checks the directory and its small files. Remembers the text of a file that has appeared. */
 enum cairn_status directory_watch_check(struct directory_watch *watch, struct error *error);
+/* Whether the path no longer leads to the directory, although nobody has removed that. */
+bool directory_watch_is_away(const struct directory_watch *watch);
 /* Refuses a directory that another server has locked, and one on another file system. */
 enum cairn_status directory_watch_restore(struct directory_watch *watch, struct error *error);
 void directory_watch_clear(struct directory_watch *watch);

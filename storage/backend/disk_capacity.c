@@ -34,7 +34,7 @@ int open_nearest_directory(char *path)
     return fd;
 }
 
-static uint64_t taken_bytes(const char *directory)
+uint64_t directory_taken_bytes(const char *directory)
 {
     FTS *walk = fts_open((char *[]){(char *)directory, NULL},
                          FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR | FTS_XDEV, NULL);
@@ -63,7 +63,7 @@ static bool add_directory(struct capacity_sum *capacity, const char *directory)
     close(fd);
     if (!is_known)
         return false;
-    capacity->bytes += taken_bytes(directory);
+    capacity->bytes += directory_taken_bytes(directory);
     for (size_t i = 0; i < capacity->device_count; i++) {
         if (capacity->devices[i] == info.st_dev)
             return true;
@@ -86,8 +86,8 @@ enum cairn_status disk_capacity_check(uint64_t limit_bytes, const char *director
     if (limit_bytes <= capacity.bytes)
         return CAIRN_OK;
     return FAIL(error, CAIRN_FULL,
-                "--disk is %s, but there is room for only %s in %s%s; once that is full, nothing "
-                "new reaches the disk",
+                "--disk is %s, but there is room for only %s in %s%s; the server will evict to "
+                "fit that",
                 size_format(limit_bytes).text, size_format(capacity.bytes).text, directory,
                 extent_count > 0 ? " and the further drives" : "");
 }

@@ -8,8 +8,10 @@
 struct disk_options {
     const char *path;
     uint64_t limit_bytes;
-    const char *const *extent_paths; /* further drives */
-    size_t extent_path_count;        /* below DRIVES_MAX */
+    const char *const *extent_paths;  /* further drives */
+    size_t extent_path_count;         /* below DRIVES_MAX */
+    const char *const *forgotten_ids; /* in hex: drives that are given up */
+    size_t forgotten_id_count;
     bool avoid_io_uring;
     warn_fn *warn;     /* is told of damage, on any thread; may be NULL */
     bool is_read_only; /* then damage is not repaired, and nothing may be committed */

@@ -4,7 +4,9 @@
 #include "storage/backend/commit_marker.h"
 #include "storage/backend/compaction.h"
 #include "storage/backend/directory_watch.h"
+#include "storage/backend/disk_capacity.h"
 #include "storage/backend/drives.h"
+#include "storage/backend/eraser.h"
 #include "storage/backend/record_format.h"
 #include "storage/backend/table_scan.h"
 
@@ -21,7 +23,10 @@ struct real_disk {
     struct tables tables;
     struct drives drives;
     struct delete_log deletes;
-    bool ignores_deletes; /* the log is outdated, and a read-only disk cannot remove it */
+    struct eraser eraser;
+    bool may_exceed_limit; /* since the start, as when --disk was lowered */
+    bool has_removals;     /* since the last measurement */
+    bool ignores_deletes;  /* the log is outdated, and a read-only disk cannot remove it */
     /* For the next commit: */
     rocksdb_writebatch_t *batch;
     uint64_t staged_bytes;
@@ -77,6 +82,7 @@ static void stage(struct disk *base, enum table table, struct slice key, const s
         add_to_batch(disk, TABLE_PAYLOADS, key, parts ? &value : NULL);
     if (table == TABLE_RECORDS)
         delete_log_note_sequence(&disk->deletes, object_record_head(key, value).sequence);
+    disk->has_removals |= !parts;
     disk->has_staged_payloads |= parts && table == TABLE_PAYLOADS;
     disk->stage_failed |= joined.failed;
     writer_free(&joined);
@@ -85,6 +91,7 @@ static void stage(struct disk *base, enum table table, struct slice key, const s
 static void stage_deletion(struct disk *base, struct slice key, uint64_t sequence)
 {
     real(base)->stage_failed |= !delete_log_stage(&real(base)->deletes, key, sequence);
+    eraser_add(&real(base)->eraser, key);
 }
 
 static void stage_prefix_removal(struct disk *base, enum table table, struct slice prefix)
@@ -123,10 +130,13 @@ static enum cairn_status commit(struct disk *base, struct error *error)
 {
     struct real_disk *disk = real(base);
     bool has_changes = disk->staged_bytes > 0 || disk->deletes.staged.count > 0;
-    enum cairn_status status = disk->stage_failed
-                                   ? FAIL_NO_MEMORY(error)
-                                   : database_check_space(&disk->tables.config, disk->staged_bytes,
-                                                          disk->has_staged_payloads, error);
+    enum cairn_status status = disk->stage_failed ? FAIL_NO_MEMORY(error) : CAIRN_OK;
+    if (status == CAIRN_OK && has_changes &&
+        database_check_space(&disk->tables.config, disk->staged_bytes, disk->has_staged_payloads,
+                             error) != CAIRN_OK)
+        status = CAIRN_FULL;
+    if (status == CAIRN_OK && disk->deletes.staged.count > 0)
+        status = eraser_mark(&disk->eraser, error);
     if (status == CAIRN_OK && has_changes)
         status = delete_log_prepare(&disk->deletes, disk->tables.commits == 0, error);
     if (status == CAIRN_OK && disk->staged_bytes > 0)
@@ -174,6 +184,7 @@ static enum cairn_status check(struct disk *base, struct error *error)
         return FAIL(error, CAIRN_DISK_ERROR,
                     "the store's file " COMMIT_MARKER_FILE " or " PUTTERS_FILE
                     " was removed or replaced");
+    eraser_poll(&disk->eraser);
     return delete_log_restore(&disk->deletes, error);
 }
 
@@ -199,6 +210,7 @@ static enum cairn_status repair(struct disk *base, struct error *error)
         return FAIL(error, CAIRN_CORRUPT,
                     "the index is damaged; cairnctl verify --repair mends it");
     drop_staged(disk);
+    eraser_interrupt(&disk->eraser);
     enum cairn_status status = database_check_space(&disk->tables.config, 0, false, error);
     if (status != CAIRN_OK)
         return status;
@@ -231,16 +243,32 @@ static enum cairn_status move_extents(struct disk *base, struct extent_run *run,
 
 static enum cairn_status sync_extents(struct disk *base, struct error *error)
 {
-    enum cairn_status status = CAIRN_OK;
-    for (size_t i = 0; status == CAIRN_OK && i < DRIVES_MAX; i++)
-        status = extent_file_sync(&real(base)->drives.files[i], error);
-    return status;
+    return drives_sync(&real(base)->drives, error);
 }
 
 static void discard_extent(struct disk *base, uint64_t offset, uint64_t bytes)
 {
     if (!real(base)->tables.is_read_only)
-        extent_file_discard(&real(base)->drives.files[drive_of(offset)], offset, bytes);
+        drives_discard(&real(base)->drives, offset, bytes);
+}
+
+static void revive(struct disk *base, unsigned drive)
+{
+    drives_revive(&real(base)->drives, drive);
+}
+
+static void measure(struct disk *base, struct disk_room *room)
+{
+    struct real_disk *disk = real(base);
+    drives_measure(&disk->drives, room);
+    uint64_t bytes = room->table_bytes = directory_taken_bytes(disk->tables.config.path);
+    FOR_EACH_DRIVE (i, base->drives)
+        bytes += room->drives[i].file_bytes;
+    disk->may_exceed_limit &= bytes > disk->drives.options.limit_bytes;
+    /* An idle RocksDB would never free the space of what was evicted to make room. */
+    if (disk->has_removals && (disk->may_exceed_limit || room->drives[0].spare_bytes < 0))
+        eraser_add(&disk->eraser, (struct slice){0});
+    disk->has_removals = false;
 }
 
 /* ---- Opening and closing ---- */
@@ -248,6 +276,7 @@ static void discard_extent(struct disk *base, uint64_t offset, uint64_t bytes)
 static void close_disk(struct disk *base)
 {
     struct real_disk *disk = real(base);
+    eraser_close(&disk->eraser);
     tables_close(&disk->tables);
     if (disk->marker >= 0)
         close(disk->marker);
@@ -305,14 +334,20 @@ enum cairn_status disk_rocksdb_open(const struct disk_options *options, struct d
                  .move_extents = move_extents,
                  .sync_extents = sync_extents,
                  .discard_extent = discard_extent,
+                 .measure = measure,
+                 .revive = revive,
                  .read_receipts = read_receipts,
                  .write_receipts = write_receipts,
                  .close = close_disk},
+        .directory = -1,
+        .may_exceed_limit = true,
         .marker = -1,
         .receipts = -1,
         .batch = rocksdb_writebatch_create(),
     };
-    enum cairn_status status = directory_open(options->path, &disk->directory, error);
+    enum cairn_status status = drive_ids_check_store(options, error);
+    if (status == CAIRN_OK)
+        status = directory_open(options->path, &disk->directory, error);
     if (status == CAIRN_OK)
         status = open_small_files(disk, options->is_read_only, error);
     if (status == CAIRN_OK)
@@ -322,7 +357,7 @@ enum cairn_status disk_rocksdb_open(const struct disk_options *options, struct d
     if (status == CAIRN_OK && disk->tables.commits == 0 && !options->is_read_only)
         status = empty_receipts(disk, error);
     if (status == CAIRN_OK)
-        status = drives_open(&disk->drives, options, disk->directory,
+        status = drives_open(&disk->drives, &disk->disk, options, disk->directory,
                              disk->tables.config.payload_reserve_bytes, traits, error);
     if (status == CAIRN_OK)
         status = delete_log_open(&disk->deletes, disk->directory, options->limit_bytes, error);
@@ -331,10 +366,7 @@ enum cairn_status disk_rocksdb_open(const struct disk_options *options, struct d
         close_disk(&disk->disk);
         return status;
     }
-    for (unsigned i = 0; i < DRIVES_MAX; i++) {
-        disk->disk.drives |= disk->drives.files[i].path ? UINT32_C(1) << i : 0;
-        disk->disk.drive_pages[i] = disk->drives.files[i].bytes / PAGE_BYTES;
-    }
+    eraser_open(&disk->eraser, &disk->tables.database);
     disk->disk.last_sequence = disk->deletes.ceiling;
     *opened = &disk->disk;
     return CAIRN_OK;

@@ -52,6 +52,7 @@ void extent_file_close(struct extent_file *file)
     if (file->path && file->fd >= 0)
         close(file->fd);
     free(file->path);
+    *file = (struct extent_file){0};
 }
 
 /* Under `growing`. */
@@ -84,6 +85,21 @@ enum cairn_status extent_file_recreate(struct extent_file *file, struct error *e
         try_direct(file->fd);
     pthread_mutex_unlock(&file->growing);
     return status;
+}
+
+bool extent_file_works(struct extent_file *file)
+{
+    _Alignas(PAGE_BYTES) uint8_t page[PAGE_BYTES] = {0};
+    pthread_mutex_lock(&file->growing);
+    off_t end = (off_t)round_up(file->bytes, PAGE_BYTES);
+    is_cut(file); /* before the write hides it */
+    errno = 0;
+    bool is_written = pwrite(file->fd, page, sizeof page, end) == sizeof page;
+    bool works = (is_written || errno == ENOSPC || errno == EDQUOT) && fdatasync(file->fd) == 0 &&
+                 pread(file->fd, page, sizeof page, is_written ? end : 0) >= 0;
+    works &= !is_written || ftruncate(file->fd, end) == 0;
+    pthread_mutex_unlock(&file->growing);
+    return works;
 }
 
 /* Direct writes that extend a file run one at a time, and fallocate() waits for all that are in

@@ -34,13 +34,16 @@ struct extent_file {
  * `growth_bytes` is 0, the file is only read, and a missing one counts as an empty one. */
 enum cairn_status extent_file_open(struct extent_file *file, int directory, const char *path,
                                    const char *name, uint64_t growth_bytes, struct error *error);
-/* Does nothing for a file of all zeros. */
+/* Leaves a file of all zeros, and does nothing for one. */
 void extent_file_close(struct extent_file *file);
 
 /* False if it was removed, replaced or cut. */
 bool extent_file_is_in_place(struct extent_file *file);
 /* Starts again with an empty file. Reads that are in flight get wrong bytes, or none. */
 enum cairn_status extent_file_recreate(struct extent_file *file, struct error *error);
+
+/* Whether a page beyond the file's end can be written, synced and read, or only lacks room. */
+bool extent_file_works(struct extent_file *file);
 
 /* Before a write that ends there. */
 void extent_file_grow(struct extent_file *file, uint64_t end);

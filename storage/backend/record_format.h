@@ -5,6 +5,7 @@
 #include "storage/environment.h"
 
 #define LAYOUT_RECORD_TAG 'L' /* the first byte of a key */
+#define NODE_RECORD_TAG 'N'
 #define OBJECT_RECORD_TAG 'O'
 #define RECORD_PREFIX_BYTES 9 /* the tag and the keyspace */
 #define RECORD_KEY_BYTES_MAX (17 + CAIRN_HASH_BYTES_MAX)

@@ -50,7 +50,7 @@ void uring_close(struct uring *uring)
 struct io_window {
     struct io_uring *queues;
     struct extent_file *files;
-    const struct extent_run *run;
+    struct extent_run *run;
     size_t oldest;
     size_t next;
     uint64_t bytes; /* that have not ended */
@@ -78,7 +78,7 @@ static void fill(struct io_window *window)
 /* Waits for at least one request. Returns the bytes by which the window's start has moved. */
 static uint64_t reap(struct io_window *window, struct error *error)
 {
-    const struct extent_run *run = window->run;
+    struct extent_run *run = window->run;
     struct io_uring_cqe *completion;
     while (io_uring_peek_cqe(window->queues, &completion) != 0) {
         /* The kernel is short of memory. Giving up would free buffers that it may yet write to. */
@@ -90,9 +90,11 @@ static uint64_t reap(struct io_window *window, struct error *error)
         window->has_ended[completion->user_data % QUEUE_DEPTH] = true;
         window->bytes -= io->bytes;
         /* The plain call finishes a short transfer, or meets the same error and describes it. */
-        if (completion->res != (int64_t)io->bytes && window->status == CAIRN_OK)
+        if (completion->res != (int64_t)io->bytes && window->status == CAIRN_OK) {
             window->status =
                 extent_file_move(&window->files[drive_of(io->offset)], run->write, io, error);
+            run->failed = io;
+        }
         io_uring_cqe_seen(window->queues, completion);
     } while (io_uring_peek_cqe(window->queues, &completion) == 0);
     uint64_t bytes = 0;

@@ -3,6 +3,10 @@
 
 #define RETRY_NS NS_PER_S
 #define FAILURES_PER_WARNING 60
+#define MEASURE_NS NS_PER_S
+#define PUNCH_RECYCLED_NS (10 * NS_PER_S)
+#define RECYCLED_EXTENTS_MIN 64 /* fewer holes are cheap enough */
+#define RECYCLED_RUNS_AT_ONCE_MAX 1024
 
 struct commit {
     struct job job;
@@ -10,6 +14,10 @@ struct commit {
     struct commit_queue *commits;
     bool is_retry;
     bool checks_files;
+    bool measures;
+    bool ends_wait_for_room;
+    bool discards_first;
+    struct disk_room room;
     uint64_t failure_count; /* at its start */
     enum cairn_status status;
     struct error error;
@@ -72,42 +80,62 @@ static int compare_extents(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-/* Each hole stalls the file's other I/O, so neighbours go as one. It leaves the extents sorted, so
+/* Each hole stalls the file's other I/O, so neighbours are joined. It leaves the extents sorted, so
  * that their return to the allocator makes few gaps on the way. */
-static void discard_released(struct disk *disk, struct released_space *released)
+static void join_neighbours(struct released_space *released)
 {
     struct extent *extents = released->extents.items;
-    size_t count = released->extents.count;
-    if (count > 0)
-        qsort(extents, count, sizeof *extents, compare_extents);
-    for (size_t i = 0; i < count;) {
-        uint64_t offset = extent_offset(extents[i]);
-        uint64_t end = offset + extent_bytes(extents[i]);
-        while (++i < count && extent_offset(extents[i]) == end && end % REGION_BYTES_MAX != 0)
-            end += extent_bytes(extents[i]);
-        disk->discard_extent(disk, offset, end - offset);
+    if (released->extents.count == 0)
+        return;
+    qsort(extents, released->extents.count, sizeof *extents, compare_extents);
+    struct extent *last = extents;
+    for (const struct extent *next = last + 1; next < extents + released->extents.count; next++) {
+        uint64_t pages = (uint64_t)last->pages + next->pages;
+        if ((uint64_t)last->first_page + last->pages == next->first_page &&
+            extent_drive(*last) == extent_drive(*next) && pages <= EXTENT_PAGES_MAX)
+            last->pages = pages;
+        else
+            *++last = *next;
+    }
+    released->extents.count = (size_t)(last - extents) + 1;
+}
+
+static void discard_released(struct commit_queue *commits)
+{
+    struct disk *disk = commits->config->disk;
+    join_neighbours(&commits->committed.released);
+    VECTOR_FOREACH (extent, &commits->committed.released.extents) {
+        if (!drive_allocator_recycles(&commits->space->drives, *extent))
+            disk->discard_extent(disk, extent_offset(*extent), extent_bytes(*extent));
     }
 }
 
 static void commit_work(struct job *job)
 {
     struct commit *commit = CONTAINER_OF(job, struct commit, job);
-    struct commit_batch *batch = &commit->commits->committed;
-    struct disk *disk = commit->commits->config->disk;
+    struct commit_queue *commits = commit->commits;
+    struct disk *disk = commits->config->disk;
+    /* On a full file system the records' removal needs that room. Should the server crash before
+     * it, their checksums tell that the objects are gone. */
+    if (commit->discards_first)
+        discard_released(commits);
     commit->status = commit->is_retry ? disk->repair(disk, &commit->error) : CAIRN_OK;
     if (commit->status == CAIRN_OK)
-        commit->status = write_entries(commit->commits->config, batch, &commit->error);
+        commit->status = write_entries(commits->config, &commits->committed, &commit->error);
     if (commit->status == CAIRN_OK && commit->checks_files)
         commit->status = disk->check(disk, &commit->error);
     if (commit->status == CAIRN_OK && !disk_has_lost_data(disk))
-        put_receipts_save(commit->commits->writes->receipts);
-    if (commit->status == CAIRN_OK)
-        discard_released(disk, &batch->released);
+        put_receipts_save(commits->writes->receipts);
+    if (commit->status == CAIRN_OK && !commit->discards_first)
+        discard_released(commits);
+    if ((commit->measures |= commit->status == CAIRN_FULL))
+        disk->measure(disk, &commit->room);
 }
 
 void commit_note_failure(struct commit_queue *commits, const struct error *cause)
 {
-    if (commits->failure_count++ % FAILURES_PER_WARNING == 0)
+    commits->failure_count++;
+    if (commits->tier_failure_count++ % FAILURES_PER_WARNING == 0)
         config_warn(commits->config, "the disk tier fails, so new objects stay in RAM alone: %s",
                     cause->text);
     commits->failing = true;
@@ -119,12 +147,34 @@ void commit_note_failure(struct commit_queue *commits, const struct error *cause
     flush_waiters_fail(commits->waiters, commits->broken, &error);
 }
 
+void commit_note_write_failure(struct commit_queue *commits, enum cairn_status status,
+                               const struct error *cause)
+{
+    if (status == CAIRN_AGAIN) {
+        commits->index->stats->disk_errors++;
+    } else if (status == CAIRN_FULL) {
+        commits->awaits_measurement = true;
+        commit_queue_request(commits);
+    } else if (!commits->failing) {
+        commit_note_failure(commits, cause);
+    }
+}
+
+static void note_room(const struct commit *commit)
+{
+    struct commit_queue *commits = commit->commits;
+    if (commit->measures)
+        disk_space_note_room(commits->space, &commit->room, commits->config);
+    commits->awaits_measurement &= !commit->ends_wait_for_room;
+}
+
 static void end_commit(struct commit *commit)
 {
     struct commit_queue *commits = commit->commits;
     commits->running = false;
     put_receipts_end_commit(commits->writes->receipts,
-                            !commits->broken && !disk_has_lost_data(commits->config->disk));
+                            commit->status == CAIRN_OK &&
+                                !disk_has_lost_data(commits->config->disk));
     free(commit);
 }
 
@@ -138,20 +188,42 @@ static void complete_some(struct resumable *job, struct scheduler *scheduler)
     }
     if (commit->is_retry && commit->failure_count == commits->failure_count)
         commits->failing = false;
+    note_room(commit);
     end_commit(commit);
+}
+
+/* Whether eviction is about to make the room that a refused commit lacked. Each further refusal
+ * must have freed more than the last. */
+static bool room_will_follow(struct commit_queue *commits)
+{
+    const struct disk_space *space = commits->space;
+    bool has_progressed = space->releasing_bytes >= commits->least_release_bytes;
+    commits->least_release_bytes = space->releasing_bytes + 1;
+    return has_progressed && space->usable_bytes < space->used_bytes;
 }
 
 static void commit_done(struct job *job)
 {
     struct commit *commit = CONTAINER_OF(job, struct commit, job);
     struct commit_queue *commits = commit->commits;
-    commits->broken = commit->status != CAIRN_OK;
-    if (!commits->broken) {
+    if (commit->status == CAIRN_OK) {
+        commits->broken = false;
+        commits->least_release_bytes = 0;
         scheduler_add(commits->scheduler, &commit->completion);
         return;
     }
+    note_room(commit);
+    bool may_repeat =
+        !commits->failing && (commit->status == CAIRN_AGAIN ||
+                              (commit->status == CAIRN_FULL && room_will_follow(commits)));
+    commits->broken = !may_repeat;
     commit_queue_roll_back(commits);
-    commit_note_failure(commits, &commit->error);
+    if (may_repeat) {
+        commits->failure_count++;
+        commit_queue_request(commits);
+    } else {
+        commit_note_failure(commits, &commit->error);
+    }
     end_commit(commit);
 }
 
@@ -161,6 +233,32 @@ static bool may_rest(const struct commit_queue *commits, uint64_t now_ns)
     return commits->use_count > 0 && !commits->is_urgent && !commits->has_stale_layouts &&
            !commit_queue_has_backlog(commits) && TAILQ_EMPTY(&commits->waiters->list) &&
            now_ns < commits->uses_due_ns;
+}
+
+/* Recycled pages still have their old bytes and take space, so they do not stay long. */
+static bool must_punch_recycled(const struct commit_queue *commits)
+{
+    const struct disk_space *space = commits->space;
+    return space->drives.recycled_bytes > 0 &&
+           (commits->punches_recycled || commits->writes->queued_bytes == 0 ||
+            space->used_bytes + space->drives.recycled_bytes > space->usable_bytes);
+}
+
+/* Only the pages of many small objects are recycled, for writes that wait. Were those of a large
+ * object in many pieces recycled too, the pieces would never join again. */
+static void plan_recycling(struct commit_queue *commits, bool is_time_to_punch)
+{
+    struct drive_allocator *drives = &commits->space->drives;
+    struct released_space *released = &commits->open.released;
+    commits->punches_recycled |= is_time_to_punch;
+    bool punches = must_punch_recycled(commits);
+    drives->recycles = !punches && !commits->space->full_drives && commits->deletion_count == 0 &&
+                       commits->writes->queued_bytes > 0 &&
+                       released->extents.count >= RECYCLED_EXTENTS_MIN &&
+                       released->extents.count <= 2 * commits->open.entry_count;
+    for (size_t i = 0; punches && drives->recycled_bytes > 0 && i < RECYCLED_RUNS_AT_ONCE_MAX; i++)
+        VECTOR_PUSH(&released->extents, drive_allocator_take_recycled(drives));
+    commits->punches_recycled = punches && drives->recycled_bytes > 0;
 }
 
 static void commit_if_due(struct commit_queue *commits, uint64_t now_ns)
@@ -186,6 +284,14 @@ static void commit_if_due(struct commit_queue *commits, uint64_t now_ns)
                            commits->check_due_ns <= now_ns;
     if (commit->checks_files)
         commits->check_due_ns = now_ns + commits->config->check_ms * NS_PER_MS;
+    commit->ends_wait_for_room = commits->awaits_measurement;
+    commit->measures = commits->awaits_measurement || commits->measure_due_ns <= now_ns;
+    /* Recycled pages are punched with the first measurement of each interval. */
+    plan_recycling(commits, commit->measures && commits->measure_due_ns / PUNCH_RECYCLED_NS !=
+                                                    (now_ns + MEASURE_NS) / PUNCH_RECYCLED_NS);
+    if (commit->measures)
+        commits->measure_due_ns = now_ns + MEASURE_NS;
+    commit->discards_first = commits->space->room.drives[0].spare_bytes < 0;
     commit_queue_seal(commits);
     commits->running = true;
     put_receipts_begin_commit(commits->writes->receipts);
@@ -199,7 +305,8 @@ uint64_t commit_run(struct commit_queue *commits, uint64_t now_ns)
         return NEVER_NS;
     }
     uint64_t check_ns = commits->config->check_ms ? commits->check_due_ns : NEVER_NS;
-    if (check_ns <= now_ns || put_receipts_need_commit(commits->writes->receipts))
+    if (check_ns <= now_ns || put_receipts_need_commit(commits->writes->receipts) ||
+        (!commits->running && must_punch_recycled(commits)))
         commit_queue_request(commits);
     uint64_t next_ns = check_ns > now_ns ? check_ns : NEVER_NS;
     if (may_rest(commits, now_ns))

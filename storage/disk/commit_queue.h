@@ -63,10 +63,15 @@ struct commit_queue {
     bool is_urgent;
     uint32_t use_count;
     uint64_t uses_due_ns;
-    uint64_t check_due_ns; /* when a commit should next check that the files are still there */
+    uint64_t check_due_ns;   /* when a commit should next check that the files are still there */
+    uint64_t measure_due_ns; /* when one should next measure the file systems' room */
+    bool awaits_measurement; /* a write was refused, so none starts until then */
+    uint64_t least_release_bytes; /* that a commit must free, after one was refused */
+    bool punches_recycled;        /* commits do, until no recycled page is left */
     /* While the disk fails, the store is a RAM cache until a retry succeeds. */
     bool failing;
-    uint64_t failure_count;
+    uint64_t failure_count; /* also of those that only made a commit repeat */
+    uint64_t tier_failure_count;
     uint64_t retry_ns;
 };
 

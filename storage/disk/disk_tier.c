@@ -11,6 +11,7 @@ bool disk_tier_open(struct disk_tier *disk, struct index *index, struct schedule
         .stats = index->stats,
         .index = index,
         .space.capacity_bytes = config->disk_bytes - disk_reserve_bytes(config->disk_bytes),
+        .space.reserve_bytes = disk_reserve_bytes(config->disk_bytes),
         .waiters.index = index,
         .commits = {.config = config,
                     .index = index,
@@ -19,6 +20,11 @@ bool disk_tier_open(struct disk_tier *disk, struct index *index, struct schedule
                     .waiters = &disk->waiters,
                     .scheduler = scheduler},
     };
+    disk->space.usable_bytes = disk->space.capacity_bytes;
+    if (config_has_disk(config)) {
+        disk->space.available_drives = disk_available_drives(config->disk);
+        index->unavailable_drives = config->disk->unavailable_drives;
+    }
     TAILQ_INIT(&disk->waiters.list);
     write_queue_init(&disk->writes, index, &disk->waiters);
     commit_queue_start(&disk->commits);
@@ -33,6 +39,24 @@ void disk_tier_close(struct disk_tier *disk)
     pending_prefixes_clear(&disk->writes.prefixes);
     put_receipts_close(disk->writes.receipts);
     drive_allocator_close(&disk->space.drives);
+}
+
+void disk_tier_describe_drives(const struct disk_tier *disk, struct store_stats *stats)
+{
+    const struct disk_space *space = &disk->space;
+    stats->disk_usable_bytes = disk_space_attainable_bytes(space) + space->reserve_bytes;
+    FOR_EACH_DRIVE (i, space->drives.all_drives) {
+        const struct drive_name *name = &disk->config->disk->drive_names[i];
+        struct drive_stats drive = {.number = i,
+                                    .id = name->id,
+                                    .path = name->path,
+                                    .used_bytes = drive_allocator_taken_bytes(&space->drives, i),
+                                    .is_unavailable = !(space->available_drives & drive_bit(i))};
+        drive.is_full = !drive.is_unavailable && space->full_drives & drive_bit(i);
+        /* Nobody misses an empty drive that was left out of the options. */
+        if (drive.path || drive.used_bytes > 0)
+            stats->drives[stats->drive_count++] = drive;
+    }
 }
 
 uint64_t disk_tier_charge_bytes(const struct disk_tier *disk, uint64_t object_bytes)
@@ -70,6 +94,22 @@ void disk_tier_drop_copy(struct disk_tier *disk, struct object *object)
     object_keyspace(object)->has_unlogged_removals = true;
     commit_queue_remove_object(&disk->commits, object);
     write_queue_set_state(&disk->writes, object, DISK_NONE);
+}
+
+bool disk_tier_replace_object(struct disk_tier *disk, struct object *old, struct object *object)
+{
+    struct node *node = object_node(old);
+    bool is_pinned = old->is_pinned;
+    /* As if a descendant were pinned, so that the pins which end here stay. */
+    if (is_pinned)
+        node_count_pin(disk->index, node, true);
+    disk_tier_remove_object(disk, old, MISS_EVICTED);
+    bool is_inserted = object_insert(disk->index, node, object);
+    if (is_pinned && is_inserted)
+        disk_tier_set_pinned(disk, object, true);
+    if (is_pinned)
+        node_count_pin(disk->index, node, false);
+    return is_inserted;
 }
 
 uint64_t disk_tier_pin_bytes(const struct disk_tier *disk, const struct object *object)

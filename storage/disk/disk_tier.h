@@ -6,6 +6,7 @@
 #define CAIRN_STORAGE_DISK_DISK_TIER_H
 
 #include "storage/disk/commit_queue.h"
+#include "storage/disk/drive_retries.h"
 
 struct disk_tier {
     const struct store_config *config;
@@ -15,12 +16,16 @@ struct disk_tier {
     struct flush_waiters waiters;
     struct write_queue writes;
     struct commit_queue commits;
+    struct drive_retries retries;
 };
 
 /* False without memory. The tier must not move, and needs disk_tier_close() even after a failure.
  */
 bool disk_tier_open(struct disk_tier *disk, struct index *index, struct scheduler *scheduler);
 void disk_tier_close(struct disk_tier *disk);
+
+/* Fills in what the statistics say of the drives. */
+void disk_tier_describe_drives(const struct disk_tier *disk, struct store_stats *stats);
 
 /* What an object of this size takes of the disk limit. */
 uint64_t disk_tier_charge_bytes(const struct disk_tier *disk, uint64_t object_bytes);
@@ -32,6 +37,9 @@ bool disk_tier_can_fit(const struct disk_tier *disk, uint64_t object_bytes);
 void disk_tier_remove_object(struct disk_tier *disk, struct object *object, enum miss_cause cause);
 /* For a DISK_DURABLE object that stays in RAM. */
 void disk_tier_drop_copy(struct disk_tier *disk, struct object *object);
+/* Puts a new object in the place of an unavailable one, whose pin it inherits. False without
+ * memory. */
+bool disk_tier_replace_object(struct disk_tier *disk, struct object *old, struct object *object);
 
 /* What the object takes of the last tier once it is pinned. */
 uint64_t disk_tier_pin_bytes(const struct disk_tier *disk, const struct object *object);

@@ -111,6 +111,11 @@ static void load_done(struct loader *loader, struct load *load)
         drop_unreadable(loader, object, load);
     else
         object_free_ram(loader->index, object);
+    /* Its drive has become unavailable. The object stays, for when that is back. */
+    if (load->status == CAIRN_AGAIN) {
+        loader->index->stats->disk_errors++;
+        load->status = CAIRN_DISK_ERROR;
+    }
     for (struct load_waiter *waiter; (waiter = LIST_FIRST(&load->waiters));) {
         LIST_REMOVE(waiter, link);
         waiter->done(waiter, load->status);

@@ -141,7 +141,9 @@ static bool may_leave_ram(const struct eviction_goal *goal, const struct object 
     const struct eviction_sweep *sweep = sweep_of(goal);
     return !must_stay(sweep->evictor, object) &&
            !object_is_pinned_in_ram(sweep->evictor->index, object) &&
-           hold_allows(sweep, object, object->disk_state != DISK_DURABLE);
+           hold_allows(sweep, object,
+                       object->disk_state != DISK_DURABLE ||
+                           object_is_on_unavailable_drive(sweep->evictor->index, object));
 }
 
 static void evict_from_ram(struct eviction_goal *goal, struct object *object)
@@ -197,7 +199,7 @@ static bool disk_will_be_free(const struct eviction_goal *goal)
 {
     const struct eviction_sweep *sweep = sweep_of(goal);
     const struct disk_space *space = &sweep->evictor->disk->space;
-    return space->used_bytes - space->releasing_bytes + sweep->bytes <= space->capacity_bytes;
+    return space->used_bytes - space->releasing_bytes + sweep->bytes <= space->usable_bytes;
 }
 
 enum room evict_for_disk(struct evictor *evictor, uint64_t bytes, enum pressure pressure)

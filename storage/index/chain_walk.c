@@ -2,6 +2,7 @@
 #include "storage/index/chain_walk.h"
 
 #include "keys/sizes.h"
+#include "storage/index/objects.h"
 
 #include <inttypes.h>
 
@@ -414,7 +415,7 @@ bool chain_walk_is_whole(struct chain_walk *walk, uint32_t group, uint32_t end_t
     if (walk->keyspace->largest_bytes[group] > walk->index->config->pool_bytes)
         return false;
     const struct node *node = chain_walk_node_at(walk, end_token);
-    return node && node->groups[group].shards == walk->keyspace->shards_needed[group];
+    return node && node_has_whole_group(walk->index, node, group);
 }
 
 static bool is_whole(void *walk, uint32_t group, uint32_t end_token)

@@ -54,7 +54,8 @@ struct index {
     uint64_t pinned_nodes; /* the entries of those with pinned objects, and their ancestors */
     uint64_t pin_end_count;
     uint64_t ram_class_bytes[RAM_CLASSES];
-    bool quota_has_eased; /* so that the puts which wait for theirs are worth another try */
+    uint32_t unavailable_drives; /* the disk's, as the store thread last saw them */
+    bool quota_has_eased;        /* so that the puts which wait for theirs are worth another try */
     VECTOR(struct node *) unfreed; /* each has a reference that index_free_nodes() is to drop */
     struct checked_prefix checked_prefixes[CHECKED_PREFIXES]; /* a cache, for chain_walk.c */
 };

@@ -172,6 +172,9 @@ void object_free_ram(struct index *index, struct object *object)
     allocator_return(index->ram, &object->ram);
     object->has_ram = false;
     count_in_tier(index, object, TIER_RAM, false);
+    if (index->removal_observer && object_is_unavailable(index, object))
+        index->removal_observer->removing(index->removal_observer, object_node(object),
+                                          object->group);
     classify(index, object);
 }
 

@@ -21,6 +21,45 @@ static inline bool object_is_pinned_in_ram(const struct index *index, const stru
     return object->is_pinned && !config_has_disk(index->config);
 }
 
+static inline bool object_is_on_unavailable_drive(const struct index *index,
+                                                  const struct object *object)
+{
+    return index->unavailable_drives && object->disk_state == DISK_DURABLE &&
+           extent_list_count(&object->disk) > 0 &&
+           index->unavailable_drives & drive_bit(extent_drive(*extent_list_items(&object->disk)));
+}
+
+/* An object is *unavailable* if its only copy is on such a drive. Requests treat it as absent, but
+ * deletes, pins and eviction as any other, so its prefix hits again when the drive is back. */
+static inline bool object_is_unavailable(const struct index *index, const struct object *object)
+{
+    return object_is_on_unavailable_drive(index, object) && (!object->has_ram || object->loading);
+}
+
+/* Takes NULL too. */
+static inline struct object *object_if_available(const struct index *index, struct object *object)
+{
+    return object && object_is_unavailable(index, object) ? NULL : object;
+}
+
+static inline struct object *node_find_available(const struct index *index, const struct node *node,
+                                                 uint32_t slot)
+{
+    return object_if_available(index, node_find_object(node, slot));
+}
+
+/* Whether a get could deliver all of the group's shards there. */
+static inline bool node_has_whole_group(const struct index *index, const struct node *node,
+                                        uint32_t group)
+{
+    for (uint32_t i = 0; index->unavailable_drives && i < node->object_count; i++) {
+        const struct object *object = node_object(node, i);
+        if (object->group == group && object_is_unavailable(index, object))
+            return false;
+    }
+    return node->groups[group].shards == node_keyspace(node)->shards_needed[group];
+}
+
 /* A transfer or a job has an I/O reference, which stops the object's RAM from being reused. */
 void object_io_ref(struct index *index, struct object *object);
 void object_io_unref(struct index *index, struct object *object);

@@ -122,7 +122,7 @@ static enum cairn_status read_checked(const struct store_config *config,
     if (status == CAIRN_OK && checksums_digest(checksums, object->bytes) != object->digest)
         status = FAIL(error, CAIRN_CORRUPT, "the object fails its checksum");
     extent_list_clear(&copy.ram);
-    return status;
+    return status == CAIRN_AGAIN ? CAIRN_DISK_ERROR : status;
 }
 
 enum cairn_status offline_read(struct offline_store *offline, struct keyspace *keyspace,

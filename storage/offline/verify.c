@@ -79,7 +79,7 @@ static enum cairn_status check_record(void *context, struct slice key, struct sl
     if (!record_parse(&record, key, value) || record.kind != RECORD_OBJECT)
         return CAIRN_OK;
     /* A forgotten argument must not cost a drive's objects. */
-    if (!(disk->drives >> record.drive & 1))
+    if (!(disk_available_drives(disk) & drive_bit(record.drive)))
         return FAIL(error, CAIRN_INVALID,
                     "it has objects in an extent directory that is not given");
     enum cairn_status status = check_payload(check, key, &record, error);

@@ -7,6 +7,7 @@
 
 #include "base/xxh3.h"
 #include "storage/index/chain_walk.h"
+#include "storage/index/objects.h"
 
 #include <assert.h>
 
@@ -121,7 +122,8 @@ static bool has_all_objects(struct await *await)
             continue;
         struct slice hash = batch_entry_hash(layout, batch, entry);
         const struct node *node = tree_find(&await->keyspace->tree, hash);
-        if (!node || !node_find_object(node, layout_slot(layout, entry->group, entry->shard))) {
+        if (!node || !node_find_available(await->awaits->index, node,
+                                          layout_slot(layout, entry->group, entry->shard))) {
             add_trigger(await, hash);
             return false;
         }

@@ -23,7 +23,7 @@ static uint64_t choose_reads(struct claim *claim, bool may_take_ram)
     for (struct claim_item *item = claim->items; item < claim->items + claim->count; item++) {
         if (*item_status(item) != CAIRN_AGAIN)
             continue;
-        struct object *object = node_find_object(item->node, item->slot);
+        struct object *object = node_find_available(claims->index, item->node, item->slot);
         if (!object || object_plain_bytes(claim->keyspace, object) != item->bytes) {
             *item_status(item) = object ? CAIRN_WRONG_SIZE : CAIRN_MISS;
             claims->stats->get_misses += !object;

@@ -168,7 +168,7 @@ static struct node *find_whole(const struct chain_walk *walk, uint32_t group, ui
     if (!node)
         node = tree_find(&keyspace->tree,
                          chain_hash_at(walk->chain, keyspace->layout->unit_tokens, end_token));
-    return node && node->groups[group].shards == keyspace->shards_needed[group] ? node : NULL;
+    return node && node_has_whole_group(walk->index, node, group) ? node : NULL;
 }
 
 /* Adds the entries up to `end`. False if one is not whole. */
@@ -228,8 +228,14 @@ static bool advance(struct long_lookups *lookups, struct keyspace *keyspace,
 {
     struct lookup_progress *at = &lookups->progress;
     uint32_t steps = steps_per_turn(lookups);
-    if (at->stage == LOOKUP_QUEUED)
-        return begin(lookups, keyspace, &waiter->question);
+    uint32_t unavailable_drives = lookups->holds->index->unavailable_drives;
+    if (at->stage == LOOKUP_QUEUED) {
+        bool has_begun = begin(lookups, keyspace, &waiter->question);
+        at->unavailable_drives = unavailable_drives;
+        return has_begun;
+    }
+    if (unavailable_drives & ~at->unavailable_drives)
+        return false;
     /* Another keyspace has taken the place of a purged one. */
     if (keyspace != at->walk.keyspace || at->turns_left-- == 0)
         return false;

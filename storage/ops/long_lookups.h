@@ -25,7 +25,8 @@ struct lookup_progress {
     /* The search has found no hit that ends after the first of these, and up to the second. */
     uint32_t search_tokens;
     uint32_t settled_tokens;
-    size_t entry;       /* of the hold: how many the stage has dealt with */
+    size_t entry;                /* of the hold: how many the stage has dealt with */
+    uint32_t unavailable_drives; /* when it began */
     bool has_lost_held; /* a held object of the keyspace was removed since the hit was decided */
     uint32_t tries_left;
     uint64_t turns_left;

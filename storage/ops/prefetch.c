@@ -8,7 +8,7 @@
 void prefetch_object(struct prefetch *prefetch, struct object *object)
 {
     struct loader *loader = prefetch->loader;
-    if (prefetch->stopped || object->has_ram)
+    if (prefetch->stopped || object->has_ram || object_is_unavailable(loader->index, object))
         return;
     uint64_t bytes = object_page_bytes(object);
     prefetch->stopped = loader->loading_bytes + bytes > loader->config->pool_bytes / 4 * 3 ||

@@ -22,6 +22,8 @@ static void note_stored(struct claim *claim, struct object *object)
 static void put_again(struct claims *claims, struct object *object, bool no_wait)
 {
     claims->stats->puts_present++;
+    if (object_is_on_unavailable_drive(claims->index, object))
+        disk_tier_drop_copy(claims->disk, object);
     if (config_has_disk(claims->config) && object->disk_state == DISK_NONE)
         write_queue_add(&claims->disk->writes, object, no_wait);
     else if (!no_wait)
@@ -36,7 +38,7 @@ static enum cairn_status settle_write(struct claim *claim, const struct claim_it
         claims->stats->puts_voided++;
         return CAIRN_VOIDED;
     }
-    struct object *object = node_find_object(item->node, item->slot);
+    struct object *object = node_find_available(claims->index, item->node, item->slot);
     if (!object)
         return CAIRN_AGAIN;
     put_again(claims, object, claim->options.no_wait);
@@ -51,8 +53,8 @@ static enum room free_quota(struct claim *claim)
     uint64_t wanted = 0;
     for (struct claim_item *item = claim->items; item < claim->items + claim->count; item++) {
         uint64_t charge = quota_charge_bytes(item->bytes);
-        bool is_new =
-            *item_status(item) == CAIRN_AGAIN && !node_find_object(item->node, item->slot);
+        bool is_new = *item_status(item) == CAIRN_AGAIN &&
+                      !node_find_available(claim->claims->index, item->node, item->slot);
         if (is_new && (wanted == 0 || wanted + charge <= share))
             wanted += charge;
     }
@@ -197,7 +199,7 @@ static enum cairn_status admit_write(const struct claim *claim, const struct cla
     const struct claims *claims = claim->claims;
     const struct tenant *tenant = claim->tenant;
     uint64_t bytes = item->bytes;
-    if (node_find_object(item->node, item->slot))
+    if (node_find_available(claims->index, item->node, item->slot))
         return CAIRN_AGAIN;
     if (claim_check_size(claim, bytes, reason) != CAIRN_AGAIN)
         return CAIRN_TOO_LARGE;
@@ -225,7 +227,9 @@ static enum cairn_status publish(struct claim *claim, struct claim_item *item)
     enum cairn_status status = settle_write(claim, item);
     if (status != CAIRN_AGAIN)
         return status;
-    if (!object_insert(claims->index, item->node, object))
+    struct object *unavailable = node_find_object(item->node, item->slot);
+    if (unavailable ? !disk_tier_replace_object(claims->disk, unavailable, object)
+                    : !object_insert(claims->index, item->node, object))
         return CAIRN_NO_MEMORY;
     object->stored_at_s = (uint32_t)claims->config->clock->unix_s(claims->config->clock);
     if (config_has_disk(claims->config))

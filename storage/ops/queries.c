@@ -27,7 +27,8 @@ static void for_each_object(struct query *query, struct keyspace *keyspace,
     struct node **nodes = batch_resolve(query->index, keyspace, batch, false, false, results);
     query->now_ns = config_now_ns(query->index->config);
     for (uint32_t i = 0; nodes && i < batch->count; i++) {
-        struct object *object = batch_entry_object(keyspace, &batch->entries[i], nodes[i]);
+        struct object *object = object_if_available(
+            query->index, batch_entry_object(keyspace, &batch->entries[i], nodes[i]));
         if (object && act)
             act(query, object);
         else if (!object && nodes[i])

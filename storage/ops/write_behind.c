@@ -71,8 +71,8 @@ static void write_done(struct job *job)
             undo_write(writer, object);
         first_piece += pieces;
     }
-    if (write->status != CAIRN_OK && !writer->disk->commits.failing)
-        commit_note_failure(&writer->disk->commits, &write->error);
+    if (write->status != CAIRN_OK)
+        commit_note_write_failure(&writer->disk->commits, write->status, &write->error);
     free(write->checksums);
     free(write);
 }
@@ -86,7 +86,7 @@ static uint64_t window_bytes(const struct write_behind *writer)
 static bool has_room_for(const struct write_behind *writer, const struct object *object)
 {
     return writer->disk->space.used_bytes + disk_tier_charge_bytes(writer->disk, object->bytes) <=
-           writer->disk->space.capacity_bytes;
+           writer->disk->space.usable_bytes;
 }
 
 static bool may_start(const struct write_behind *writer, const struct object *object)
@@ -104,8 +104,7 @@ static bool add_object(struct write_behind *writer, struct write_job *write, str
 {
     struct extent_list extents = {0};
     if (!config_is_inline(writer->config, object->bytes) &&
-        !drive_allocator_take(&writer->disk->space.drives, object->bytes,
-                              writer->disk->space.capacity_bytes, &extents))
+        !disk_space_take(&writer->disk->space, object->bytes, &extents))
         return false;
     disk_space_charge(&writer->disk->space, disk_tier_charge_bytes(writer->disk, object->bytes));
     write_queue_begin(&writer->disk->writes, object);
@@ -141,8 +140,13 @@ static void start_write(struct write_behind *writer)
 static void evict_for(struct write_behind *writer, const struct object *next)
 {
     uint64_t needed = disk_tier_charge_bytes(writer->disk, next->bytes);
+    if (!disk_space_can_make_room(&writer->disk->space, needed)) {
+        commit_note_failure(&writer->disk->commits,
+                            &(struct error){"the file system has too little space left"});
+        return;
+    }
     uint64_t ahead = MIN(writer->disk->writes.queued_bytes,
-                         MIN(window_bytes(writer), writer->disk->space.capacity_bytes / 16));
+                         MIN(window_bytes(writer), writer->disk->space.usable_bytes / 16));
     evict_for_disk(writer->evictor, MAX(needed, ahead), PRESSURE_UNHELD);
     if (writer->disk->space.releasing_bytes > 0 || writer->disk->writes.writing_bytes > 0)
         return;
@@ -184,9 +188,9 @@ static void write_required(struct write_behind *writer)
         return;
     if (!writer->disk->commits.failing && next && !has_room_for(writer, next))
         evict_for(writer, next);
-    /* Node records are charged after the fact, and a restart may have lowered the limit. */
+    /* Node records are charged after the fact, and the limit or the file system's room may fall. */
     else if (writer->disk->space.used_bytes - writer->disk->space.releasing_bytes >
-             writer->disk->space.capacity_bytes)
+             writer->disk->space.usable_bytes)
         evict_for_disk(writer->evictor, 0, PRESSURE_BREAK_HOLDS);
 }
 
@@ -207,6 +211,8 @@ uint64_t write_behind_run(struct write_behind *writer, uint64_t now_ns)
     uint64_t next_ns = writer->disk->commits.failing
                            ? NEVER_NS
                            : write_choice_run(&writer->choice, window_bytes(writer), now_ns);
-    write_required(writer);
+    disk_space_fit(&writer->disk->space);
+    if (!writer->disk->commits.awaits_measurement)
+        write_required(writer);
     return next_ns;
 }

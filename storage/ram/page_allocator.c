@@ -204,9 +204,28 @@ static struct free_run *best_run(const struct allocator *allocator, uint64_t pag
     return NULL;
 }
 
+/* From its start. */
+static void take_pages(struct allocator *allocator, struct free_run *run, uint64_t pages)
+{
+    run_remove(allocator, run);
+    run->first_page += pages;
+    if (run_pages(run) > 0)
+        run_insert(allocator, run);
+    else
+        free(run);
+}
+
+struct extent allocator_take_run(struct allocator *allocator)
+{
+    struct free_run *run = best_run(allocator, EXTENT_PAGES_MAX);
+    assert(run);
+    struct extent extent = extent_at(run->first_page, MIN(run_pages(run), EXTENT_PAGES_MAX));
+    take_pages(allocator, run, extent.pages);
+    return extent;
+}
+
 bool allocator_take(struct allocator *allocator, uint64_t bytes, struct extent_list *list)
 {
-    assert(extent_list_count(list) == 0);
     uint64_t pages = round_up(bytes, PAGE_BYTES) / PAGE_BYTES;
     if (pages > allocator->free_pages)
         return false;
@@ -217,13 +236,8 @@ bool allocator_take(struct allocator *allocator, uint64_t bytes, struct extent_l
             allocator_return(allocator, list);
             return false;
         }
-        run_remove(allocator, run);
-        run->first_page += taken;
+        take_pages(allocator, run, taken);
         pages -= taken;
-        if (run_pages(run) > 0)
-            run_insert(allocator, run);
-        else
-            free(run);
     }
     return true;
 }

@@ -12,6 +12,7 @@
 
 #define PAGE_BYTES (4 * KIB)
 #define REGION_BYTES_MAX (PAGE_BYTES << 37)
+#define EXTENT_PAGES_MAX ((UINT64_C(1) << 21) - 1)
 
 struct extent {
     uint64_t is_extent : 1; /* always set, which tells it from a pointer in a list */
@@ -74,8 +75,11 @@ uint64_t allocator_free_bytes(const struct allocator *allocator);
 
 /* Adds pages that are not free yet. Without memory to note them, they are lost until a restart. */
 void allocator_give(struct allocator *allocator, uint64_t first_page, uint64_t pages);
-/* Fills an empty list with `bytes`, rounded up to pages. False if too few are free. */
+/* Adds `bytes`, rounded up to pages, to the list. False if too few are free, or without memory:
+ * then all the list's pages are freed. */
 bool allocator_take(struct allocator *allocator, uint64_t bytes, struct extent_list *list);
+/* Takes the longest free run, or about that. Some page must be free. */
+struct extent allocator_take_run(struct allocator *allocator);
 /* Frees the list's pages and empties it. */
 void allocator_return(struct allocator *allocator, struct extent_list *list);
 

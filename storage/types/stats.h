@@ -2,6 +2,7 @@
 #ifndef CAIRN_STORAGE_TYPES_STATS_H
 #define CAIRN_STORAGE_TYPES_STATS_H
 
+#include "storage/environment.h"
 #include "storage/types/causes.h"
 
 #include <stdbool.h>
@@ -10,7 +11,7 @@
 // clang-format off
 #define STORE_GAUGES(X)                                                                            \
     X(layouts) X(objects) X(nodes) X(holds) X(claims) X(waiters) X(policy_bytes) X(ram_bytes)      \
-    X(ram_limit_bytes) X(disk_bytes) X(disk_limit_bytes) X(unwritten_objects) X(pinned_objects)    \
+    X(ram_limit_bytes) X(disk_bytes) X(disk_limit_bytes) X(disk_usable_bytes) X(unwritten_objects) X(pinned_objects)    \
     X(pinned_bytes) X(index_entries) X(index_limit_entries) X(index_limit_bytes)                   \
     X(withheld_objects) X(wear_bytes_per_day) X(wear_budget_bytes_per_day)
 #define STORE_COUNTERS(X)                                                                          \
@@ -22,6 +23,15 @@
     X(dropped_withheld) X(wear_bytes)
 // clang-format on
 
+struct drive_stats {
+    unsigned number;
+    bool is_unavailable;
+    bool is_full; /* its file system */
+    uint64_t id;
+    const char *path; /* or NULL; lasts as long as the options */
+    uint64_t used_bytes;
+};
+
 struct store_stats {
 #define X(name) uint64_t name;
     STORE_GAUGES(X)
@@ -29,6 +39,8 @@ struct store_stats {
 #undef X
     uint64_t lost_tokens[MISS_CAUSES];
     bool disk_failing;
+    unsigned drive_count;
+    struct drive_stats drives[DRIVES_MAX];
 };
 
 #endif

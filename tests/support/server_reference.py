@@ -35,7 +35,7 @@ def metric_rows(text):
 
 
 def current_page():
-    with contextlib.closing(Server(HTTP)) as server:
+    with contextlib.closing(Server(HTTP, disk="16MiB")) as server:
         _, metrics = fetch(server.start(), "/metrics")
     rows = [(f"`{usage}`", as_code(text), as_code(default)) for usage, default, text in options()]
     tables = {

@@ -1,5 +1,6 @@
 """Small file systems in a mount namespace of their own, which ends with them."""
 
+import errno
 import fcntl
 import os
 import struct
@@ -60,8 +61,8 @@ class Ext4(Volume):
         make = f"truncate -s {size} image && mkfs.ext4 -q -b 4096 -m 0 image"
         self._set_up(f"{make} && {self.MOUNT}", "root, a loop device and mkfs.ext4")
 
-    def cut_power(self):
-        """Loses all that was not synced, as xfstests does. Nobody may have a file open."""
+    def shut_down(self):
+        """Loses all that was not synced, as xfstests does. All further I/O fails."""
         fd = os.open(self.path, os.O_RDONLY)
         try:
             device = os.fstat(fd).st_dev
@@ -70,7 +71,31 @@ class Ext4(Volume):
             fcntl.ioctl(fd, EXT4_IOC_SHUTDOWN, struct.pack("I", EXT4_GOING_FLAGS_NOLOGFLUSH))
         finally:
             os.close(fd)
+
+    def detach(self):
+        """Unmounts it under the files that are open."""
+        assert self._run("umount --lazy mounted")
+
+    def remount(self):
+        """False while somebody has a file open."""
+        unused = "! mountpoint -q mounted || umount mounted 2>/dev/null"
+        return self._run(f'({unused}) && [ -z "$(losetup -j image)" ] && {self.MOUNT}')
+
+    def cut_power(self):
+        """Nobody may have a file open."""
+        self.shut_down()
         assert self._run(f"umount mounted && {self.MOUNT}")
+
+
+def fill(path):
+    with path.open("wb", buffering=0) as file:
+        for piece in (1 << 20, 4096):
+            try:
+                while True:
+                    file.write(bytes(piece))
+            except OSError as error:
+                if error.errno != errno.ENOSPC:
+                    raise
 
 
 def used_bytes(directory):

@@ -207,6 +207,11 @@ static enum cairn_status check(struct disk *disk, struct error *error)
     return CAIRN_OK;
 }
 
+static void measure(struct disk *disk, struct disk_room *room)
+{
+    (void)disk, (void)room;
+}
+
 static size_t read_receipts(struct disk *disk, void *into, size_t bytes)
 {
     const struct fake_disk *fake = CONTAINER_OF(disk, struct fake_disk, disk);
@@ -237,6 +242,7 @@ void fake_disk_init(struct fake_disk *fake)
                                read_receipts,
                                write_receipts,
                                .drives = 1,
+                               .measure = measure,
                                .stage_deletion = stage_deletion,
                                .stage_prefix_removal = stage_prefix_removal,
                                .drive_pages = {DRIVE_PAGES}};

@@ -150,6 +150,41 @@ TEST(churn_of_inline_objects_waits_for_compaction)
     ck_assert_uint_le(peak_bytes, fixture.config.disk_bytes * 3 / 2);
 }
 
+static void (*real_discard)(struct disk *disk, uint64_t offset, uint64_t bytes);
+static unsigned hole_count;
+
+static void count_hole(struct disk *disk, uint64_t offset, uint64_t bytes)
+{
+    hole_count++;
+    real_discard(disk, offset, bytes);
+}
+
+TEST(a_large_object_overwrites_the_scattered_pages_of_evicted_small_ones)
+{
+    struct range large = RANGE(DISK_PAGES, 3, 1, BLOB, 1000 * PAGE_BYTES);
+    enter_new_directory();
+    start(0);
+    for (uint32_t prompt = 0; prompt < DISK_PAGES * 7 / 8; prompt++)
+        REQUIRE(put(RANGE(prompt, 3, 1, BLOB, PAGE_BYTES)) == CAIRN_OK);
+    ASSERT_OK(flush());
+    for (uint32_t prompt = 0; prompt < DISK_PAGES * 7 / 8; prompt += 2)
+        REQUIRE(get(RANGE(prompt, 3, 1, BLOB, PAGE_BYTES)) == CAIRN_OK);
+    real_discard = fixture.config.disk->discard_extent;
+    fixture.config.disk->discard_extent = count_hole;
+    ASSERT_OK(put(large));
+    ASSERT_OK(flush());
+    fixture_settle();
+    ck_assert_uint_gt(STATS.disk_evictions, 700);
+    ck_assert_uint_lt(hole_count, STATS.disk_evictions / 8);
+    nftw(STORE, add_file, 8, FTW_PHYS);
+    ck_assert_uint_le(walked_bytes, fixture.config.disk_bytes);
+    stop();
+    start(0);
+    ASSERT_OK(get(large));
+    ASSERT_OK(get(RANGE(0, 3, 1, BLOB, PAGE_BYTES)));
+    stop();
+}
+
 TEST(an_extent_file_that_is_cut_while_it_is_open_is_reported)
 {
     enter_new_directory();

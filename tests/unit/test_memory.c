@@ -183,7 +183,8 @@ TEST(drives_take_turns_until_one_has_its_share)
     static const unsigned EXPECTED[] = {0, 5, 0, 5, 0, 5, 5, 5};
     for (size_t i = 0; i < COUNT_OF(EXPECTED); i++) {
         struct extent_list list = {0};
-        REQUIRE(drive_allocator_take(&allocator, PAGE_BYTES, 24 * PAGE_BYTES, &list));
+        REQUIRE(drive_allocator_take(&allocator, allocator.all_drives, PAGE_BYTES, 24 * PAGE_BYTES,
+                                     &list));
         ck_assert_uint_eq(extent_drive(list.one), EXPECTED[i]);
     }
     drive_allocator_close(&allocator);

@@ -65,6 +65,19 @@ static void check_disk(struct doctor *doctor, const json_t *report)
                       "its log has the cause, most often a full file system; it then recovers by "
                       "itself",
                       "its disk tier is failing, so nothing new is durable");
+    size_t index;
+    const json_t *drive;
+    json_array_foreach (json_object_get(report, "drive_list"), index, drive) {
+        const char *path = json_string_value(json_object_get(drive, "path"));
+        if (says(drive, "state", "unavailable"))
+            doctor_report(doctor, FINDING_FAULT,
+                          "mount it again, or give it up with the server's --forget-drive",
+                          "its drive %" PRIu64 " (%s) is unavailable", field_count(drive, "drive"),
+                          path ? path : "no --extent-dir");
+        else if (path && says(drive, "state", "full"))
+            doctor_report(doctor, FINDING_WARNING, "free some space there, or lower --disk",
+                          "the file system of %s is full, so it evicts to fit", path);
+    }
     if (damaged > 0)
         doctor_report(doctor, FINDING_WARNING,
                       "check the drive; then stop the server and run `cairnctl verify`",

@@ -124,6 +124,14 @@ static void print_fields(json_t *record, int indent)
             print_fields(value, indent + INDENT_WIDTH);
             continue;
         }
+        if (json_is_object(json_array_get(value, 0))) {
+            print_text(0, name);
+            for (size_t i = 0; i < json_array_size(value); i++) {
+                putchar('\n');
+                print_fields(json_array_get(value, i), indent + INDENT_WIDTH);
+            }
+            continue;
+        }
         print_text(indent - NAME_WIDTH, name);
         putchar(' ');
         print_value(0, name, value);

@@ -68,7 +68,9 @@ def test_drives_share_the_payloads_and_may_change_places(stored, drives):
 def test_a_lost_drive_costs_only_its_objects(stored, drives, tmp_path, is_replaced):
     server, cache = stored
     (tmp_path / "new").mkdir()
+    lost = cache.client.status()["drive_list"][1]["id"]
     server.options = options_for(drives[1], *[tmp_path / "new"] * is_replaced)
+    server.options.append(f"--forget-drive={lost}")
     server.crash_and_restart()
     assert "dropped 10 objects whose drive is missing" in server.log()
     assert cache.client.status()["objects"] == 20
@@ -105,7 +107,7 @@ def test_a_directory_that_is_not_this_stores_drive_is_refused(stored, drives, tm
 
     copy = shutil.copytree(drives[0], tmp_path / "copy")
     assert "belongs to another store" in refusal(tmp_path / "other", drives[0])
-    assert "No such file" in refusal(server.directory, tmp_path / "unmounted")
+    assert "No such file" in refusal(server.directory, *drives, tmp_path / "mistyped")
     assert f"is a copy of {drives[0]}" in refusal(server.directory, drives[0], copy)
     assert "is given twice" in refusal(server.directory, drives[0], drives[0])
     (copy / "DRIVE").write_text("damaged")

@@ -1,14 +1,13 @@
 """Restarts, a full disk and failing writes, on a real file system that is little over --disk."""
 
 import contextlib
-import errno
 import resource
 
 import pytest
 from campaigns import in_full
 from prompts import BLOCK, KIB, MIB, Prompt, counter, get_keys, hybrid, keys, plain, put_keys
 from servers import Server, await_gauges, flushes, wait_until
-from volumes import Ext4, Tmpfs, used_bytes
+from volumes import Ext4, Tmpfs, fill, used_bytes
 
 INLINE, EXTENT = 2 * KIB, 64 * KIB
 OTHER_CASES = [in_full(Tmpfs, EXTENT), in_full(Ext4, INLINE), in_full(Ext4, EXTENT)]
@@ -44,17 +43,6 @@ def test_use_matches_the_disk_and_keeps_the_limit_over_five_fills_and_kills(serv
         reported, used = client.status()["disk_bytes"], used_bytes(server.directory)
         assert LIMIT * 3 // 4 < used <= LIMIT
         assert abs(used - reported) <= LIMIT // 16
-
-
-def fill(path):
-    with path.open("wb", buffering=0) as file:
-        for piece in (MIB, 4 * KIB):
-            try:
-                while True:
-                    file.write(bytes(piece))
-            except OSError as error:
-                if error.errno != errno.ENOSPC:
-                    raise
 
 
 @contextlib.contextmanager
