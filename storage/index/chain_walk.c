@@ -8,7 +8,7 @@
 
 #define FIND_BATCH 32
 #define PREFETCH_NODES 16
-/* A batch's chain is followed this far beyond its last entry, to link the bare nodes there. */
+/* A batch's chain is followed this far beyond its last entry, to link any bare nodes there. */
 #define STEPS_BEYOND_BATCH 1024
 #define PROBE_STEPS 4096
 /* An index below its limit has room for the nodes among a claim's entries and just before them. */
@@ -333,8 +333,9 @@ static uint32_t begin_batch_walk(struct chain_walk *walk, struct index *index,
         first_token = MIN(first_token, batch->entries[i].end_token);
         last_token = MAX(last_token, batch->entries[i].end_token);
     }
+    uint64_t steps_beyond = keyspace->unlinked_nodes > 0 ? STEPS_BEYOND_BATCH : 0;
     begin_walk(walk, index, keyspace, &batch->chain, !batch->links_nothing,
-               last_token + (uint64_t)STEPS_BEYOND_BATCH * step);
+               last_token + steps_beyond * step);
     if (walk->depth == 0)
         return 0;
     if (batch->chain_digests)
