@@ -53,7 +53,9 @@ groups:
           summary: "{{ $labels.instance }} has found damaged objects; check its drives"
 
       - alert: CairnDiskTooSlow
-        expr: rate(cairn_dropped_unwritten_total[5m]) / rate(cairn_puts_total[5m]) > 0.1
+        expr: >
+          (rate(cairn_dropped_unwritten_total[5m]) - rate(cairn_dropped_withheld_total[5m]))
+          / rate(cairn_puts_total[5m]) > 0.1
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -122,7 +122,7 @@ tests:
             exp_annotations:
               summary: ill has found damaged objects; check its drives
 
-  - name: A disk that misses a fifth of the objects, but not a few
+  - name: A disk that misses a fifth of the objects, but not a few, nor those that are withheld
     interval: 1m
     input_series:
       - series: 'cairn_dropped_unwritten_total{job="cairn", instance="ill"}'
@@ -130,7 +130,11 @@ tests:
       - series: 'cairn_puts_total{job="cairn", instance="ill"}'
         values: 0+100x20
       - series: 'cairn_dropped_unwritten_total{job="cairn", instance="well"}'
-        values: 0+1x20
+        values: 0+51x20
+      - series: 'cairn_dropped_withheld_total{job="cairn", instance="well"}'
+        values: 0+50x20
+      - series: 'cairn_dropped_withheld_total{job="cairn", instance="ill"}'
+        values: 0+0x20
       - series: 'cairn_puts_total{job="cairn", instance="well"}'
         values: 0+100x20
     alert_rule_test:

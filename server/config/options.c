@@ -45,6 +45,10 @@ void options_describe(struct options *options, struct cli_option table[OPTIONS_M
         {"--disk", "SIZE",
          "The disk tier's size, over all its directories. It is required with --dir",
          .bytes = &options->disk_bytes, .least = 16 * MIB, .most = BYTES_MAX},
+        {"--disk-writes-per-day", "SIZE",
+         "A budget for the drives' wear. It holds back only puts with wait=False; or unlimited",
+         .bytes = &options->write_bytes_per_day, .least = MIB, .initial = "unlimited",
+         .allows_unlimited = true},
         {"--disk-inline-max", "SIZE",
          "Objects up to this size are stored in RocksDB, and larger ones in extent files; or "
          "unlimited",
@@ -140,6 +144,8 @@ enum cairn_status options_check(const struct options *options, struct error *err
         return FAIL(error, CAIRN_INVALID, "--dir needs --disk, as in --disk 100GiB");
     if (!options->directory && options->disk_bytes > 0)
         return FAIL(error, CAIRN_INVALID, "--disk needs --dir, the directory to fill");
+    if (!options->directory && options->write_bytes_per_day != UINT64_MAX)
+        return FAIL(error, CAIRN_INVALID, "--disk-writes-per-day needs --dir, the disk tier");
     if (!options->directory && options->extent_directory_count > 0)
         return FAIL(error, CAIRN_INVALID, "--extent-dir needs --dir, which has the records");
     if (!options->directory && options->forgotten_drive_count > 0)

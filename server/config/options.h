@@ -32,6 +32,7 @@ struct options {
     unsigned disk_io;      /* enum disk_io */
     uint64_t disk_threads; /* 0: by the cores and the drives */
     uint64_t disk_bytes;
+    uint64_t write_bytes_per_day; /* UINT64_MAX: unlimited */
     uint64_t inline_bytes_max;
     unsigned eviction; /* enum eviction */
     uint64_t entries_max;

@@ -12,9 +12,11 @@
 #include <inttypes.h>
 #include <jansson.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 
 #define DISK_THREADS_MIN 4
 #define FILE_CHECK_MS 1000
+#define RUSAGE_BLOCK_BYTES 512
 
 static _Thread_local bool is_store_thread;
 
@@ -58,6 +60,13 @@ static uint64_t read_calendar(struct clock *clock)
 }
 
 static struct clock machine_clock = {.monotonic_ns = read_monotonic, .unix_s = read_calendar};
+
+static uint64_t process_written_bytes(void)
+{
+    struct rusage usage = {0};
+    getrusage(RUSAGE_SELF, &usage);
+    return (uint64_t)usage.ru_oublock * RUSAGE_BLOCK_BYTES;
+}
 
 static void warn(const char *text)
 {
@@ -168,6 +177,9 @@ enum cairn_status store_thread_recover(struct store_thread *thread, struct error
         .executor = thread->workers ? workers_executor(thread->workers) : NULL,
         .disk_bytes = options->disk_bytes,
         .inline_bytes_max = options->inline_bytes_max,
+        .write_bytes_per_day =
+            options->write_bytes_per_day == UINT64_MAX ? 0 : options->write_bytes_per_day,
+        .process_written_bytes = process_written_bytes,
         .check_ms = FILE_CHECK_MS,
     };
     if ((status = store_create(&config, &context->store, error)) != CAIRN_OK) {

@@ -12,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define RATED_FILLS_PER_DAY 3 /* few drives are rated for more */
 #define AS_THE_SERVER "run `cairnctl doctor --dir DIR` as the server runs, to see why"
 
 const json_t *doctor_server(struct doctor *doctor)
@@ -94,6 +95,26 @@ static void check_disk(struct doctor *doctor, const json_t *report)
                       "its disk tier uses threads, and not io_uring");
 }
 
+static void check_wear(struct doctor *doctor, const json_t *report)
+{
+    uint64_t disk_bytes = field_count(report, "disk_limit_bytes");
+    if (disk_bytes == 0 || !json_object_get(report, "wear_bytes_per_day"))
+        return;
+    uint64_t rate = field_count(report, "wear_bytes_per_day");
+    uint64_t budget = field_count(report, "wear_budget_bytes_per_day");
+    uint64_t allowed = budget ? budget + budget / 10 : RATED_FILLS_PER_DAY * disk_bytes;
+    uint64_t written = field_count(json_object_get(report, "counters"), "wear_bytes");
+    /* A young server's rate is extrapolated, so it warns only once it has written that much. */
+    bool is_too_much = MIN(rate, written) > allowed;
+    const char *cure = budget
+                           ? "plain puts and flushes are not held back; put with wait=False"
+                           : "check the drives' rated writes a day, and set --disk-writes-per-day";
+    doctor_report(doctor, is_too_much ? FINDING_WARNING : FINDING_OK, is_too_much ? cure : NULL,
+                  "it writes %s a day to its drives, %.1f times its --disk; its budget is %s",
+                  size_format(rate).text, (double)rate / (double)disk_bytes,
+                  budget ? size_format(budget).text : "unlimited");
+}
+
 static void check_pages(struct doctor *doctor, const json_t *report)
 {
     uint64_t faulted = field_count(report, "ram_faulted_bytes");
@@ -148,6 +169,7 @@ void check_server(struct doctor *doctor)
     doctor_report(doctor, FINDING_OK, NULL, "Cairn %s answers", field_text(report, "version"));
     check_data_path(doctor);
     check_disk(doctor, report);
+    check_wear(doctor, report);
     check_pages(doctor, report);
     check_index(doctor, report);
     check_stalled(doctor, report);
