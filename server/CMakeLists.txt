@@ -1,7 +1,7 @@
 add_subdirectory(config)
 
 add_executable(cairn-server
-    log.c loop.c main.c operation.c request.c resources.c server.c transfer.c
+    log.c loop.c main.c operation.c request.c resources.c server.c stalls.c transfer.c
     cluster/host_address.c cluster/member_record.c cluster/membership.c cluster/peer_files.c
     cluster/peers.c
     net/channel.c net/connection.c net/credentials.c net/frame_reader.c net/handshake.c
@@ -11,7 +11,7 @@ add_executable(cairn-server
     observe/health.c observe/http.c observe/metrics.c observe/supervisor.c observe/systemd.c
     ops/activity_report.c ops/awaits.c ops/cluster.c ops/deletes.c ops/layouts.c ops/lookups.c
     ops/status.c ops/trace.c ops/transfers.c
-    store/activity.c store/command.c store/stalls.c
+    store/activity.c store/command.c
     store/recordings.c store/store_thread.c)
 target_link_libraries(cairn-server
     PRIVATE cairn_server_config cairn_reports cairn_wire cairn_rdma cairn_cluster

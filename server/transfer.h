@@ -19,7 +19,7 @@
 
 #include "base/spans.h"
 #include "server/loop.h"
-#include "server/store/stalls.h"
+#include "server/stalls.h"
 #include "storage/store.h"
 
 enum transfer_state {

@@ -39,6 +39,15 @@ static void on_released(struct task *task)
     transfer_free(transfer);
 }
 
+static void watch_for_stall(struct server_transfer *transfer)
+{
+    const struct caller *caller = &transfer->session->caller;
+    struct stalled_key client = {.tenant = transfer->session->tenant};
+    memcpy(client.peer, caller->peer, sizeof client.peer);
+    memcpy(client.process_name, caller->process_name, sizeof client.process_name);
+    stalls_watch(transfer->stalls, &transfer->watched, &client, transfer->is_put, transfer->bytes);
+}
+
 /* The network half adds the grant, which depends on the transport. */
 static void on_claim_ready(void *context)
 {
@@ -54,8 +63,7 @@ static void on_claim_ready(void *context)
                   transfer->results.reason.text);
     claim_write_packed_sizes(transfer->claim, &request->reply);
     if (!transfer->spans.failed && memchr(transfer->statuses, CAIRN_PENDING, transfer->count)) {
-        stalls_watch(transfer->stalls, &transfer->watched, &transfer->session->caller,
-                     transfer->session->tenant, transfer->is_put, transfer->bytes);
+        watch_for_stall(transfer);
         transfer_advance(transfer, TRANSFER_GRANTED);
     } else {
         end_claim(transfer);

@@ -6,7 +6,6 @@
 #include "server/store/activity.h"
 #include "server/store/recordings.h"
 #include "server/store/session.h"
-#include "server/store/stalls.h"
 
 /* What the server tells the clients of a cluster, so that they can place prompts. */
 struct placement_state {

@@ -7,9 +7,7 @@
 #define CAIRN_SERVER_STORE_SESSION_H
 
 #include "server/request.h"
-
-#define PEER_BYTES 64
-#define PROCESS_NAME_BYTES 16
+#include "server/stalls.h"
 
 struct store_context;
 

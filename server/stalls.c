@@ -1,5 +1,5 @@
 /* Moves old grants to their client's total, and logs when a client stalls and when that ends. */
-#include "server/store/stalls.h"
+#include "server/stalls.h"
 
 #include "base/clock.h"
 #include "base/text.h"
@@ -109,16 +109,14 @@ void stalls_close(struct stalls *stalls)
     event_drop(&stalls->timer);
 }
 
-void stalls_watch(struct stalls *stalls, struct watched_grant *grant, const struct caller *caller,
-                  const struct tenant *tenant, bool is_put, uint64_t bytes)
+void stalls_watch(struct stalls *stalls, struct watched_grant *grant,
+                  const struct stalled_key *client, bool is_put, uint64_t bytes)
 {
-    *grant = (struct watched_grant){.client.tenant = tenant,
+    *grant = (struct watched_grant){.client = *client,
                                     .since_ns = monotonic_ns(),
                                     .bytes = bytes,
                                     .is_put = is_put,
                                     .is_running = true};
-    memcpy(grant->client.peer, caller->peer, sizeof caller->peer);
-    memcpy(grant->client.process_name, caller->process_name, sizeof caller->process_name);
     TAILQ_INSERT_TAIL(&stalls->running, grant, link);
     if (!stalls->has_timer_pending)
         start_timer(stalls, grant->since_ns);

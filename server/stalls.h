@@ -2,12 +2,15 @@
  * Finds the clients whose gets and puts have kept RAM for longer than --stall-timeout, on any
  * transport, and whether or not they are still connected. The store thread owns it.
  */
-#ifndef CAIRN_SERVER_STORE_STALLS_H
-#define CAIRN_SERVER_STORE_STALLS_H
+#ifndef CAIRN_SERVER_STALLS_H
+#define CAIRN_SERVER_STALLS_H
 
 #include "base/hashmap.h"
-#include "server/store/session.h"
+#include "server/loop.h"
 #include "storage/store.h"
+
+#define PEER_BYTES 64
+#define PROCESS_NAME_BYTES 16
 
 struct stalled_client {
     struct stalled_key {
@@ -47,8 +50,8 @@ bool stalls_open(struct stalls *stalls, struct loop *loop, uint64_t timeout_ms);
 /* After the last grant has ended. */
 void stalls_close(struct stalls *stalls);
 
-void stalls_watch(struct stalls *stalls, struct watched_grant *grant, const struct caller *caller,
-                  const struct tenant *tenant, bool is_put, uint64_t bytes);
+void stalls_watch(struct stalls *stalls, struct watched_grant *grant,
+                  const struct stalled_key *client, bool is_put, uint64_t bytes);
 /* Takes a grant of all zeros too. */
 void stalls_unwatch(struct stalls *stalls, struct watched_grant *grant);
 
