@@ -24,6 +24,7 @@ static inline struct cursor cursor_after(struct cursor cursor, uint64_t bytes)
 /* Moves on to the range that has the next byte, and returns the rest of that range. */
 static inline struct iovec cursor_seek(struct cursor *cursor)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): a next byte exists */
     for (; cursor->offset >= cursor->range->iov_len; cursor->range++)
         cursor->offset -= cursor->range->iov_len;
     return (struct iovec){.iov_base = (uint8_t *)cursor->range->iov_base + cursor->offset,
