@@ -115,17 +115,17 @@ static uint32_t serve(uint32_t conversation, uint32_t units)
     return hit;
 }
 
-/* Agents add a little to a long prompt in each turn, and now and then wait for their users. */
+/* Agents add a little to a long prompt in each turn, after pauses of very different lengths. */
 static double hit_rate_of_agents(enum eviction eviction, bool has_lookahead)
 {
-    enum { AGENTS = 64, REQUESTS = 4000 };
+    enum { AGENTS = 64, REQUESTS = 3000 };
     struct agent {
         uint32_t conversation, units, due;
     } agents[AGENTS] = {0};
     uint32_t conversations = 0;
     double served = 0;
     double asked = 0;
-    start_engine(1024, eviction, has_lookahead);
+    start_engine(512, eviction, has_lookahead);
     random_seed(1);
     for (uint32_t request = 0; request < REQUESTS; request++) {
         struct agent *next = agents;
@@ -134,11 +134,14 @@ static double hit_rate_of_agents(enum eviction eviction, bool has_lookahead)
         next->units += random_below(6);
         if (next->conversation == 0 || next->units > UNITS_MAX || random_below(40) == 0) {
             next->conversation = ++conversations;
-            next->units = 64 + random_below(64);
+            next->units = 32 + random_below(32);
         }
         served += serve(next->conversation, next->units);
         asked += next->units;
-        next->due += random_below(8) == 0 ? 200 + random_below(1000) : 10 + random_below(40);
+        uint32_t doublings = random_below(5);
+        if (random_below(2) == 0)
+            doublings += random_below(5);
+        next->due += (10 + random_below(10)) << doublings;
     }
     store_destroy(fixture.store);
     return served / asked;
