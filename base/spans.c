@@ -21,15 +21,24 @@ void spans_add(struct spans *spans, const void *address, size_t bytes)
 
 void spans_add_apart(struct spans *spans, const void *address, size_t bytes)
 {
-    if (bytes == 0 || spans->failed)
+    spans_add_rows(spans, address, bytes, 0, 1);
+}
+
+void spans_add_rows(struct spans *spans, const void *address, size_t bytes, size_t stride,
+                    size_t count)
+{
+    if (bytes == 0 || count == 0 || spans->failed)
         return;
-    if (spans->count == spans->capacity &&
-        !vector_grow(&spans->all, &spans->capacity, spans->count + 1, sizeof *spans->all,
+    if (count > spans->capacity - spans->count &&
+        !vector_grow(&spans->all, &spans->capacity, spans->count + count, sizeof *spans->all,
                      &spans->failed))
         return;
     assert(spans->all);
-    spans->all[spans->count++] = (struct iovec){(void *)address, bytes};
-    spans->bytes += bytes;
+    struct iovec *rows = &spans->all[spans->count];
+    for (size_t i = 0; i < count; i++)
+        rows[i] = (struct iovec){(char *)address + i * stride, bytes};
+    spans->count += count;
+    spans->bytes += count * bytes;
 }
 
 void spans_consume(struct spans *spans, uint64_t bytes)

@@ -28,6 +28,9 @@ void spans_add(struct spans *spans, const void *address, size_t bytes);
 /* Joins none: GPU allocations may lie side by side, and one copy may not cross from one to the
  * next. */
 void spans_add_apart(struct spans *spans, const void *address, size_t bytes);
+/* Adds `count` ranges of `bytes` that start `stride` apart, and joins none. */
+void spans_add_rows(struct spans *spans, const void *address, size_t bytes, size_t stride,
+                    size_t count);
 /* Moves the first `bytes` of one list to the end of another. */
 void spans_take(struct spans *into, struct spans *from, uint64_t bytes);
 void spans_consume(struct spans *spans, uint64_t bytes);

@@ -211,7 +211,9 @@ void object_add_spans(const struct batch_args *request, const struct cairn_objec
     for (size_t i = 0; block && i < block->buffer->layer_count; i++) {
         const struct cairn_layer *layer = &block->buffer->layers[i];
         const uint8_t *page = (const uint8_t *)layer->address + block->id * layer->stride;
-        for (size_t row = 0, rows = row_count(layer); row < rows; row++)
-            add(spans, page + row * layer->row_stride, layer->row_bytes);
+        if (layer->row_bytes == layer->page_bytes)
+            add(spans, page, layer->page_bytes);
+        else
+            spans_add_rows(spans, page, layer->row_bytes, layer->row_stride, row_count(layer));
     }
 }

@@ -7,7 +7,6 @@
 
 /* A thread takes this much at a time, and looks at the deadline in between. */
 #define SHARE_BYTES_MAX MIB
-#define SHARE_PIECES_MAX 64
 
 /* Without a mapping id, the reply brings the pool's descriptor. */
 static enum cairn_status ask_to_map(uint64_t mapping_id, struct client_connection *conn,
@@ -54,69 +53,87 @@ enum cairn_status mapped_transport_try(struct transport_state *state,
     return CAIRN_OK;
 }
 
+/* A place in a list of ranges, which it only reads. */
+struct copy_place {
+    const struct iovec *range;
+    size_t offset;
+};
+
+struct copy_share {
+    struct copy_place to;
+    struct copy_place from;
+    uint64_t bytes;
+};
+
 struct shared_copy {
-    struct spans *to; /* both are consumed, and have the same number of bytes */
-    struct spans *from;
+    struct copy_share left; /* what no thread has taken */
     bool bypass_cache;
     const struct call *call;
     pthread_mutex_t mutex;
 };
 
-struct copy_piece {
-    void *to;
-    const void *from;
-    size_t bytes;
-};
-
-static size_t take_share(struct shared_copy *shared, struct copy_piece *pieces)
+static struct copy_place place_after(struct copy_place place, uint64_t bytes)
 {
-    struct spans *to = shared->to;
-    struct spans *from = shared->from;
-    size_t count = 0;
-    pthread_mutex_lock(&shared->mutex);
-    for (uint64_t left = SHARE_BYTES_MAX; left > 0 && to->bytes > 0 && count < SHARE_PIECES_MAX;) {
-        const struct iovec *target = &to->all[to->first];
-        const struct iovec *source = &from->all[from->first];
-        size_t bytes = MIN(left, MIN(target->iov_len, source->iov_len));
-        pieces[count++] =
-            (struct copy_piece){.to = target->iov_base, .from = source->iov_base, .bytes = bytes};
-        spans_consume(to, bytes);
-        spans_consume(from, bytes);
-        left -= bytes;
-    }
-    pthread_mutex_unlock(&shared->mutex);
-    return count;
+    place.offset += bytes;
+    while (place.offset > 0 && place.offset >= place.range->iov_len)
+        place.offset -= place.range++->iov_len;
+    return place;
 }
 
+static bool take_share(struct shared_copy *shared, struct copy_share *share)
+{
+    pthread_mutex_lock(&shared->mutex);
+    *share = shared->left;
+    share->bytes = MIN(share->bytes, SHARE_BYTES_MAX);
+    shared->left.to = place_after(share->to, share->bytes);
+    shared->left.from = place_after(share->from, share->bytes);
+    shared->left.bytes -= share->bytes;
+    pthread_mutex_unlock(&shared->mutex);
+    return share->bytes > 0;
+}
+
+/* The ranges are walked between the copies, where that work hides behind the wait for memory. With
+ * the short rows of a strided slice, listing the copies first would take a fifth of the time. */
 static void copy_shares(void *argument)
 {
     struct shared_copy *shared = argument;
-    struct copy_piece pieces[SHARE_PIECES_MAX];
-    size_t count;
+    struct copy_share share;
     while (!interruption_poll() && call_state(shared->call) == CAIRN_OK &&
-           (count = take_share(shared, pieces)) > 0) {
-        for (const struct copy_piece *piece = pieces; piece < pieces + count; piece++) {
+           take_share(shared, &share)) {
+        for (size_t bytes; share.bytes > 0; share.bytes -= bytes) {
+            void *to = (uint8_t *)share.to.range->iov_base + share.to.offset;
+            const void *from = (uint8_t *)share.from.range->iov_base + share.from.offset;
+            bytes = MIN(share.bytes, MIN(share.to.range->iov_len - share.to.offset,
+                                         share.from.range->iov_len - share.from.offset));
             if (shared->bypass_cache)
-                stream_copy(piece->to, piece->from, piece->bytes);
+                stream_copy(to, from, bytes);
             else
-                memcpy(piece->to, piece->from, piece->bytes);
+                memcpy(to, from, bytes);
+            share.to = place_after(share.to, bytes);
+            share.from = place_after(share.from, bytes);
         }
     }
     stream_copy_fence();
 }
 
-/* Stops early if the call is cancelled or overdue. Either way all stores have landed. */
-static enum cairn_status copy_with_pool(const struct movement *movement, struct spans *ours,
-                                        struct spans *pool, bool bypass_cache)
+/* Both lists have the same number of bytes. It stops early if the call is cancelled or overdue.
+ * Either way all stores have landed. */
+static enum cairn_status copy_with_pool(const struct movement *movement, const struct spans *ours,
+                                        const struct spans *pool, bool bypass_cache)
 {
-    struct shared_copy shared = {.to = movement->is_put ? pool : ours,
-                                 .from = movement->is_put ? ours : pool,
+    const struct spans *to = movement->is_put ? pool : ours;
+    const struct spans *from = movement->is_put ? ours : pool;
+    if (ours->bytes == 0)
+        return CAIRN_OK;
+    struct shared_copy shared = {.left = {.to.range = &to->all[to->first],
+                                          .from.range = &from->all[from->first],
+                                          .bytes = ours->bytes},
                                  .bypass_cache = bypass_cache,
                                  .call = movement->call,
                                  .mutex = PTHREAD_MUTEX_INITIALIZER};
     unsigned threads = (unsigned)MIN(movement->copy_threads, ours->bytes / SHARE_BYTES_MAX);
     thread_pool_share(&movement->state->memory->copy_pool, threads, copy_shares, &shared);
-    return ours->bytes == 0 ? CAIRN_OK : call_check(movement->call);
+    return shared.left.bytes == 0 ? CAIRN_OK : call_check(movement->call);
 }
 
 static enum cairn_status carry_mapped(void *context, const struct staging_chunk *chunk)
