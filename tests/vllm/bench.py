@@ -33,7 +33,7 @@ def milliseconds(work):
 
 def list_segments(side, job):
     (pages,) = side._memory.values()
-    size = pages.shard_info.object_bytes // len(pages.ranges)
+    size = pages.shard_info.object_bytes // LAYERS
     objects = [
         (group, 0, end, [(one.first + block * size, size) for one in pages.ranges])
         for group, end, block in job.objects

@@ -156,6 +156,7 @@ class Setup:
     siblings: tuple = ()  # that one's other children, which come first
     capability: tuple | None = None
     arguments: dict = field(default_factory=dict)
+    worker: object = None  # makes the workers, in place of `workers.WorkerDouble`
 
     def _speculation(self):
         speculation = {"method": self.draft, "num_speculative_tokens": 3}
@@ -226,7 +227,7 @@ WINDOW = 2048
 _PAGE_BYTES = BLOCK * 64
 
 
-def _recurrent(config):
+def _recurrent(config, changes):
     cache = config.cache_config
     is_half = cache.mamba_ssm_cache_dtype == "float16"
     page = {
@@ -234,6 +235,7 @@ def _recurrent(config):
         "shapes": ((64, 4), (2, 32, 64)),
         "dtypes": (torch.bfloat16, torch.float16 if is_half else torch.float32),
         "page_size_padded": _PAGE_BYTES,
+        **changes,
     }
     rules = {"num_speculative_blocks": config.num_speculative_tokens}
     if IS_LEGACY:
@@ -243,15 +245,16 @@ def _recurrent(config):
     )
 
 
-def layer_cache(setup, config, name, kind):
-    """What the layer tells vLLM about its cache."""
+def layer_cache(setup, config, name, kind, **changes):
+    """What the layer tells vLLM about its cache. `changes` are fields of its spec."""
     if kind == "recurrent":
-        return _recurrent(config)
+        return _recurrent(config, changes)
     page = {"block_size": BLOCK, "num_kv_heads": 2, "head_size": 8, "dtype": torch.bfloat16}
     if config.cache_config.cache_dtype == "fp8":
         page |= {"head_size": 16, "dtype": torch.uint8}
     if kind == "mla":
         page |= {"num_kv_heads": 1, "head_size": 32, "max_tp_shards": 1}
+    page |= changes
     rules = {
         "window": {"sliding_window": WINDOW},
         "chunked": {"attention_chunk_size": WINDOW},

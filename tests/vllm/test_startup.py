@@ -121,7 +121,7 @@ def test_all_faults_are_named_at_once(checkpoint):
     config.weight_transfer_config = object()
     cures = "--decode-context-parallel-size 1.*--enable-eplb.*--weight-transfer-config"
     with pytest.raises(ValueError, match=f"(?s){cures}"):
-        _settings.check_for_kv(config)
+        _settings.check_for_kv(config, _settings.Options())
 
 
 def test_a_mamba_cache_without_snapshots_is_refused(checkpoint):
@@ -130,7 +130,7 @@ def test_a_mamba_cache_without_snapshots_is_refused(checkpoint):
     has_modes = hasattr(config.cache_config, "mamba_cache_mode")
     cure = "--mamba-cache-mode align" if has_modes else "--enable-prefix-caching"
     with pytest.raises(ValueError, match=cure):
-        _settings.check_for_kv(config)
+        _settings.check_for_kv(config, _settings.Options())
 
 
 @pytest.mark.parametrize(("cache_lora", "hit"), [(False, 0), (True, HIT)])

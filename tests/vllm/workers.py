@@ -327,6 +327,10 @@ class WorkerDouble:
         return len(side._loads._running) + len(side._saves._running)
 
     @property
+    def saved_bytes(self):
+        return models.cairn_in(self.kv.kv_connector)._store.counters.total("bytes", "save")
+
+    @property
     def registrations(self):
         return models.cairn_in(self.kv.kv_connector)._store.client.own_status()["registrations"]
 
@@ -362,7 +366,7 @@ def serve_worker(pipe, setup, config, rank, rendezvous):
     wrapper.vllm_config, wrapper._worker_extension_cls = config, None
 
     def make():
-        wrapper.worker = WorkerDouble(setup, config, rank, rendezvous)
+        wrapper.worker = (setup.worker or WorkerDouble)(setup, config, rank, rendezvous)
         wrapper.init_device()
         return wrapper.worker
 

@@ -7,6 +7,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from .. import Buffer, Cache, Error, Hit, Starter, Status, Statuses, Transfer, connect
 from ._counters import Counters
@@ -17,6 +18,8 @@ from ._task import Steps, Task
 
 # For calls within an engine's step. If an open needs longer, the next transfer completes it.
 _STEP_TIMEOUT_S = 0.05
+
+Advice: TypeAlias = str | Callable[[dict[str, Any], dict[str, Any]], str]
 
 
 class Store:
@@ -65,9 +68,10 @@ class Store:
     def cache(self) -> Cache:
         return self.open(_STEP_TIMEOUT_S)
 
-    def start_with(self, layout: Layout, advice: Mapping[str, str] = {}) -> None:
+    def start_with(self, layout: Layout, advice: Mapping[str, Advice] = {}) -> None:
         """Uses an engine's first layout, and warns of the server's other layouts of that name.
-        `advice` has, by the name of a field, what to tell the operator if that field differs.
+        `advice` has, by the name of a field, what to tell the operator if that field differs:
+        a sentence, or a function that makes one from this layout and the other.
         Raises `Error` for an invalid layout, with which no prompt could ever hit."""
         self.use(layout)
         try:
@@ -83,7 +87,10 @@ class Store:
             if other["name"] == cache.name and other["fingerprint"] != cache.fingerprint:
                 found = list(differences(cache.layout, other["layout"]))
                 fields = printable(", ".join(name + values for name, values in found))
-                hints = "".join(f" {advice[name]}" for name, _ in found if name in advice)
+                due = dict.fromkeys(advice[name] for name, _ in found if name in advice)
+                layouts = cache.layout, other["layout"]
+                sentences = (one if isinstance(one, str) else one(*layouts) for one in due)
+                hints = printable("".join(f" {sentence}" for sentence in sentences if sentence))
                 self._log.warning(
                     "Cairn also has %s#%s, which shares nothing with this engine. "
                     "It differs in: %s.%s",

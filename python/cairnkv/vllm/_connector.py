@@ -4,16 +4,13 @@ from typing import Any
 
 from . import _identity as identity
 from . import _settings as settings
+from ._advice import ADVICE
 from ._groups import Geometry
 from ._messages import Handshake, Reports, StepMetadata
 from ._metrics import KVStats, MeteredStore, Prometheus
 from ._scheduler import SchedulerSide
 from ._vllm import Config, Request, SchedulerOutput, Tensor, kv, kv_config, log
 from ._worker import WorkerSide
-
-_ADVICE = {
-    "chain_root": "Give every engine the same PYTHONHASHSEED and --prefix-caching-hash-algo."
-}
 
 
 class CairnConnector(kv.KVConnectorBase_V1, kv.SupportsHMA):  # type: ignore[misc]
@@ -23,11 +20,11 @@ class CairnConnector(kv.KVConnectorBase_V1, kv.SupportsHMA):  # type: ignore[mis
         super().__init__(vllm_config, role, kv_cache_config)
         transfer = vllm_config.kv_transfer_config
         self._options = settings.Options.parse(transfer.kv_connector_extra_config)
-        settings.check_for_kv(vllm_config)
+        settings.check_for_kv(vllm_config, self._options)
         self._store = MeteredStore(self._options)
         self._scheduler_side: SchedulerSide | None = None
         if role == kv.KVConnectorRole.WORKER:
-            self._worker = WorkerSide(vllm_config, kv_cache_config, self._store)
+            self._worker = WorkerSide(vllm_config, kv_cache_config, self._options, self._store)
         else:
             # vLLM's scheduler reads the policy right after it has made its connector.
             self._policy_was = transfer.kv_load_failure_policy
@@ -79,6 +76,8 @@ class CairnConnector(kv.KVConnectorBase_V1, kv.SupportsHMA):  # type: ignore[mis
             )
         manager = self._kv_cache_manager
         geometry = Geometry(cache_config, manager, metadata)
+        if geometry.why_unknown and config.parallel_config.tensor_parallel_size > 1:
+            log.info("%s. So each rank stores a shard of its own.", geometry.why_unknown)
         settings.warn_of_lora(config, self._options)
         is_nested = any(handshake.is_nested for handshake in metadata.values())
         if self._policy_was != "recompute" and not is_nested:
@@ -88,7 +87,7 @@ class CairnConnector(kv.KVConnectorBase_V1, kv.SupportsHMA):  # type: ignore[mis
                 self._policy_was,
             )
         fields = identity.of_kv_cache(config, self._options)
-        self._store.start_with(geometry.layout(identity.name_of(config), fields), _ADVICE)
+        self._store.start_with(geometry.layout(identity.name_of(config), fields), ADVICE)
         self._scheduler_side = SchedulerSide(
             config, self._options, self._store, geometry, manager, is_nested=is_nested
         )

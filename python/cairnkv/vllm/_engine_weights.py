@@ -9,10 +9,12 @@ import cairnkv_vllm_plugin as plugin
 
 from ..connector import Layout
 from . import _identity as identity
+from . import _received_weights as received
 from ._rank_weights import AS_STARTED, FUNCTION, belongs_to_vllm
 from ._vllm import log
 
 _CALLS_OF_A_STEP = {"execute_model", "sample_tokens", "take_draft_token_ids", "execute_dummy_batch"}
+_RECEIVED = "received:"
 
 
 class EngineWeights:
@@ -85,6 +87,8 @@ class EngineWeights:
             return AS_STARTED
         if None in self._checksums or len(self._checksums) != self._world_size:
             return None
+        if name := received.name_of(self._call_workers("cairn_received_weights")):
+            return f"{_RECEIVED}{name[:32]}"
         digests = self._call_workers("cairn_digest_weights")
         return None if None in digests else f"tensors:{identity.digest(digests)}"
 
@@ -94,6 +98,8 @@ class EngineWeights:
             return None
         if self._name == AS_STARTED:
             return first
+        if self._name.startswith(_RECEIVED):  # the updates may have left some buffers as they were
+            return first.with_identity(update=self._name)
         layout = first.with_identity(weights=self._name)
         draft = first.description["identity"].get("draft")
         return layout.with_identity(draft=draft | {"weights": self._name}) if draft else layout

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,7 +10,10 @@ from typing import Any
 
 from ..connector import Layout
 from . import _identity as identity
+from ._memory import layer_specs
 from ._messages import GroupShards, Handshake, ShardInfo
+from ._splits import is_replicated
+from ._vllm import Config
 
 # By exact name, since a subclass has rules of its own.
 _KINDS = {
@@ -98,29 +102,71 @@ class Geometry:
         self._sizes: dict[tuple[int, int], int] = {}
         self._shard_infos: list[ShardInfo] = []
         for number, group in enumerate(self.groups):
-            shards, shard = {}, -1
-            for rank, handshake in sorted(ranks.items()):
-                if shard_info := handshake.shard_infos.get(group.engine_group):
-                    shard += rank[1] % shard_info.replicas == 0
-                    shards[rank] = shard
-                    self._sizes[number, shard] = shard_info.object_bytes
-                    self._shard_infos.append(shard_info)
+            infos = {
+                rank: handshake.shard_infos[group.engine_group]
+                for rank, handshake in sorted(ranks.items())
+                if group.engine_group in handshake.shard_infos
+            }
+            shards = self._number_shards(number, infos)
             self.group_shards.append(GroupShards(group.engine_group, shards))
 
+    @classmethod
+    def without_workers(cls, config: Config, cache_config: Any, manager: Any) -> Geometry:
+        """For planning: the groups, shards and sizes of an engine with one pipeline stage, in which
+        every attention layer has the KV heads of the model's configuration. Its layout has no true
+        identity, so no engine may use it."""
+        ranks = config.parallel_config.tensor_parallel_size
+        heads = config.model_config.get_total_num_kv_heads()
+        infos = {}
+        for number in cache_config.prefix_cacheable_group_ids:
+            specs = layer_specs(cache_config.kv_cache_groups[number]).values()
+            units = (
+                1 if is_replicated(spec) else heads if hasattr(spec, "num_kv_heads") else ranks
+                for spec in specs
+            )
+            infos[number] = ShardInfo(
+                sum(s.num_heads * s.num_states * s.state_content_size_bytes for s in specs),
+                replicas=ranks // math.gcd(math.lcm(*units), ranks),
+            )
+        handshakes = {(0, rank): Handshake(infos, is_nested=False) for rank in range(ranks)}
+        return cls(cache_config, manager, handshakes)
+
+    def _number_shards(
+        self, group: int, infos: dict[tuple[int, int], ShardInfo]
+    ) -> dict[tuple[int, int], range]:
+        shards, own, before = {}, range(0), None
+        for rank, info in infos.items():
+            # Ranks with the same head still differ if, for example, each has a scale of its own.
+            if rank[1] % info.replicas == 0 or info != before:
+                own = range(own.stop, own.stop + info.shards)
+                self._sizes |= {(group, shard): info.object_bytes for shard in own}
+                self._shard_infos += [info] * info.shards
+            shards[rank], before = own, info
+        return shards
+
     def shard_count(self, group: int) -> int:
-        return len(set(self.group_shards[group].shards.values()))
+        return max(own.stop for own in self.group_shards[group].shards.values())
+
+    @property
+    def why_unknown(self) -> str:
+        """Why some group has a shard for each rank, whatever the ranks hold. It may be empty."""
+        return next(filter(None, (info.why_unknown for info in self._shard_infos)), "")
 
     def has(self, *kinds: str) -> bool:
         return any(group.kind in kinds for group in self.groups)
 
     def layout(self, name: str, fields: dict[str, Any]) -> Layout:
         gpus = [shard_info.gpu for shard_info in self._shard_infos if shard_info.gpu]
+        settings = sorted({setting for info in self._shard_infos for setting in info.settings})
+        ranks = 1 + max(rank for _, rank in self.ranks)
         of_workers = {
             "memory": identity.digest([shard_info.memory for shard_info in self._shard_infos]),
-            "dtypes": " ".join(
-                sorted({dtype for shard_info in self._shard_infos for dtype in shard_info.dtypes})
-            ),
+            **{
+                setting: " ".join(value for _, value in values)
+                for setting, values in itertools.groupby(settings, key=lambda pair: pair[0])
+            },
             "gpu": gpus[0] if len(set(gpus)) == 1 else gpus or None,
+            "tensor_parallel_size": ranks if self.why_unknown else None,
         }
         description = {
             "name": name,

@@ -182,7 +182,8 @@ def of_kv_cache(config: Config, options: Options) -> dict[str, Any]:
         **fields,
         **_positions(model),
         "draft": _of_draft(config, options, fields["weights"]),
-        **_settings_of(config.parallel_config, "tensor_parallel_size", "pipeline_parallel_size"),
+        "shards": options.shards or config.parallel_config.tensor_parallel_size,
+        **_settings_of(config.parallel_config, "pipeline_parallel_size"),
         "cache_dtype": model_dtype if cache.cache_dtype == "auto" else cache.cache_dtype,
         **_settings_of(
             cache, "sliding_window_cache_dtype", "kv_cache_layout", "kv_sharing_fast_prefill"

@@ -10,13 +10,15 @@ from ._vllm import kv
 
 
 class ShardInfo(NamedTuple):
-    """Describes a rank's shard of one of vLLM's groups."""
+    """Describes a rank's shards of one of vLLM's groups."""
 
     object_bytes: int
-    replicas: int  # how many neighbouring ranks have the same bytes
-    memory: str  # a digest of how those bytes are arranged
-    dtypes: tuple[str, ...]
-    gpu: str | None  # the GPU's generation, where that decides the bytes
+    shards: int = 1  # how many this rank has
+    replicas: int = 1  # how many neighbouring ranks have the same bytes
+    memory: str = ""  # a digest of how a shard's bytes are arranged
+    settings: frozenset[tuple[str, str]] = frozenset()  # those behind that digest, by name
+    gpu: str | None = None  # the GPU's generation, where that decides the bytes
+    why_unknown: str = ""  # why the group has a shard for each rank, whatever they hold
 
 
 @dataclass
@@ -26,10 +28,10 @@ class Handshake(kv.KVConnectorHandshakeMetadata):  # type: ignore[misc]
 
 
 class GroupShards(NamedTuple):
-    """Which rank has which shard of one of the layout's groups."""
+    """Which rank has which shards of one of the layout's groups."""
 
     engine_group: int
-    shards: dict[tuple[int, int], int]  # by pipeline and tensor-parallel rank
+    shards: dict[tuple[int, int], range]  # by pipeline and tensor-parallel rank
 
 
 class BlockObject(NamedTuple):

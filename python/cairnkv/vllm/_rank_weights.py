@@ -11,6 +11,7 @@ import cairnkv_vllm_plugin as plugin
 
 from ..connector import tensors as weights
 from . import _settings as settings
+from ._received_weights import Received, ReceivedWeights
 from ._vllm import Tensor, distributed, log, sync_debug, torch
 
 AS_STARTED = "as started"
@@ -47,11 +48,13 @@ class RankWeights:
         self._first_checksum = self._sample = ""
         self._noticed_late = self._was_written = False
         self._sent: collections.deque[Any] = collections.deque()  # to the next stage
+        self._received: ReceivedWeights | None = None
         for method in (*_UPDATES, *_RESTORES):
             self._before(method, functools.partial(self._suspect_change, writes=method in _UPDATES))
         self._before("sleep", self._finish_saves)
         worker.cairn_check_weights = self._check
         worker.cairn_digest_weights = self._digest
+        worker.cairn_received_weights = self._what_was_received
         worker.cairn_finish_saves = self._finish_saves
 
     @classmethod
@@ -61,6 +64,19 @@ class RankWeights:
             worker.cairn_weights = cls(worker)
         found: RankWeights = worker.cairn_weights
         return found
+
+    def watch_updates(self) -> None:
+        """Lets engines of different TP sizes find the same name for the same new weights."""
+        self._received = self._received or ReceivedWeights(
+            self._worker, lambda: weights.checksum(self._tensors(with_buffers=True))
+        )
+
+    def _what_was_received(self) -> Received | None:
+        return self._received.behind(self._checksum) if self._received else None
+
+    def models(self) -> dict[str, Any]:
+        """The draft may be None."""
+        return {"model": self._worker.get_model(), "draft": self._worker.get_draft_model()}
 
     def _before(self, name: str, action: Callable[[], None]) -> None:
         if method := getattr(self._worker, name, None):
@@ -83,10 +99,9 @@ class RankWeights:
 
     def _tensors(self, *, with_buffers: bool) -> dict[str, Tensor]:
         """Persistent buffers hold such things as a cache's scales. The others are derived."""
-        models = {"model": self._worker.get_model(), "draft": self._worker.get_draft_model()}
         moves_experts = self._worker.vllm_config.parallel_config.enable_eplb
         found: dict[str, Tensor] = {}
-        for prefix, model in models.items():
+        for prefix, model in self.models().items():
             for path, module in model.named_modules(prefix=prefix) if model is not None else ():
                 if moves_experts and "experts" in path.split("."):
                     continue
@@ -114,6 +129,8 @@ class RankWeights:
         """`calls` are the methods that the workers were told to run since the last check."""
         if any(map(self._runs_user_code, calls)):
             self._was_written = reads_all = True
+            if self._received:
+                self._received.forget()
         if getattr(self._worker, "_weight_update_active", False):
             self._checksum = None
         elif reads_all or self.may_have_changed or self._take_sample() != self._sample:

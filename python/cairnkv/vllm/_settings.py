@@ -1,6 +1,7 @@
 """The connectors' own options, and the checks of vLLM's."""
 
 import dataclasses
+import math
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -14,6 +15,7 @@ class Options(connector.Options):
     handoff_timeout: float = 10.0
     snapshot_tokens: int = 16384
     cache_lora: bool = False
+    shards: int = 0  # 0 stands for the engine's own TP size
 
     def covers(self, request: Request) -> bool:
         """vLLM's hashes name an adapter, but do not cover its weights."""
@@ -35,7 +37,7 @@ def _faults_of_any_connector(config: Config) -> Iterator[str]:
         yield f"new weights could not be told apart, as {reason}: remove --weight-transfer-config"
 
 
-def _faults_of_kv_connector(config: Config) -> Iterator[str]:
+def _faults_of_kv_connector(config: Config, options: Options) -> Iterator[str]:
     cache, parallel = config.cache_config, config.parallel_config
     if not cache.enable_prefix_caching:
         yield "without prefix caching nothing can be stored: use --enable-prefix-caching"
@@ -53,6 +55,11 @@ def _faults_of_kv_connector(config: Config) -> Iterator[str]:
     for phase in ("decode", "prefill"):
         if getattr(parallel, f"{phase}_context_parallel_size") > 1:
             yield f"context parallelism is not supported: use --{phase}-context-parallel-size 1"
+    if options.shards % (ranks := parallel.tensor_parallel_size):
+        yield (
+            f"{ranks} ranks cannot each hold whole shards of {options.shards}: give every engine "
+            f'the option "shards": {math.lcm(ranks, options.shards)}'
+        )
     yield from _faults_of_any_connector(config)
 
 
@@ -75,8 +82,8 @@ def _refuse(faults: Iterator[str]) -> None:
         raise ValueError(f"Cairn cannot work with these settings:{lines}")
 
 
-def check_for_kv(config: Config) -> None:
-    _refuse(_faults_of_kv_connector(config))
+def check_for_kv(config: Config, options: Options) -> None:
+    _refuse(_faults_of_kv_connector(config, options))
 
 
 def check_parent(config: Config) -> bool:

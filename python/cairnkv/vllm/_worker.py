@@ -9,6 +9,7 @@ from . import _settings as settings
 from ._memory import GroupMemory, find_memory, merge_ranges
 from ._messages import GroupShards, Handshake, Job, Report, Reports, StepMetadata
 from ._rank_weights import RankWeights
+from ._splits import Layers
 from ._vllm import Config, Tensor, distributed, kv, log, torch
 
 
@@ -59,8 +60,11 @@ class _Jobs:
 
 
 class WorkerSide:
-    def __init__(self, config: Config, cache_config: Any, store: Store) -> None:
+    def __init__(
+        self, config: Config, cache_config: Any, options: settings.Options, store: Store
+    ) -> None:
         self._config, self._cache_config, self._store = config, cache_config, store
+        self._shards = options.shards
         self._is_nested = settings.check_parent(config)
         self._rank: tuple[int, int] = (
             distributed.get_pp_group().rank_in_group,
@@ -74,13 +78,16 @@ class WorkerSide:
         self._registered: list[int] = []
         self._weights = RankWeights.of_this_worker()
         self._weights.finish_callbacks.append(self.finish_saves)
+        if options.shards:
+            self._weights.watch_updates()
         self._changes_at_load: dict[int, int] = {}  # by job
         self._sampled: StepMetadata | None = None
 
     def register(self, views: dict[str, Tensor]) -> None:
         for view in views.values():
             require_reachable(view)
-        self._memory = find_memory(self._config, self._cache_config, views)
+        layers = Layers(self._config, self._weights.models().values())
+        self._memory = find_memory(self._config, self._cache_config, views, layers, self._shards)
         self._views = dict(views)
         self._on_gpu = any(view.is_cuda for view in views.values())
         self.register_memory()
@@ -120,19 +127,23 @@ class WorkerSide:
 
     def _own_part(
         self, job: Job, group_shards: list[GroupShards], *, saving: bool
-    ) -> tuple[dict[int, PagedBuffer], list[tuple[int, int, int, int]]]:
-        """This rank's buffers by group, and its objects."""
-        buffers, shards, replicas = {}, {}, {}
-        for group, layout_group in enumerate(group_shards):
-            if memory := self._memory.get(layout_group.engine_group):
-                buffers[group], shards[group] = memory.buffer, layout_group.shards[self._rank]
-                replicas[group] = memory.shard_info.replicas if saving else 1
-        # Ranks with the same bytes take turns to store them.
-        return buffers, [
-            (group, shards[group], end_token, block)
-            for turn, (group, end_token, block) in enumerate(job.objects, job.id - self._rank[1])
-            if group in shards and turn % replicas[group] == 0
-        ]
+    ) -> tuple[dict[int, dict[int, PagedBuffer]], list[tuple[int, int, int, int]]]:
+        """This rank's buffers by group and shard, and its objects."""
+        buffers: dict[int, dict[int, PagedBuffer]] = {}
+        objects: list[tuple[int, int, int, int]] = []
+        for group, (engine_group, shards) in enumerate(group_shards):
+            if memory := self._memory.get(engine_group):
+                own = shards[self._rank]
+                buffers[group] = dict(zip(own, memory.buffers, strict=True))
+                blocks = [block for block in job.objects if block.group == group]
+                if saving:  # ranks with the same bytes take turns
+                    writers = [rank for rank in shards if shards[rank] == own]
+                    turn = (writers.index(self._rank) + job.id) % len(writers)
+                    blocks = blocks[turn :: len(writers)]
+                objects += ((group, shard, end, block) for _, end, block in blocks for shard in own)
+        if saving:  # so that a save that is cut short leaves the start of the prefix
+            objects.sort(key=lambda one: one[2])
+        return buffers, objects
 
     def _start(self, jobs: _Jobs, job: Job, metadata: StepMetadata, *, is_allowed: bool) -> None:
         if not jobs.is_new(job):

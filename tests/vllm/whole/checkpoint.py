@@ -1,6 +1,6 @@
 """Writes a small Qwen3.5 with random weights, and a tokenizer of bytes, into a directory.
 
-A second argument seeds the weights.
+A second argument seeds the weights, and a third is the number of KV heads.
 """
 
 import math
@@ -17,7 +17,7 @@ config = Qwen3_5TextConfig(
     num_hidden_layers=4,
     layer_types=["linear_attention"] * 3 + ["full_attention"],
     num_attention_heads=4,
-    num_key_value_heads=2,
+    num_key_value_heads=int(sys.argv[3]) if sys.argv[3:] else 2,
     head_dim=128,
     linear_num_key_heads=2,
     linear_num_value_heads=2,

@@ -16,6 +16,7 @@ from servers import BUILD, ROOT, wait_until
 
 HERE = Path(__file__).parent
 PATIENCE_S = 900
+ROUNDING = 0.07  # of a log-probability. TP sizes differ by 0.03, and swapped heads by 0.14 or more.
 CAIRN = {"kv_connector": "CairnConnector", "kv_role": "kv_both"}
 TOKENS, OTHER = (random.Random(seed).choices(range(256), k=1500) for seed in range(2))
 
@@ -122,12 +123,66 @@ def test_greedy_tokens_are_the_same_after_a_restart_of_both(model, server, clien
         stored.check_control(lambda: generate(TOKENS), "recurrent")
 
 
-def test_two_tensor_parallel_ranks_each_get_their_own_state(model, server, client):
-    with engine(model, server, tensor_parallel_size=2) as generate:
+def test_two_ranks_share_their_one_head_and_each_get_their_own_state(server, client, tmp_path):
+    subprocess.run([sys.executable, HERE / "checkpoint.py", tmp_path, "0", "1"], check=True)
+    with engine(tmp_path, server, tensor_parallel_size=2) as generate:
         stored = Stored(generate, client)
-        assert {group["shards"] for group in stored.cache.layout["groups"]} == {2}
+        shards = {(group["kind"], group["shards"]) for group in stored.cache.layout["groups"]}
+        assert shards == {("recurrent", 2), ("attention", 1)}
         assert generate(TOKENS) == stored.warm
         stored.check_control(lambda: generate(TOKENS), "recurrent", shard=1)
+
+
+def swap_shards(cache, kind):
+    """Exchanges the bytes of the two shards of each block or snapshot of this kind."""
+    infos = [info for info in cache.keys() if cache.layout["groups"][info.group]["kind"] == kind]
+    contents = {info.key: bytearray(info.bytes) for info in infos}
+    assert cache.get_keys(contents.items()).ok
+    wait_until(lambda: cache.delete(list(contents)).ok, "they are deleted")
+    swapped = [((info.group, 1 - info.shard, info.hash), contents[info.key]) for info in infos]
+    assert cache.put_keys(swapped).ok
+
+
+def test_a_hybrid_prefix_goes_from_two_ranks_to_one_and_back(model, server, client, tmp_path):
+    """TP sizes round differently, which can decide between two nearly equal tokens. So this
+    compares the best token's log-probability, at several distances from the hit."""
+    connector = CAIRN | {"kv_connector_extra_config": {"shards": 2}}
+    with (
+        engine(model, server, connector, tensor_parallel_size=2) as two,
+        engine(model, server, connector) as one,
+    ):
+        for generate in (one, two):
+            generate.call("reset_prefix_cache")  # returns once it has started
+        (known,) = client.layouts()
+        cache = client.open(known["layout"])
+        hit = 1400 // cache.layout["align_tokens"] * cache.layout["align_tokens"]
+
+        def answers(generate, tokens):
+            found = [generate(tokens[: hit + more], max_tokens=1) for more in (1, 2, 3, 9, 40)]
+            return [answer["restored"] for answer in found], [answer["logprob"] for answer in found]
+
+        def stored_by(generate, tokens):
+            restored, logprobs = answers(generate, tokens)
+            assert restored[0] == 0
+            return logprobs
+
+        def error(generate, tokens, expected):
+            restored, logprobs = answers(generate, tokens)
+            assert set(restored) == {hit}
+            return max(abs(a - b) for a, b in zip(logprobs, expected, strict=True))
+
+        of_two, of_one = stored_by(two, TOKENS), stored_by(one, OTHER)
+        assert max(error(one, TOKENS, of_two), error(two, OTHER, of_one)) < ROUNDING
+        for kind in ("recurrent", "attention"):  # the controls
+            swap_shards(cache, kind)
+            assert min(error(one, TOKENS, of_two), error(two, OTHER, of_one)) > ROUNDING
+            swap_shards(cache, kind)
+
+        subprocess.run([sys.executable, HERE / "checkpoint.py", tmp_path, "1"], check=True)
+        for generate in (one, two):
+            arguments = {"weights_path": str(tmp_path)}
+            generate.call("collective_rpc", method="reload_weights", kwargs=arguments)
+        assert error(one, TOKENS, stored_by(two, TOKENS)) < ROUNDING
 
 
 @pytest.mark.parametrize("stages", [1, 2])
