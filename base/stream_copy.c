@@ -43,14 +43,16 @@ void stream_copy(void *to, const void *from, size_t bytes)
     size_t body = (bytes - head) / GROUP_BYTES * GROUP_BYTES;
     char *target = (char *)to + head;
     const char *source = (const char *)from + head;
-    memcpy(to, from, head);
+    if (head > 0) /* for a short row, even an empty call counts */
+        memcpy(to, from, head);
     if (__builtin_cpu_supports("avx512f"))
         copy_avx512(target, source, body);
     else if (__builtin_cpu_supports("avx2"))
         copy_avx2(target, source, body);
     else
         copy_sse2(target, source, body);
-    memcpy(target + body, source + body, bytes - head - body);
+    if (bytes > head + body)
+        memcpy(target + body, source + body, bytes - head - body);
 }
 
 void stream_copy_fence(void)
