@@ -5,7 +5,8 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+import logging
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,6 +24,21 @@ class Layout:
         """A copy in which these fields of the identity are replaced or added."""
         identity = self.description.get("identity", {}) | fields
         return Layout(self.description | {"identity": identity}, self.sizes)
+
+    def packed(self, are_bf16: Sequence[bool], log: logging.Logger | None = None) -> Layout:
+        """A copy for the option `pack`. `are_bf16` tells for each group whether it holds only bf16
+        values, and those groups are packed. If there are none, it logs a warning."""
+        if not any(are_bf16):
+            (log or logging.getLogger("cairnkv")).warning(
+                'Cairn\'s option "pack" has no effect on %s: only blocks and snapshots that hold '
+                "nothing but bf16 values are packed",
+                self.description["name"],
+            )
+        groups = [
+            group | {"pack": "bf16-v1"} if is_bf16 else group
+            for group, is_bf16 in zip(self.description["groups"], are_bf16, strict=True)
+        ]
+        return Layout(self.description | {"groups": groups}, self.sizes)
 
 
 def digest_json(value: object) -> str:

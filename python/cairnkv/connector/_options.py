@@ -18,6 +18,7 @@ class Options:
     weights_id: str | None = None
     lookup_timeout: float = 1.0
     transfer_timeout: float = 10.0
+    pack: bool = False
 
     @classmethod
     def parse(cls: type[_Options], given: Mapping[str, Any]) -> _Options:

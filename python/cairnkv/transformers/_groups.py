@@ -148,6 +148,10 @@ def devices_of(groups: Sequence[Group]) -> set[Any]:
     return {spec.device for group in groups for spec in group.specs}
 
 
+def is_bf16(group: Group) -> bool:
+    return all(spec.dtype == torch.bfloat16 for spec in group.specs)
+
+
 def groups_of(cache: DynamicCache, updates: Updates) -> list[Group]:
     """Learns the groups from a cache that the model has just filled."""
     by_window: dict[int | None, Blocks] = {}

@@ -11,7 +11,7 @@ import torch
 from .. import ArgumentError, Cache, Error
 from ..connector import Layout, Options
 from ._fork import PerProcess
-from ._groups import Snapshots, recording
+from ._groups import Snapshots, is_bf16, recording
 from ._identity import CHANGED_WEIGHTS, Identity
 from ._model import DynamicCache, Model, Tensor
 from ._prefix_store import Counts, Prefix, PrefixStore
@@ -28,6 +28,7 @@ class PrefixCache:
     `address` and `timeout` are those of `cairnkv.connect()`; the server need not be up. Prefixes
     are multiples of `block_tokens`. A prefill stops and saves every `snapshot_tokens`.
     `weights_id` replaces the SHA-256 of the weights. Weights that cannot be read need it.
+    `pack` stores bf16 values in about 12 bits each, without loss.
     """
 
     def __init__(
@@ -39,7 +40,10 @@ class PrefixCache:
         block_tokens: int = 64,
         snapshot_tokens: int = 1024,
         timeout: float = 10.0,
+        pack: bool = False,
     ) -> None:
+        if not isinstance(pack, bool):
+            raise ArgumentError(f"pack is {pack!r}; expected True or False")
         if not 0 < block_tokens <= snapshot_tokens or snapshot_tokens % block_tokens:
             raise ArgumentError(
                 f"snapshot_tokens is {snapshot_tokens} and block_tokens {block_tokens}; "
@@ -51,15 +55,17 @@ class PrefixCache:
         self._groups = probe(self._model)
         self._identity = Identity(self._model, weights_id)
         self._logged_reasons: set[str] = set()
-        layout = {
+        description = {
             "name": model.config.model_type or type(model).__name__,
             "identity": self._identity.fields,
             "unit_tokens": block_tokens,
             "groups": [group.describe(block_tokens) for group in self._groups],
         }
-        groups = self._groups
+        groups, layout = self._groups, Layout(description)
+        if pack:
+            layout = layout.packed([is_bf16(group) for group in groups])
         options = Options(address, lookup_timeout=timeout, transfer_timeout=timeout)
-        self._stores = PerProcess(lambda: PrefixStore(options, Layout(layout), groups))
+        self._stores = PerProcess(lambda: PrefixStore(options, layout, groups))
 
     @property
     def _store(self) -> PrefixStore:

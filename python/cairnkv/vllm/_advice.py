@@ -83,6 +83,12 @@ def _blocks(ours: Description, theirs: Description) -> str:
     return f"Give both engines --block-size {max(sizes)}." if len(sizes) > 1 else ""
 
 
+def _groups(ours: Description, theirs: Description) -> str:
+    packs = {any("pack" in group for group in layout["groups"]) for layout in (ours, theirs)}
+    packing = 'Give both engines the same option "pack".' if len(packs) > 1 else ""
+    return f"{_blocks(ours, theirs)} {packing}".strip()
+
+
 def _match_unit(ours: Description, theirs: Description) -> str:
     for layout in (theirs, ours):
         if (unit := layout.get("unit_tokens", 0)) != _block_size(layout):
@@ -106,7 +112,7 @@ ADVICE: dict[str, str | Callable[[Description, Description], str]] = {
     **{name: f"Give every engine the same {settings}." for name, settings in _DIGESTS.items()},
     "weights": _weights,
     "shards": _shards,
-    "groups": _blocks,
+    "groups": _groups,
     "unit_tokens": _match_unit,
     "memory": _memory,
 }

@@ -87,7 +87,10 @@ class CairnConnector(kv.KVConnectorBase_V1, kv.SupportsHMA):  # type: ignore[mis
                 self._policy_was,
             )
         fields = identity.of_kv_cache(config, self._options)
-        self._store.start_with(geometry.layout(identity.name_of(config), fields), ADVICE)
+        layout = geometry.layout(identity.name_of(config), fields)
+        if self._options.pack:
+            layout = layout.packed(geometry.are_bf16, log)
+        self._store.start_with(layout, ADVICE)
         self._scheduler_side = SchedulerSide(
             config, self._options, self._store, geometry, manager, is_nested=is_nested
         )

@@ -73,7 +73,8 @@ class CairnEncoderConnector(ec.ECConnectorBase):  # type: ignore[misc]
                 "identity": identity.of_model(vllm_config, options),
                 "groups": [{"kind": "blob"}],
             }
-            self._first_layout = Layout(description)
+            layout = Layout(description)
+            self._first_layout = layout.packed([False], log) if options.pack else layout
             self._store.start_with(self._first_layout)
             self._weights = EngineWeights.of_this_engine()
             self._weights_version, self._has_sampled = self._weights.version, False

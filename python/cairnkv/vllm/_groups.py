@@ -99,6 +99,7 @@ class Geometry:
         self.ranks = frozenset(ranks)
         self.block_tokens = math.lcm(*(group.block_tokens for group in self.groups))
         self.group_shards: list[GroupShards] = []
+        self.are_bf16: list[bool] = []  # by group
         self._sizes: dict[tuple[int, int], int] = {}
         self._shard_infos: list[ShardInfo] = []
         for number, group in enumerate(self.groups):
@@ -109,6 +110,7 @@ class Geometry:
             }
             shards = self._number_shards(number, infos)
             self.group_shards.append(GroupShards(group.engine_group, shards))
+            self.are_bf16.append(all(info.is_bf16 for info in infos.values()))
 
     @classmethod
     def without_workers(cls, config: Config, cache_config: Any, manager: Any) -> Geometry:

@@ -9,7 +9,7 @@ from .. import PagedBuffer
 from . import _identity as identity
 from ._messages import ShardInfo
 from ._splits import Layers, Split, UnknownSplitError, cache_scales
-from ._vllm import Config, Tensor, platforms
+from ._vllm import Config, Tensor, platforms, torch
 
 # What a spec says of one rank's page, and not of a shard.
 _FIELDS_OF_A_RANK = {
@@ -107,6 +107,7 @@ class _Layer:
         names = (field.name for field in dataclasses.fields(spec) if field.name not in left_out)
         scales = cache_scales(layers.module(name)) if getattr(spec, "kv_quant_mode", 0) else None
         fields = {field: getattr(spec, field) for field in names}
+        self.is_bf16 = set(_dtypes(spec)) == {torch.bfloat16}
         self.format = name, fields, backend and backend.__name__, scales
         if hasattr(spec, "dtypes"):
             dtypes = (str(dtype).removeprefix("torch.") for dtype in spec.dtypes)
@@ -144,6 +145,7 @@ class GroupMemory:
             settings=frozenset(setting for layer in layers for setting in layer.settings),
             gpu=gpu,
             why_unknown=next(filter(None, (layer.why_unknown for layer in layers)), ""),
+            is_bf16=all(layer.is_bf16 for layer in layers),
         )
 
 

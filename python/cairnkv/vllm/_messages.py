@@ -19,6 +19,7 @@ class ShardInfo(NamedTuple):
     settings: frozenset[tuple[str, str]] = frozenset()  # those behind that digest, by name
     gpu: str | None = None  # the GPU's generation, where that decides the bytes
     why_unknown: str = ""  # why the group has a shard for each rank, whatever they hold
+    is_bf16: bool = False  # whether all its values are
 
 
 @dataclass
