@@ -62,7 +62,11 @@ static rocksdb_options_t *table_options(enum table table, uint64_t limit_bytes, 
     rocksdb_options_set_info_log_level(options, LOG_LEVEL_HEADER);
     rocksdb_options_set_stats_dump_period_sec(options, 0);
     rocksdb_options_set_keep_log_file_num(options, 1);
-    if (table == TABLE_PAYLOADS) {
+    rocksdb_options_set_allow_concurrent_memtable_write(options, 0);
+    if (table == TABLE_RECORDS) {
+        /* Only starts and repairs read them, so one sort at the flush replaces a skip list. */
+        rocksdb_options_set_memtable_vector_rep(options);
+    } else {
         rocksdb_options_set_enable_blob_files(options, 1);
         rocksdb_options_set_min_blob_size(options, BLOB_BYTES_MIN);
         rocksdb_options_set_blob_file_size(options, file_bytes / 2);
