@@ -8,7 +8,8 @@ add_library(cairn_storage STATIC
     disk/put_receipts.c disk/records.c disk/space.c disk/write_queue.c
     disk/pending_prefixes.c disk/prefix_walk.c disk/wear.c
     eviction/evict.c eviction/lru.c eviction/tree/candidates.c eviction/tree/chain_update.c
-    eviction/tree/ghosts.c eviction/tree/grace.c eviction/tree/request_tracking.c
+    eviction/tree/ghosts.c eviction/tree/grace.c eviction/tree/neighbours.c
+    eviction/tree/request_tracking.c
     eviction/tree/resume_points.c eviction/tree/reuse_model.c eviction/tree/score.c
     eviction/tree/tree_policy.c eviction/tree/victims.c eviction/tree/write_back.c
     ops/awaits.c ops/claims.c ops/delete.c ops/diagnosis.c ops/flush.c ops/gets.c

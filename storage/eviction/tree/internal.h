@@ -25,12 +25,25 @@ struct tier_scan {
     struct node *ancestor; /* above that candidate, or NULL; cleared when it is freed */
 };
 
+enum side { SIDE_BEFORE, SIDE_AFTER, SIDES };
+
+/* The search beside the last sampled victim. All zeros finds nothing. */
+struct neighbours {
+    struct neighbour_cursor {
+        size_t slot;   /* of the next candidate, as in a policy_entry; 0: this side has ended */
+        uint64_t page; /* of the last victim on this side */
+    } sides[SIDES];
+    float rank_max;
+    uint32_t age_min;
+};
+
 struct tier_ranking {
     /* Its leaves, its forks, and the nodes whose resume state can go on its own. Every
      * other linked node in the tier lies above exactly one of those, before the next. */
     VECTOR(handle_t) candidates;
     struct tier_scan scans[PRESSURES][2]; /* of the candidates alone, and with their ancestors */
     struct handle_list bare;              /* least recently used first */
+    struct neighbours neighbours;
     uint64_t bytes;
     uint64_t inflow_bytes;
     unsigned stamp_shift; /* so that a stamp's 32 bits span many times the tier */
@@ -187,6 +200,13 @@ void request_tracking_forget(struct ranking *ranking, struct node *node);
 float score_branch(const struct ranking *ranking, const struct node *leaf);
 float score_passed_tail(const struct ranking *ranking, const struct node *tail);
 float score_state(const struct ranking *ranking, const struct node *node, bool is_snapshot);
+
+/* neighbours.c: the branches whose pages lie beside a victim's. */
+/* Before the victim goes. */
+struct neighbours neighbours_of(const struct ranking *ranking, enum tier tier,
+                                const struct node *victim, float rank);
+/* The next leaf that is adjacent and old enough, or NULL. The caller checks its rank. */
+struct node *neighbours_next(struct ranking *ranking, enum tier tier, enum side which);
 
 /* victims.c */
 bool victims_evict(struct ranking *ranking, enum tier tier, struct eviction_goal *goal);

@@ -323,6 +323,39 @@ static uint32_t greatest_age(const struct pick *picks, size_t count)
     return age;
 }
 
+static bool evict_pick(const struct victim_search *search, struct pick pick)
+{
+    struct reuse_model *model = model_of(search->ranking, pick.node);
+    bool is_last_copy =
+        search->tier == TIER_DISK || !config_has_disk(search->ranking->index->config);
+    bool ends_branch =
+        node_is_leaf(pick.node) && pick.rank > USELESS && !is_passed_tail(search, pick.node);
+    if (!evict_unit(search, pick.node)) {
+        search->goal->visits_left -= SPARED_VISITS;
+        return false;
+    }
+    if (is_last_copy && ends_branch && !search->goal->tenant)
+        reuse_model_note_lifetime(model, pick.age);
+    return true;
+}
+
+static bool evict_neighbour(const struct victim_search *search)
+{
+    struct ranking *ranking = search->ranking;
+    struct neighbours *neighbours = &ranking->tiers[search->tier].neighbours;
+    for (enum side side = 0; side < SIDES; side++) {
+        struct pick pick = {.node = neighbours_next(ranking, search->tier, side)};
+        if (pick.node) {
+            pick.rank = rank_of(search, pick.node);
+            pick.age = age_of(ranking, pick.node->policy.passed_time);
+            if (pick.rank <= neighbours->rank_max && evict_pick(search, pick))
+                return true;
+        }
+        neighbours->sides[side].slot = 0;
+    }
+    return false;
+}
+
 /* A pick that evicts nothing frees no node either, so the rest of the sample stays valid. */
 static bool evict_sampled(struct victim_search *search, float below)
 {
@@ -334,19 +367,14 @@ static bool evict_sampled(struct victim_search *search, float below)
         return true;
     for (; count > 0; count--) {
         struct pick *least = least_of(picks, count);
-        struct node *node = least->node;
         if (least->rank >= below)
             break;
-        struct reuse_model *model = model_of(ranking, node);
-        bool is_last_copy = search->tier == TIER_DISK || !config_has_disk(ranking->index->config);
-        bool ends_branch =
-            node_is_leaf(node) && least->rank > USELESS && !is_passed_tail(search, node);
-        if (evict_unit(search, node)) {
-            if (is_last_copy && ends_branch && !search->goal->tenant)
-                reuse_model_note_lifetime(model, least->age);
+        struct neighbours beside = neighbours_of(ranking, search->tier, least->node, least->rank);
+        if (evict_pick(search, *least)) {
+            if (least->rank < FRESH && !search->goal->tenant)
+                ranking->tiers[search->tier].neighbours = beside;
             return true;
         }
-        search->goal->visits_left -= SPARED_VISITS;
         *least = picks[count - 1];
     }
     return false;
@@ -416,7 +444,7 @@ static bool evict_next(struct victim_search *search)
 {
     if (search->goal->tenant)
         return evict_ranked(search, INFINITY) || evict_bare(search, 0) || evict_any(search);
-    return evict_useless(search) || evict_bare(search, ONLY_OVERDUE) ||
+    return evict_useless(search) || evict_bare(search, ONLY_OVERDUE) || evict_neighbour(search) ||
            evict_ranked(search, FRESH) || evict_bare(search, 0) || evict_ranked(search, INFINITY) ||
            evict_any(search);
 }
