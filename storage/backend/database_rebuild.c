@@ -282,8 +282,10 @@ static rocksdb_options_t *lenient_options(rocksdb_options_t *usual)
 {
     rocksdb_options_t *options = rocksdb_options_create();
     char *message = NULL;
-    /* A repair puts all files on one level, where their ages may overlap. */
-    rocksdb_get_options_from_string(usual, "force_consistency_checks=false", options, &message);
+    /* A repair puts all files on one level, where their ages may overlap. And cross_gap() opens
+     * hundreds of iterators, each of which would sort an unsorted memtable anew. */
+    rocksdb_get_options_from_string(usual, "force_consistency_checks=false;memtable=skip_list",
+                                    options, &message);
     rocksdb_free(message);
     rocksdb_options_set_create_if_missing(options, 0);
     rocksdb_options_set_wal_recovery_mode(options, rocksdb_skip_any_corrupted_records_recovery);
