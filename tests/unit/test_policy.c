@@ -208,3 +208,65 @@ TEST_ROUNDS(a_known_prefix_counts_its_branches_under_either_policy, EVICTIONS)
         delete_objects(RANGE(1, 3, 2, slot));
     ck_assert_uint_eq(branches_before(1 + 3 * FORK), 2);
 }
+
+enum { INTERLEAVED = 160, INTERLEAVED_BLOCKS = 4 };
+
+/* Conversations that nearly fill the disk. Their blocks arrive in turn, they are last used in
+ * another order, and they then all grow old. */
+static void start_with_interleaved_prompts(void)
+{
+    fixture_start(2048, 1600);
+    for (uint32_t block = 1; block <= INTERLEAVED_BLOCKS; block++) {
+        for (uint32_t prompt = 1; prompt <= INTERLEAVED; prompt++)
+            ASSERT_OK(put(RANGE(prompt, block, .chain_blocks = INTERLEAVED_BLOCKS)));
+    }
+    for (uint32_t prompt = 1; prompt <= INTERLEAVED; prompt++) {
+        ASSERT_OK(put(RANGE(prompt, INTERLEAVED_BLOCKS, 1, SNAPSHOT_0)));
+        ASSERT_OK(put(RANGE(prompt, INTERLEAVED_BLOCKS, 1, SNAPSHOT_1)));
+    }
+    for (uint32_t i = 0; i < INTERLEAVED; i++)
+        resume_prompt(1 + i * 67 % INTERLEAVED);
+    put_prefix(999, 1);
+    for (uint32_t i = 0; i < 32 * INTERLEAVED; i++)
+        ASSERT_OK(get(RANGE(999, 1)));
+    ASSERT_OK(flush());
+    REQUIRE(STATS.disk_evictions == 0);
+}
+
+static void put_large_objects(uint32_t count)
+{
+    for (uint32_t i = 0; i < count; i++) {
+        ASSERT_OK(put(RANGE(1000 + i, 1, 1, BLOB, 128 * PAGE_BYTES)));
+        ASSERT_OK(flush());
+    }
+}
+
+TEST(interleaved_small_branches_leave_the_disk_in_long_runs)
+{
+    start_with_interleaved_prompts();
+    put_large_objects(4);
+    uint32_t evicted = 0;
+    uint32_t runs = 0;
+    for (uint32_t prompt = 1; prompt <= INTERLEAVED; prompt++) {
+        bool is_evicted = !is_on_disk(RANGE(prompt, 1));
+        evicted += is_evicted;
+        runs += is_evicted && (prompt == 1 || is_on_disk(RANGE(prompt - 1, 1)));
+    }
+    ck_assert_uint_ge(evicted, 32);
+    ck_assert_uint_le(runs, evicted / 8);
+}
+
+TEST(a_branch_in_use_does_not_follow_its_neighbours_off_the_disk)
+{
+    start_with_interleaved_prompts();
+    for (uint32_t use = 0; use < 4; use++) {
+        for (uint32_t prompt = 10; prompt <= INTERLEAVED; prompt += 10) {
+            resume_prompt(prompt);
+            ASSERT_OK(get(RANGE(prompt, 1, INTERLEAVED_BLOCKS)));
+        }
+    }
+    put_large_objects(4);
+    ck_assert_uint_gt(STATS.disk_evictions, 0);
+    for (uint32_t prompt = 10; prompt <= INTERLEAVED; prompt += 10)
+        ck_assert(is_on_disk(RANGE(prompt, INTERLEAVED_BLOCKS)));
+}

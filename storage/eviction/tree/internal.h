@@ -27,7 +27,7 @@ struct tier_scan {
 
 enum side { SIDE_BEFORE, SIDE_AFTER, SIDES };
 
-/* The search beside the last sampled victim. All zeros finds nothing. */
+/* The search beside the disk's last sampled victim. All zeros finds nothing. */
 struct neighbours {
     struct neighbour_cursor {
         size_t slot;   /* of the next candidate, as in a policy_entry; 0: this side has ended */
@@ -43,7 +43,6 @@ struct tier_ranking {
     VECTOR(handle_t) candidates;
     struct tier_scan scans[PRESSURES][2]; /* of the candidates alone, and with their ancestors */
     struct handle_list bare;              /* least recently used first */
-    struct neighbours neighbours;
     uint64_t bytes;
     uint64_t inflow_bytes;
     unsigned stamp_shift; /* so that a stamp's 32 bits span many times the tier */
@@ -59,6 +58,7 @@ struct ranking {
     struct reuse_model *banks[BANKS];
     struct ghosts ghosts;
     struct tier_ranking tiers[TIER_COUNT];
+    struct neighbours neighbours;
     struct handle_list fresh;   /* in their grace period, oldest first */
     struct handle_list useless; /* found to be of no use to any hit */
     uint64_t round;             /* of grace */
@@ -201,12 +201,12 @@ float score_branch(const struct ranking *ranking, const struct node *leaf);
 float score_passed_tail(const struct ranking *ranking, const struct node *tail);
 float score_state(const struct ranking *ranking, const struct node *node, bool is_snapshot);
 
-/* neighbours.c: the branches whose pages lie beside a victim's. */
+/* neighbours.c: the branches whose disk pages lie beside a victim's. */
 /* Before the victim goes. */
-struct neighbours neighbours_of(const struct ranking *ranking, enum tier tier,
-                                const struct node *victim, float rank);
+struct neighbours neighbours_of(const struct ranking *ranking, const struct node *victim,
+                                float rank);
 /* The next leaf that is adjacent and old enough, or NULL. The caller checks its rank. */
-struct node *neighbours_next(struct ranking *ranking, enum tier tier, enum side which);
+struct node *neighbours_next(struct ranking *ranking, enum side which);
 
 /* victims.c */
 bool victims_evict(struct ranking *ranking, enum tier tier, struct eviction_goal *goal);

@@ -342,9 +342,9 @@ static bool evict_pick(const struct victim_search *search, struct pick pick)
 static bool evict_neighbour(const struct victim_search *search)
 {
     struct ranking *ranking = search->ranking;
-    struct neighbours *neighbours = &ranking->tiers[search->tier].neighbours;
-    for (enum side side = 0; side < SIDES; side++) {
-        struct pick pick = {.node = neighbours_next(ranking, search->tier, side)};
+    struct neighbours *neighbours = &ranking->neighbours;
+    for (enum side side = 0; search->tier == TIER_DISK && side < SIDES; side++) {
+        struct pick pick = {.node = neighbours_next(ranking, side)};
         if (pick.node) {
             pick.rank = rank_of(search, pick.node);
             pick.age = age_of(ranking, pick.node->policy.passed_time);
@@ -369,12 +369,10 @@ static bool evict_sampled(struct victim_search *search, float below)
         struct pick *least = least_of(picks, count);
         if (least->rank >= below)
             break;
-        struct neighbours beside = neighbours_of(ranking, search->tier, least->node, least->rank);
-        if (evict_pick(search, *least)) {
-            if (least->rank < FRESH && !search->goal->tenant)
-                ranking->tiers[search->tier].neighbours = beside;
+        if (search->tier == TIER_DISK && least->rank < FRESH && !search->goal->tenant)
+            ranking->neighbours = neighbours_of(ranking, least->node, least->rank);
+        if (evict_pick(search, *least))
             return true;
-        }
         *least = picks[count - 1];
     }
     return false;
