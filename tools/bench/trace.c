@@ -174,8 +174,14 @@ static enum cairn_status add_agent(struct trace_reader *reader, const json_t *re
         if (has_no_prompt(request))
             continue;
         scope.time_s = origin_s + time_of(request);
-        enum cairn_status status = json_is_array(nested) ? add_agent(reader, nested, scope)
-                                                         : add_request(reader, request, scope);
+        enum cairn_status status;
+        /* Without its time, a request would be played out of turn and change the hit rate. */
+        if (!json_is_number(json_object_get(request, "t")))
+            status = FAIL(reader->error, CAIRN_INVALID, "t must be a number of seconds");
+        else if (json_is_array(nested))
+            status = add_agent(reader, nested, scope);
+        else
+            status = add_request(reader, request, scope);
         if (status != CAIRN_OK) {
             error_prefix(reader->error, "requests[%zu]", i);
             return status;

@@ -208,6 +208,12 @@ def test_conversations_and_sub_agents_are_played_in_the_order_of_time(bench, wri
     assert served(bench, trace) == (2 + 4) * 512
 
 
+@pytest.mark.parametrize("time", [None, "12.5", "2026-01-02T03:04:05Z"])
+def test_a_request_without_a_usable_time_is_not_played_out_of_turn(bench, write, time):
+    trace = write("trace", conversation(turn(0, [1]), turn(time, [1, 2])))
+    assert "requests[1]: t must be a number" in bench.error("sweep", trace, "--layout", SMALL)
+
+
 def test_a_bad_request_of_a_sub_agent_is_located(bench, write):
     agent = {"t": 1, "requests": [turn(0, [1]), {"t": 1, "hash_ids": []}]}
     trace = write("trace", conversation(turn(0, [1]), turn(0, [1]), agent))
