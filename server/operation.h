@@ -39,6 +39,8 @@ struct op_handler {
     void (*cancel)(struct store_command *command);
     /* On the codec thread. It appends to the reply, and must not touch the store or session. */
     enum cairn_status (*encode)(struct request *request, struct error *error);
+    /* On the store thread: whether this request needs `encode`. Without it, all do. */
+    bool (*needs_encode)(const struct request *request);
     /* On any thread, whichever steps have run: frees what the state points to. */
     void (*free_state)(void *state);
 };

@@ -38,7 +38,9 @@ void request_parse(struct request *request)
 
 void request_return(struct request *request)
 {
-    if (request->status == CAIRN_OK && request->operation->handler->encode)
+    const struct op_handler *handler = request->operation->handler;
+    if (request->status == CAIRN_OK && handler->encode &&
+        (!handler->needs_encode || handler->needs_encode(request)))
         loop_post(request->codec, &request->task, encode);
     else
         loop_post(request->origin, &request->task, request->on_return);

@@ -65,10 +65,11 @@ static void reply_to_lookup(struct store_command *command, struct lookup *lookup
     snapshot_note_lookup(command->store, command->keyspace, &command->body->chain,
                          &lookup->diagnosis, command->session->caller.peer);
     struct recordings *recordings = &command->session->context->recordings;
+    struct pending_lookup *pending = command->state;
     if (recordings->count > 0)
-        recordings_note_lookup(recordings, command->session->tenant,
-                               keyspace_info(command->keyspace)->layout, &command->body->chain,
-                               command->body->limit_tokens, &lookup->diagnosis);
+        pending->digests = recordings_note_lookup(
+            recordings, command->session->tenant, keyspace_info(command->keyspace)->layout,
+            &command->body->chain, command->body->limit_tokens, &lookup->diagnosis);
     if (command->body->flags & LOOKUP_FLAG_HELD) {
         store_release_hold(command->store, command->keyspace, lookup->hold);
         lookup->hold = 0;
@@ -81,6 +82,23 @@ static void reply_to_lookup(struct store_command *command, struct lookup *lookup
 static enum cairn_status run_lookup(struct store_command *command)
 {
     return lookups_run(command, false, reply_to_lookup);
+}
+
+static bool owes_digests(const struct request *request)
+{
+    return ((const struct pending_lookup *)request->state)->digests != NULL;
+}
+
+static enum cairn_status compute_digests(struct request *request, struct error *error)
+{
+    (void)error;
+    event_digests_compute(((struct pending_lookup *)request->state)->digests, &request->body.chain);
+    return CAIRN_OK;
+}
+
+static void free_lookup(void *state)
+{
+    event_digests_release(((struct pending_lookup *)state)->digests);
 }
 
 static enum cairn_status run_release_hold(struct store_command *command)
@@ -110,7 +128,11 @@ static enum cairn_status run_release(struct store_command *command)
 }
 
 const struct op_handler ping_handler = {.run = run_ping};
-const struct op_handler lookup_handler = {.run = run_lookup, LOOKUP_STEPS};
+const struct op_handler lookup_handler = {.run = run_lookup,
+                                          .encode = compute_digests,
+                                          .needs_encode = owes_digests,
+                                          .free_state = free_lookup,
+                                          LOOKUP_STEPS};
 const struct op_handler release_hold_handler = {.run = run_release_hold};
 const struct op_handler exists_handler = {.uses_layout = true, .run = run_exists};
 const struct op_handler release_handler = {.run = run_release};

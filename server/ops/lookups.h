@@ -12,6 +12,7 @@ struct pending_lookup {
     struct lookup_waiter waiter;
     struct request *request;
     lookup_reply_fn *reply;
+    struct event_digests *digests; /* that a recording leaves to the codec thread */
 };
 
 /* A long chain gives CAIRN_PENDING, and the session's later requests wait for its answer. */

@@ -11,10 +11,10 @@ static enum cairn_status run_trace(struct store_command *command)
                               body->flags & TRACE_FLAG_LAST, command->state, &command->error);
 }
 
-static json_t *describe_event(const struct recorded_page *page, const struct trace_event *event,
-                              const uint64_t *digests)
+static json_t *describe_event(const struct recorded_page *page, const struct trace_event *event)
 {
-    size_t bytes = event->digest_count * sizeof *digests;
+    const uint64_t *digests = event->digests->items;
+    size_t bytes = event->digests->count * sizeof *digests;
     char *hex = malloc(2 * bytes + 1);
     if (!hex)
         return NULL;
@@ -33,10 +33,10 @@ static enum cairn_status encode_trace(struct request *request, struct error *err
 {
     const struct recorded_page *page = request->state;
     json_t *events = json_array();
-    size_t done = 0;
     VECTOR_FOREACH (event, &page->events) {
-        events = with_item(events, describe_event(page, event, page->digests.items + done));
-        done += event->digest_count;
+        /* A long lookup has no digests if its connection ended first. It counts as lost. */
+        if (event->digests->is_computed)
+            events = with_item(events, describe_event(page, event));
     }
     json_t *report = with_count(json_object(), "run", page->run);
     report = with_field(with_count(report, "lookup_total", page->lookup_total), "events", events);

@@ -10,10 +10,42 @@
  * and one for a prompt whose last token ends a block. */
 #define TRANSFER_OVERHANG 2
 
+#define STORE_THREAD_DIGESTS_MAX 16384
+
+static struct event_digests *event_digests_create(uint32_t count)
+{
+    struct event_digests *digests = malloc(sizeof *digests + count * sizeof *digests->items);
+    if (digests)
+        *digests = (struct event_digests){.references = 1, .count = count};
+    return digests;
+}
+
+/* From every `stride`th hash of the chain, starting with `first`. */
+static void compute_strided(struct event_digests *digests, const struct cairn_chain *chain,
+                            size_t first, size_t stride)
+{
+    for (size_t i = 0; i < digests->count; i++)
+        digests->items[i] = XXH3_64bits(chain->hashes + (first + i * stride) * chain->hash_bytes,
+                                        chain->hash_bytes);
+    digests->is_computed = true;
+}
+
+void event_digests_compute(struct event_digests *digests, const struct cairn_chain *chain)
+{
+    compute_strided(digests, chain, 0, 1);
+}
+
+void event_digests_release(struct event_digests *digests)
+{
+    if (digests && --digests->references == 0)
+        free(digests);
+}
+
 void recorded_page_free(struct recorded_page *page)
 {
+    VECTOR_FOREACH (event, &page->events)
+        event_digests_release(event->digests);
     VECTOR_FREE(&page->events);
-    VECTOR_FREE(&page->digests);
 }
 
 static void end_recording(struct recordings *recordings, struct recording *recording)
@@ -68,22 +100,17 @@ enum cairn_status recordings_collect(struct recordings *recordings, const struct
     return CAIRN_OK;
 }
 
-/* Adds the event with every `stride`th hash of the chain from `first`, if there is room. */
-static void add_event(struct recorded_page *page, struct trace_event event,
-                      const struct cairn_chain *chain, size_t first, size_t stride)
+static bool has_room(const struct recorded_page *page, uint32_t digest_count)
 {
-    size_t total = page->digests.count + event.digest_count;
-    if (page->events.count == RECORDING_EVENTS_MAX || total > RECORDING_DIGESTS_MAX ||
-        !VECTOR_RESERVE(&page->digests, total) || !VECTOR_PUSH(&page->events, event))
-        return;
-    for (size_t i = first; page->digests.count < total; i += stride)
-        page->digests.items[page->digests.count++] =
-            XXH3_64bits(chain->hashes + i * chain->hash_bytes, chain->hash_bytes);
+    return page->events.count < RECORDING_EVENTS_MAX &&
+           page->digest_total + digest_count <= RECORDING_DIGESTS_MAX;
 }
 
-static void note(struct recordings *recordings, const struct tenant *tenant,
-                 const struct layout *layout, struct trace_event event,
-                 const struct cairn_chain *chain, size_t first, size_t stride)
+/* Returns the event's digests for the caller to compute and release, or NULL if no page has room.
+ */
+static struct event_digests *note(struct recordings *recordings, const struct tenant *tenant,
+                                  const struct layout *layout, struct trace_event event,
+                                  uint32_t digest_count)
 {
     event.at_ns = monotonic_ns();
     end_idle(recordings, event.at_ns);
@@ -91,26 +118,41 @@ static void note(struct recordings *recordings, const struct tenant *tenant,
         if (!covers(at, tenant, &layout->fingerprint))
             continue;
         at->page.lookup_total += event.tokens > 0;
-        add_event(&at->page, event, chain, first, stride);
+        if (!has_room(&at->page, digest_count))
+            continue;
+        if (!event.digests)
+            event.digests = event_digests_create(digest_count);
+        if (event.digests && VECTOR_PUSH(&at->page.events, event)) {
+            event.digests->references++;
+            at->page.digest_total += digest_count;
+        }
     }
+    return event.digests;
 }
 
-void recordings_note_lookup(struct recordings *recordings, const struct tenant *tenant,
-                            const struct layout *layout, const struct cairn_chain *chain,
-                            int64_t limit_tokens, const struct diagnosis *diagnosis)
+/* NOLINTBEGIN(clang-analyzer-unix.Malloc): the analyzer cannot follow an atomic count. */
+struct event_digests *recordings_note_lookup(struct recordings *recordings,
+                                             const struct tenant *tenant,
+                                             const struct layout *layout,
+                                             const struct cairn_chain *chain, int64_t limit_tokens,
+                                             const struct diagnosis *diagnosis)
 {
     /* An engine's limit is its prompt's length less one. A limit far beyond the chain is not. */
     uint32_t unit = layout->unit_tokens;
     uint32_t within = diagnosis->limit_tokens;
     if (unit == 0)
-        return;
+        return NULL;
     bool is_length = limit_tokens >= 0 && limit_tokens / unit == within / unit;
     uint32_t limit = (uint32_t)MIN(is_length ? limit_tokens : within, TOKENS_MAX - 1);
     struct trace_event event = {.tokens = limit + 1,
                                 .possible_tokens = MIN(diagnosis->possible_tokens, limit),
-                                .hit_tokens = diagnosis->hit_tokens,
-                                .digest_count = limit / unit};
-    note(recordings, tenant, layout, event, chain, 0, 1);
+                                .hit_tokens = diagnosis->hit_tokens};
+    struct event_digests *digests = note(recordings, tenant, layout, event, limit / unit);
+    if (!digests || digests->count > STORE_THREAD_DIGESTS_MAX)
+        return digests;
+    event_digests_compute(digests, chain);
+    event_digests_release(digests);
+    return NULL;
 }
 
 void recordings_note_transfer(struct recordings *recordings, const struct tenant *tenant,
@@ -121,7 +163,10 @@ void recordings_note_transfer(struct recordings *recordings, const struct tenant
     size_t stride = layout->align_tokens / layout->unit_tokens;
     size_t aligned = chain->count / stride;
     size_t count = MIN(aligned, TRANSFER_OVERHANG + 1);
-    if (count > 0)
-        note(recordings, tenant, layout, (struct trace_event){.digest_count = (uint32_t)count},
-             chain, (aligned - count + 1) * stride - 1, stride);
+    struct event_digests *digests =
+        count ? note(recordings, tenant, layout, (struct trace_event){0}, (uint32_t)count) : NULL;
+    if (digests)
+        compute_strided(digests, chain, (aligned - count + 1) * stride - 1, stride);
+    event_digests_release(digests);
 }
+/* NOLINTEND(clang-analyzer-unix.Malloc) */

@@ -280,6 +280,17 @@ static uint64_t counter(const struct stall_store *store, const char *name)
     return bench_client_status(&store->client, "counters", name);
 }
 
+/* As many as a server makes at a time. The first call starts them. */
+static void collect_recordings(const struct bench_client *client, bool is_last)
+{
+    for (uint64_t id = 1; id <= 4; id++) {
+        char *json;
+        require_ok(cairn_server_trace(client->client, client->work->layout->json, id, is_last, NULL,
+                                      &json));
+        cairn_free(json);
+    }
+}
+
 /* Beside the held objects the pool has room for one long chain, so the second evicts the first. */
 static void case_chain(struct stall_store *store)
 {
@@ -293,6 +304,11 @@ static void case_chain(struct stall_store *store)
     begin(store);
     bench_client_lookup(&client);
     end(store, "chain: look them up");
+    collect_recordings(&client, false);
+    begin(store);
+    bench_client_lookup(&client);
+    collect_recordings(&client, true);
+    end(store, "chain: record their lookup");
     work_set_prompt(work, LONG_PROMPT + 1);
     begin(store);
     bench_client_store(&client);

@@ -134,6 +134,18 @@ def test_ids_show_what_prompts_share_and_differ_between_recordings(server, cache
     assert counted.path.stat().st_mode & 0o777 == 0o600
 
 
+def test_a_very_long_prompt_is_recorded_whole_and_in_its_turn(server, cache, record):
+    recorders = [record(server.address("unix"), "--count=3") for _ in range(2)]
+    chain = [number.to_bytes(8, "little") for number in range(20_000)]
+    for hashes in 100, 20_000, 16_000:
+        cache.lookup(chain[:hashes], hold=0)
+    for recorder in recorders:
+        assert recorder.wait()["lost_lookups"] == 0
+        short, longest, long = (one["hash_ids"] for one in recorder.requests())
+        assert len(set(longest)) == 20_000
+        assert (short, long) == (longest[:100], longest[:16_000])
+
+
 def test_a_recorder_that_falls_behind_is_told_what_it_has_lost(server, cache, record):
     recorder = record(server.address("unix"), "--count=1")
     freeze(recorder.process)
