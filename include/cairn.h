@@ -323,7 +323,7 @@ struct cairn_info {
     uint64_t checksum;     /* if it is on disk: XXH3-64 of the XXH3-64 of each MiB, little-endian */
     uint64_t packed_bytes; /* not 0: it is stored packed, as the bytes that `checksum` covers */
     uint32_t flags;        /* CAIRN_INFO_* */
-    uint32_t gets;         /* since the put or the server's start */
+    uint32_t gets;         /* since the put or the server's start; it stops at 2^24 - 1 */
     uint32_t group;
     uint32_t shard;
     uint32_t end_token; /* 0: bare, which is not linked into the prefix tree */

@@ -48,7 +48,7 @@ struct index {
     uint64_t node_count;
     uint64_t node_entries; /* what the nodes count for: budget.h */
     uint64_t object_count;
-    uint64_t reused_bytes; /* of the objects that have been read, as a quota counts them */
+    struct recent_reads recent_reads; /* in bytes as a quota counts them */
     uint64_t pinned_objects;
     uint64_t pinned_bytes;
     uint64_t pinned_nodes; /* the entries of those with pinned objects, and their ancestors */

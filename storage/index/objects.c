@@ -3,6 +3,8 @@
 
 #include <assert.h>
 
+#define GETS_MAX ((1 << 24) - 1)
+
 /* Counts the object in or out of its node's, its keyspace's and its tenant's share of a tier. */
 static void count_in_tier(struct index *index, struct object *object, enum tier tier, bool present)
 {
@@ -68,18 +70,28 @@ static void count_in_keyspace(struct index *index, const struct object *object, 
     keyspace->info.tenant->info.bytes += one * quota_charge_bytes(object->bytes);
 }
 
-static void count_reused(struct index *index, const struct object *object, bool present)
+static void forget_read(struct index *index, const struct object *object)
 {
+    if (object->gets == 0)
+        return;
+    struct tenant *tenant = object_keyspace(object)->info.tenant;
     uint64_t bytes = quota_charge_bytes(object->bytes);
-    index->reused_bytes += present ? bytes : -bytes;
-    object_keyspace(object)->info.tenant->reused_bytes += present ? bytes : -bytes;
+    recent_reads_remove(&index->recent_reads, object->read_period, bytes);
+    recent_reads_remove(&tenant->recent_reads, object->read_period, bytes);
 }
 
 void object_count_get(struct index *index, struct object *object)
 {
-    if (object->gets == 0 && object->node)
-        count_reused(index, object, true);
-    object->gets += object->gets < UINT32_MAX;
+    uint64_t period = config_now_ns(index->config) / READ_PERIOD_NS;
+    if (object->node && (object->gets == 0 || object->read_period != (uint8_t)period)) {
+        struct tenant *tenant = object_keyspace(object)->info.tenant;
+        uint64_t bytes = quota_charge_bytes(object->bytes);
+        forget_read(index, object);
+        recent_reads_add(&index->recent_reads, period, bytes);
+        recent_reads_add(&tenant->recent_reads, period, bytes);
+        object->read_period = (uint8_t)period;
+    }
+    object->gets += object->gets < GETS_MAX;
 }
 
 bool object_insert(struct index *index, struct node *node, struct object *object)
@@ -128,8 +140,7 @@ void object_remove(struct index *index, struct object *object, enum miss_cause c
     node_remove_object(&node_keyspace(node)->tree, node, object);
     node_count_unlinked(node, true);
     count_in_keyspace(index, object, false);
-    if (object->gets > 0)
-        count_reused(index, object, false);
+    forget_read(index, object);
     object->node = 0;
     node_unref(index, node);
     object_io_unref(index, object);

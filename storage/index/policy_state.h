@@ -48,7 +48,7 @@ struct policy_entry {
     unsigned growth : 3;    /* the steps by which an end was new, or has since been passed */
     unsigned listing : 2;   /* enum grace_listing */
     unsigned round : 2;     /* in which it was listed as fresh */
-    unsigned patience : 3;  /* further rounds for objects that are still on their way */
+    unsigned patience : 3;  /* further rounds for objects on their way, or FILLED_HOLE */
     /* A bit for each tier. The last two may stay set after the objects have gone. */
     unsigned present : 2; /* it or a descendant has objects there */
     unsigned has_snapshot : 2;

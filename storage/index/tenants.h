@@ -5,11 +5,14 @@
 #include "base/bytes.h"
 #include "base/hashmap.h"
 #include "storage/index/policy.h"
+#include "storage/index/recent_reads.h"
 #include "storage/index/tombstones.h"
 #include "storage/ram/page_allocator.h"
 #include "storage/types/tenancy.h"
 
 #include <sys/queue.h>
+
+#define LARGE_PROMPTS_MAX 8 /* twice as many as a store can hold */
 
 TAILQ_HEAD(lru_list, lru_entry);
 
@@ -21,7 +24,10 @@ struct tenant {
     uint64_t ram_bytes;
     uint64_t disk_bytes;
     uint64_t pinned_bytes;
-    uint64_t reused_bytes; /* its part of the index's */
+    struct recent_reads recent_reads; /* its part of the index's */
+    /* ops/prompt_limits.c: a ring of digests of the large prompts that were admitted as a whole. */
+    uint64_t large_prompts[LARGE_PROMPTS_MAX];
+    uint64_t large_prompt_count;
     struct eviction_search quota_search;
     struct eviction_search entries_search;
     struct lru_list lru_lists[TIER_COUNT]; /* eviction/lru.c: its objects, oldest first */

@@ -100,14 +100,15 @@ struct object {
     };
     handle_t node; /* none before it is published, and after it is removed */
     uint32_t stored_at_s;
-    uint32_t gets;
-    uint32_t io_refs;        /* while it has any, its RAM stays as it is */
-    uint32_t hold_until_ms;  /* for `holds`; it wraps */
-    uint16_t holds;          /* by exists; those by lookups are counted in the node */
-    uint8_t disk_state : 3;  /* enum disk_state */
-    bool is_selected : 1;    /* by a pin job that has yet to reach it again */
-    uint8_t ram_class : 2;   /* enum ram_class, as last counted */
-    uint8_t write_class : 2; /* enum write_class */
+    uint32_t gets : 24;       /* it saturates */
+    uint32_t read_period : 8; /* of the last get: recent_reads.h */
+    uint32_t io_refs;         /* while it has any, its RAM stays as it is */
+    uint32_t hold_until_ms;   /* for `holds`; it wraps */
+    uint16_t holds;           /* by exists; those by lookups are counted in the node */
+    uint8_t disk_state : 3;   /* enum disk_state */
+    bool is_selected : 1;     /* by a pin job that has yet to reach it again */
+    uint8_t ram_class : 2;    /* enum ram_class, as last counted */
+    uint8_t write_class : 2;  /* enum write_class */
     bool has_ram : 1;
     bool loading : 1;   /* its RAM is not filled yet */
     bool droppable : 1; /* may be evicted before it is written */

@@ -8,7 +8,6 @@
 
 #include "storage/ops/awaits.h"
 #include "storage/ops/prefetch.h"
-#include "storage/ops/prompt_limits.h"
 #include "storage/types/claim.h"
 
 #define CLAIM_BYTES_MAX (64 * MIB)
@@ -33,7 +32,6 @@ struct claims {
     struct claim_list awaiting_quota;
     struct claim_list ready; /* for their callback */
     uint64_t count;
-    struct large_prompts large_prompts;
     bool has_extended; /* a put has created ancestors in this turn */
 };
 

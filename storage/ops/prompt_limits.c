@@ -16,7 +16,7 @@ struct prompt_room {
     const char *name;
     uint64_t bytes;
     uint64_t pinned_bytes;
-    uint64_t reused_bytes;
+    const struct recent_reads *recent_reads;
     const struct disk_tier *disk; /* if objects and boundaries count with their records */
 };
 
@@ -26,6 +26,7 @@ struct prompt {
     const struct cairn_chain *chain;
     uint32_t depth;       /* in steps; the chain may end sooner */
     uint32_t batch_depth; /* of the batch's last entry */
+    uint64_t now_ns;
 };
 
 static uint64_t charge_bytes(const struct prompt_room *room, uint64_t object_bytes)
@@ -115,31 +116,32 @@ static bool was_read(const struct node *node)
 
 /* A writer that sends a longer chain with each chunk may never stop. But a prompt has shown its
  * length if most of it was new, and its worth if its middle has been read. */
-static bool may_grow_without_end(struct large_prompts *admitted, const struct prompt *prompt)
+static bool may_grow_without_end(const struct prompt *prompt)
 {
     const struct keyspace *keyspace = prompt->keyspace;
+    struct tenant *tenant = keyspace->info.tenant;
     uint64_t digest = XXH3_64bits_withSeed(prompt->chain->hashes, prompt->chain->hash_bytes,
                                            keyspace->info.id << 32 | prompt->depth);
     for (size_t i = 0; i < LARGE_PROMPTS_MAX; i++) {
-        if (admitted->digests[i] == digest)
+        if (tenant->large_prompts[i] == digest)
             return false;
     }
     const struct node *middle = chain_find_linked(keyspace, prompt->chain, (prompt->depth + 1) / 2);
     if (middle && !was_read(middle))
         return true;
-    admitted->digests[admitted->count++ % LARGE_PROMPTS_MAX] = digest;
+    tenant->large_prompts[tenant->large_prompt_count++ % LARGE_PROMPTS_MAX] = digest;
     return false;
 }
 
-static enum cairn_status check_room(struct large_prompts *admitted, const struct prompt_room *room,
-                                    const struct prompt *prompt, struct error *reason)
+static enum cairn_status check_room(const struct prompt_room *room, const struct prompt *prompt,
+                                    struct error *reason)
 {
     if (hit_bytes_at_most(room, prompt) <= room->bytes / LARGE_SHARE)
         return CAIRN_OK;
     uint64_t bytes = hit_bytes(room, prompt, prompt->depth);
     uint64_t usable_bytes = bytes_beside_pins(room, prompt);
     bool is_growing = prompt->keyspace->groups.attention && bytes > room->bytes / LARGE_SHARE &&
-                      bytes <= usable_bytes && may_grow_without_end(admitted, prompt);
+                      bytes <= usable_bytes && may_grow_without_end(prompt);
     if (hit_bytes(room, prompt, prompt->batch_depth) <= room->bytes / HEAD_SHARE)
         return CAIRN_OK;
     uint32_t tokens = prompt->depth * prompt->keyspace->layout->step_tokens;
@@ -148,12 +150,13 @@ static enum cairn_status check_room(struct large_prompts *admitted, const struct
                     "a prompt of %" PRIu32 " tokens needs %s, and does not fit in %s of %s%s",
                     tokens, size_format(bytes).text, room->name, size_format(room->bytes).text,
                     bytes <= room->bytes ? " beside its pins" : "");
-    if (is_growing && bytes + room->reused_bytes > room->bytes)
+    /* The reason has no size for what was read, which would tell of other tenants' traffic. */
+    uint64_t read_bytes = recent_reads_bytes(room->recent_reads, prompt->now_ns);
+    if (is_growing && bytes + read_bytes > room->bytes)
         return FAIL(reason, CAIRN_TOO_LARGE,
                     "a prompt has grown to %" PRIu32 " tokens and %s, and does not fit in %s "
-                    "beside the %s that have had hits",
-                    tokens, size_format(bytes).text, room->name,
-                    size_format(room->reused_bytes).text);
+                    "beside the prompts with recent hits; pass its whole chain with each put",
+                    tokens, size_format(bytes).text, room->name);
     return CAIRN_OK;
 }
 
@@ -182,7 +185,7 @@ static struct prompt_room room_of_store(const struct disk_tier *disk)
     struct prompt_room room = {.name = "the server's --ram",
                                .bytes = disk->config->pool_bytes,
                                .pinned_bytes = has_disk ? 0 : disk->space.pinned_bytes,
-                               .reused_bytes = index->reused_bytes};
+                               .recent_reads = &index->recent_reads};
     if (has_disk && !disk->commits.failing && disk->space.capacity_bytes > room.bytes) {
         room.name = "the server's usable --disk";
         room.bytes = disk->space.capacity_bytes;
@@ -206,16 +209,16 @@ static bool leaves_half_free(const struct disk_tier *disk, const struct tenant *
             disk->space.used_bytes + bytes <= disk->space.capacity_bytes / 2);
 }
 
-enum cairn_status prompt_limits_check(struct large_prompts *admitted, const struct disk_tier *disk,
-                                      const struct keyspace *keyspace, const struct batch *batch,
-                                      struct error *reason)
+enum cairn_status prompt_limits_check(const struct disk_tier *disk, const struct keyspace *keyspace,
+                                      const struct batch *batch, struct error *reason)
 {
     const struct cairn_chain whole = {.count = MAX(batch->chain.count, batch->prompt_hashes)};
     const struct prompt prompt = {.keyspace = keyspace,
                                   .batch = batch,
                                   .chain = &batch->chain,
                                   .depth = chain_depth(keyspace->layout, &whole, TOKENS_MAX),
-                                  .batch_depth = batch_depth(keyspace->layout, batch)};
+                                  .batch_depth = batch_depth(keyspace->layout, batch),
+                                  .now_ns = config_now_ns(disk->config)};
     if (prompt.batch_depth == 0)
         return CAIRN_OK;
     const struct tenant *tenant = keyspace->info.tenant;
@@ -223,10 +226,10 @@ enum cairn_status prompt_limits_check(struct large_prompts *admitted, const stru
     const struct prompt_room quota = {.name = "the tenant's quota",
                                       .bytes = tenant->info.quota_bytes,
                                       .pinned_bytes = tenant->pinned_bytes,
-                                      .reused_bytes = tenant->reused_bytes};
-    enum cairn_status status = check_room(admitted, &quota, &prompt, reason);
+                                      .recent_reads = &tenant->recent_reads};
+    enum cairn_status status = check_room(&quota, &prompt, reason);
     if (status == CAIRN_OK)
-        status = check_room(admitted, &store, &prompt, reason);
+        status = check_room(&store, &prompt, reason);
     if (status == CAIRN_OK)
         status = check_entries(disk->index, &prompt, prompt.depth, reason);
     if (status != CAIRN_OK && leaves_half_free(disk, tenant, batch))

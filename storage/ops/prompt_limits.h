@@ -9,17 +9,8 @@
 #include "storage/disk/disk_tier.h"
 #include "storage/types/requests.h"
 
-#define LARGE_PROMPTS_MAX 8 /* twice as many as a store can hold */
-
-/* The latest large prompts that were admitted as a whole, by a digest of their start and length. */
-struct large_prompts {
-    uint64_t digests[LARGE_PROMPTS_MAX];
-    uint64_t count;
-};
-
 /* CAIRN_OK if the batch may store new objects, or else CAIRN_TOO_LARGE. */
-enum cairn_status prompt_limits_check(struct large_prompts *admitted, const struct disk_tier *disk,
-                                      const struct keyspace *keyspace, const struct batch *batch,
-                                      struct error *reason);
+enum cairn_status prompt_limits_check(const struct disk_tier *disk, const struct keyspace *keyspace,
+                                      const struct batch *batch, struct error *reason);
 
 #endif

@@ -3,6 +3,7 @@
 
 #include "storage/index/budget.h"
 #include "storage/index/chain_walk.h"
+#include "storage/ops/prompt_limits.h"
 
 #include <inttypes.h>
 
@@ -259,8 +260,8 @@ struct claim *puts_claim(struct claims *claims, struct keyspace *keyspace,
     disk_tier_add_keyspace(claims->disk, keyspace);
     claim->account =
         put_receipts_get_account(claims->disk->writes.receipts, keyspace, options->client_id);
-    claim->refusal = prompt_limits_check(&claims->large_prompts, claims->disk, keyspace,
-                                         &claim->batch, &claim->refusal_reason);
+    claim->refusal =
+        prompt_limits_check(claims->disk, keyspace, &claim->batch, &claim->refusal_reason);
     claim_start(claim);
     return claim;
 }

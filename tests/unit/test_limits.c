@@ -77,6 +77,60 @@ TEST(a_growing_prompt_may_displace_what_has_had_no_hit)
     ck_assert_uint_eq(hit_blocks(LARGE), FITTING_BLOCKS);
 }
 
+TEST_ROUNDS(a_growing_prompt_may_displace_what_has_had_no_hit_for_two_periods, 6)
+{
+    uint64_t period_ms = READ_PERIOD_NS / NS_PER_MS;
+    start_limited(round % 2);
+    put_prompts(true);
+    fixture_pass_ms(period_ms);
+    if (round / 2 == 2)
+        put_prompts(true);
+    fixture_pass_ms(round / 2 > 0 ? period_ms : 0);
+    ASSERT_STATUS(put_blocks(LARGE, FITTING_BLOCKS, true),
+                  round / 2 == 1 ? CAIRN_OK : CAIRN_TOO_LARGE);
+}
+
+TEST(another_tenants_large_prompts_do_not_stop_one_that_was_admitted)
+{
+    start_limited(OF_RAM);
+    put_prompts(true);
+    ASSERT_OK(put(RANGE(LARGE, 1, 16, .chain_blocks = 20)));
+    struct keyspace *first = fixture.keyspace;
+    struct tenant *other = store_tenant(fixture.store, (struct slice){(const uint8_t *)"b", 1});
+    store_set_quota(fixture.store, other, 4 * PAGE_BYTES);
+    ASSERT_OK(fixture_open_layout(other, &fixture.keyspace));
+    for (uint32_t prompt = 1; prompt <= LARGE_PROMPTS_MAX; prompt++)
+        ASSERT_OK(put(RANGE(prompt, 1)));
+    fixture.keyspace = first;
+    ASSERT_OK(put(RANGE(LARGE, 17, 4)));
+}
+
+/* Its blocks take longer to arrive than any grace period lasts. */
+TEST_ROUNDS(a_prompt_that_fills_the_store_hits_if_its_snapshot_comes_first, 4)
+{
+    enum { BLOCKS = PAGES - 4 };
+    bool has_disk = round % 2, is_reversed = round / 2;
+    fixture_start(has_disk ? PAGES / 4 : 2 * PAGES, has_disk ? 2 * PAGES + PAGES / 2 : 0);
+    put_prompts(true);
+    for (enum slot slot = SNAPSHOT_0; slot <= SNAPSHOT_1; slot++)
+        ASSERT_OK(put(RANGE(LARGE, BLOCKS, 1, slot, .wait_ms = 1000)));
+    for (uint32_t i = 0; i < BLOCKS; i++) {
+        uint32_t block = is_reversed ? BLOCKS - i : i + 1;
+        ASSERT_OK(put(RANGE(LARGE, block, .chain_blocks = BLOCKS, .wait_ms = 1000)));
+    }
+    ck_assert_uint_eq(hit_blocks(LARGE), BLOCKS);
+}
+
+TEST(a_prompt_whose_blocks_have_stopped_arriving_is_evicted)
+{
+    start_limited(OF_RAM);
+    ASSERT_OK(put(RANGE(LARGE, 8, 1, SNAPSHOT_0)));
+    ASSERT_OK(put(RANGE(LARGE, 1, 4, .chain_blocks = 8)));
+    for (uint32_t prompt = 10; prompt < 40; prompt++)
+        put_prefix(prompt, HOT_BLOCKS);
+    ck_assert_uint_eq(count_present(RANGE(LARGE, 1, 4)), 0);
+}
+
 TEST(a_prompt_that_has_had_a_hit_may_grow)
 {
     start_limited(OF_RAM);

@@ -7,6 +7,7 @@
 /* A period ends with the second round after its own. */
 #define GRACE_ROUNDS 2
 #define PATIENCE_MAX 3
+#define FILLED_HOLE (PATIENCE_MAX + 1) /* in place of the patience of a node that is no leaf */
 /* A prompt that is large for the store waits while this many of its size arrive, */
 #define PATIENCE_PROMPTS 4
 #define PATIENCE_STRETCH_MAX 6 /* but for no more than about half of the tier */
@@ -67,9 +68,21 @@ static uint64_t patience_stretch(const struct ranking *ranking, const struct nod
                          1 + PATIENCE_PROMPTS * branch_bytes / patience_bytes);
 }
 
+/* Whether blocks are still arriving above the leaf, as when a prompt's snapshot is put first. */
+static bool is_being_filled(struct ranking *ranking, const struct node *leaf)
+{
+    uint32_t left = node_keyspace(leaf)->groups.attention ? leaf->policy.up + ANCESTORS_MAX : 1;
+    for (const struct node *node = leaf; (node = next_ancestor(node, &left));) {
+        ranking->grace_visits++;
+        if (node->policy.listing == LISTED_FRESH && node->policy.patience == FILLED_HOLE)
+            return true;
+    }
+    return false;
+}
+
 static void end_grace(struct ranking *ranking, struct node *node)
 {
-    unsigned patience = node->policy.patience;
+    unsigned patience = MIN(node->policy.patience, PATIENCE_MAX);
     grace_unlist(ranking, node);
     /* A get that comes after this long is another request's, which did not look up. */
     node->policy.is_announced = false;
@@ -79,6 +92,11 @@ static void end_grace(struct ranking *ranking, struct node *node)
     uint32_t left = ANCESTORS_MAX;
     ranking->grace_visits += MIN(left, node->end_token / node_keyspace(node)->layout->step_tokens);
     bool is_useless = is_useless_leaf(node);
+    bool may_have_holes = is_useless || node->policy.up >= ANCESTORS_MAX;
+    if (may_have_holes && is_being_filled(ranking, node)) {
+        grace_begin(ranking, node);
+        return;
+    }
     if (is_useless && patience > 0) {
         bool is_spent = ranking->round / GRACE_ROUNDS % patience_stretch(ranking, node) == 0;
         list_as_fresh(ranking, node, patience - is_spent);
@@ -110,7 +128,11 @@ static uint64_t counted_bytes(const struct object *object)
 
 void grace_advance(struct ranking *ranking, const struct object *object)
 {
-    ranking->bytes_in_round += counted_bytes(object);
+    struct node *own = object_node(object);
+    uint64_t bytes = counted_bytes(object);
+    if (bytes > 0 && own->end_token != 0 && object->disk_state == DISK_NONE && !node_is_leaf(own))
+        list_as_fresh(ranking, own, FILLED_HOLE);
+    ranking->bytes_in_round += bytes;
     /* One large object counts for one round, or nothing of its own request would be spared. */
     if (ranking->bytes_in_round >= ranking->round_bytes) {
         ranking->bytes_in_round = 0;
