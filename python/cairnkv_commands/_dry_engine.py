@@ -131,6 +131,11 @@ class _Worker(import_module("vllm.v1.worker.worker_base").WorkerBase):  # type: 
             for name in ("_k_scale", "_v_scale"):  # the connector reads them
                 if (scale := getattr(layer, name, None)) is not None:
                     setattr(layer, name, torch.ones(scale.shape))
+            # From vLLM 0.36, a GPU's kernels for a gated delta net save states inside a prefill,
+            # at the ends of their chunks, and a block must end at one of those.
+            if getattr(layer, "_checkpoint_alignment", 0) is None:
+                chunks = import_module("vllm.third_party.flash_linear_attention.ops.utils")
+                layer._checkpoint_alignment = chunks.FLA_CHUNK_SIZE
         platforms.current_platform.update_block_size_for_backend(config)
 
     def get_kv_cache_layer_configs(self) -> Any:
@@ -190,7 +195,10 @@ def _config(model: str, ranks: int, options: dict[str, Any]) -> Any:
         .create_engine_config()
     )
     config.parallel_config.worker_cls = f"{__name__}._Worker"
-    config.quant_config = None  # the weights' format needs kernels, and the cache has its own
+    # The weights' format needs kernels. Of the cache it can say only that it has 8 bits.
+    quantisation, config.quant_config = config.quant_config, None
+    if getattr(quantisation, "kv_cache_scheme", None) and config.cache_config.cache_dtype == "auto":
+        config.cache_config.cache_dtype = "fp8"
     config.cache_config.enable_extensible_kv_cache = False
     return config
 

@@ -37,6 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     for option in ("dtype", "kv-cache-dtype", "mamba-cache-dtype", "mamba-ssm-cache-dtype"):
         add(f"--{option}", type=str.lower, default="auto", metavar="TYPE", help="as for vLLM")
     add("--block-size", type=_count, metavar="N", help="as for vLLM, which may enlarge it")
+    add("--prefix-match-unit", type=_count, metavar="N", help="as for vLLM")
     add("--shards", type=_count, default=0, metavar="N", help="the connector's option")
     add("--name", help="the layout's name; default: the model's")
     add("--trust-remote-code", action="store_true", help="as for vLLM; for a folder or the hub")
@@ -104,7 +105,7 @@ def _make_layout(arguments: argparse.Namespace) -> dict[str, Any]:
         options = ("dtype", "kv_cache_dtype", "mamba_cache_dtype", "mamba_ssm_cache_dtype")
         given = {
             option: getattr(arguments, option)
-            for option in (*options, "block_size", "trust_remote_code")
+            for option in (*options, "block_size", "prefix_match_unit", "trust_remote_code")
             if getattr(arguments, option)
         }
         try:
