@@ -203,8 +203,10 @@ def _config(model: str, ranks: int, options: dict[str, Any]) -> Any:
     return config
 
 
-def layout_of(model: str, ranks: int, shards: int, options: dict[str, Any]) -> dict[str, Any]:
-    """It has no name or identity. `options` are vLLM's, and `shards` is the connector's."""
+def layout_of(
+    model: str, ranks: int, options: dict[str, Any], *, shards: int, pack: bool
+) -> dict[str, Any]:
+    """It has no name or identity. `options` are vLLM's, and the last two are the connector's."""
     from cairnkv.vllm._groups import Geometry
     from cairnkv.vllm._memory import find_memory
     from cairnkv.vllm._messages import Handshake
@@ -230,7 +232,9 @@ def layout_of(model: str, ranks: int, shards: int, options: dict[str, Any]) -> d
         core.scheduler.kv_cache_manager,
         {(0, rank): handshake for rank in range(ranks)},
     )
-    layout = geometry.layout("", {})
+    layout = geometry.layout(model, {})
+    if pack:
+        layout = layout.packed(geometry.are_bf16)
     return {
         "unit_tokens": geometry.unit_tokens,
         "align_tokens": geometry.align_tokens,

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 _CONFIG_BYTES_MAX = 16 << 20
+_CAUSE_CHARACTERS_MAX = 800
 _DESCRIPTION = """Writes the layout of a model's cache in vLLM to standard output, for
 `cairn-bench sweep --layout`, and its bytes for each token and snapshot to standard error.
 It needs vLLM, but no weights and no GPU."""
@@ -39,6 +40,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--block-size", type=_count, metavar="N", help="as for vLLM, which may enlarge it")
     add("--prefix-match-unit", type=_count, metavar="N", help="as for vLLM")
     add("--shards", type=_count, default=0, metavar="N", help="the connector's option")
+    add("--pack", action="store_true", help="the connector's option")
     add("--name", help="the layout's name; default: the model's")
     add("--trust-remote-code", action="store_true", help="as for vLLM; for a folder or the hub")
     add("--verbose", action="store_true", help="show vLLM's log, and where it has failed")
@@ -95,6 +97,15 @@ def _output_to(path: str) -> Iterator[None]:
             os.close(descriptor)
 
 
+def _cause(error: Exception) -> str:
+    """vLLM checks its settings with pydantic, whose text buries the message."""
+    if hasattr(error, "errors"):
+        text = "; ".join(one["msg"].removeprefix("Value error, ") for one in error.errors())
+    else:
+        text = f"{type(error).__name__}: {error}"
+    return " ".join(text.split())[:_CAUSE_CHARACTERS_MAX]
+
+
 def _make_layout(arguments: argparse.Namespace) -> dict[str, Any]:
     if arguments.shards % arguments.tp:
         raise InputError(f"--shards {arguments.shards} is not a multiple of --tp {arguments.tp}")
@@ -112,14 +123,15 @@ def _make_layout(arguments: argparse.Namespace) -> dict[str, Any]:
             with _output_to("" if arguments.verbose else os.devnull):
                 from ._dry_engine import layout_of  # which imports vLLM, for many seconds
 
-                layout = layout_of(model, arguments.tp, arguments.shards, given)
+                layout = layout_of(
+                    model, arguments.tp, given, shards=arguments.shards, pack=arguments.pack
+                )
         except Exception as error:
             if arguments.verbose:
                 raise
-            cause = " ".join(str(error).replace(model, arguments.model).split())[:600]
+            cause = _cause(error).replace(model, arguments.model)
             raise InputError(
-                f"cannot size {arguments.model} with --tp {arguments.tp}: "
-                f"{type(error).__name__}: {cause} (--verbose shows more)"
+                f"cannot size {arguments.model}: {cause} (--verbose shows more)"
             ) from error
     return {"name": arguments.name or name} | layout
 
@@ -129,7 +141,7 @@ def _size(count: float) -> str:
     return f"{count:,.0f} bytes ({count / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB')[power]})"
 
 
-def summary(layout: dict[str, Any]) -> str:
+def _summary(layout: dict[str, Any], pack: bool) -> str:
     """A snapshot is all that a hit needs beside the attention blocks."""
     token_bytes = snapshot_bytes = 0.0
     for group in layout["groups"]:
@@ -142,11 +154,12 @@ def summary(layout: dict[str, Any]) -> str:
             span = group.get("chunk_tokens") or group["window_tokens"] - 1
             snapshot_bytes += block_bytes * -(-span // block)
     blocks = sorted({group["block_tokens"] for group in layout["groups"]})
+    packed = sum("pack" in group for group in layout["groups"])
     return (
         f"block     {', '.join(map(str, blocks))} tokens\n"
         f"token     {_size(token_bytes)}\n"
         f"snapshot  {_size(snapshot_bytes)}"
-    )
+    ) + (f"\npacked    {packed} of {len(layout['groups'])} groups" if pack else "")
 
 
 def _as_text(layout: dict[str, Any]) -> str:
@@ -156,14 +169,15 @@ def _as_text(layout: dict[str, Any]) -> str:
 
 
 def main(words: list[str] | None = None) -> int:
+    arguments = _parser().parse_args(words)
     try:
-        layout = _make_layout(_parser().parse_args(words))
+        layout = _make_layout(arguments)
     except InputError as error:
         text = "".join(char if char.isprintable() else "?" for char in str(error))
         print(f"cairn-layout: {text}", file=sys.stderr)
         return 1
     print(_as_text(layout), flush=True)
-    print(summary(layout), file=sys.stderr)
+    print(_summary(layout, arguments.pack), file=sys.stderr)
     return 0
 
 

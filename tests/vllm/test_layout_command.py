@@ -4,11 +4,13 @@ import json
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 from cairnkv_commands import layout
 from servers import PYTHON_PACKAGES, run_program
 
+VLLM = tuple(map(int, version("vllm").split(".")[:2]))
 # Three layers with a gated delta net, and one with attention.
 CONFIG = {
     "architectures": ["Qwen3NextForCausalLM"],
@@ -32,8 +34,9 @@ CONFIG = {
 
 def test_a_hybrids_layout_has_its_sizes_and_goes_into_a_sweep(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(CONFIG), encoding="utf-8-sig")
+    options = "--tp=2", "--shards=4", "--pack", "--block-size=16", "--mamba-ssm-cache-dtype=Float32"
     made = subprocess.run(
-        [sys.executable, "-m", "cairnkv_commands.layout", tmp_path, "--tp", "4", "--name", "tiny"],
+        [sys.executable, "-m", "cairnkv_commands.layout", tmp_path, *options],
         env=os.environ | {"PYTHONPATH": str(PYTHON_PACKAGES)},
         capture_output=True,
         text=True,
@@ -41,9 +44,12 @@ def test_a_hybrids_layout_has_its_sizes_and_goes_into_a_sweep(tmp_path):
     )
     assert made.returncode == 0, made.stderr
     groups = json.loads(made.stdout)["groups"]
-    assert {(one["kind"], one["shards"]) for one in groups} == {("recurrent", 4), ("attention", 2)}
+    found = {(one["kind"], one["shards"], one.get("pack")) for one in groups}
+    assert found == {("recurrent", 4, None), ("attention", 2, "bf16-v1")}
+    # A rank's state takes as much as 70 tokens. From vLLM 0.36 a GPU rounds that to its chunks.
+    assert f"block     {128 if VLLM >= (0, 36) else 80} tokens" in made.stderr
     keys_and_values = 2 * 2 * 64 * 2
-    convolution, state = (2 * 4 + 8) * 32 * 3 * 2, 8 * 32 * 32 * 2
+    convolution, state = (2 * 4 + 8) * 32 * 3 * 2, 8 * 32 * 32 * 4
     assert f"token     {keys_and_values} bytes" in made.stderr
     assert f"snapshot  {3 * (convolution + state):,} bytes" in made.stderr
     (tmp_path / "layout.json").write_text(made.stdout)

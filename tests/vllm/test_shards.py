@@ -7,7 +7,6 @@ import models
 import pytest
 from cairnkv.vllm import _settings
 from cairnkv.vllm._advice import ADVICE
-from cairnkv.vllm._groups import Geometry
 from engines import prompt
 from models import BLOCK
 from split_models import STATE_CLASSES, Model
@@ -233,14 +232,3 @@ def test_any_layout_of_the_same_name_can_be_explained():
     for identity in (None, [], {"shards": "many", "weights": 1}):
         theirs = {"identity": identity, "groups": [{"kind": "blob"}]}
         assert all(isinstance(one(ours, theirs), str) for one in ADVICE.values() if callable(one))
-
-
-def test_a_layout_is_planned_without_workers(start, checkpoint):
-    models.write_checkpoint(checkpoint, num_key_value_heads=1)
-    engine = start(2, model=Model(heads=1))
-    connector = engine.scheduler.connector
-    planned = Geometry.without_workers(
-        connector._vllm_config, connector._kv_cache_config, engine.scheduler.kv_cache_manager
-    ).layout("planned", {})
-    assert planned.description["groups"] == engine.layout()["groups"]
-    assert planned.sizes == connector._store.layout.sizes

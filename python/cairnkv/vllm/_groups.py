@@ -10,10 +10,7 @@ from typing import Any
 
 from ..connector import Layout
 from . import _identity as identity
-from ._memory import layer_specs
 from ._messages import GroupShards, Handshake, ShardInfo
-from ._splits import is_replicated
-from ._vllm import Config
 
 # By exact name, since a subclass has rules of its own.
 _KINDS = {
@@ -111,27 +108,6 @@ class Geometry:
             shards = self._number_shards(number, infos)
             self.group_shards.append(GroupShards(group.engine_group, shards))
             self.are_bf16.append(all(info.is_bf16 for info in infos.values()))
-
-    @classmethod
-    def without_workers(cls, config: Config, cache_config: Any, manager: Any) -> Geometry:
-        """For planning: the groups, shards and sizes of an engine with one pipeline stage, in which
-        every attention layer has the KV heads of the model's configuration. Its layout has no true
-        identity, so no engine may use it."""
-        ranks = config.parallel_config.tensor_parallel_size
-        heads = config.model_config.get_total_num_kv_heads()
-        infos = {}
-        for number in cache_config.prefix_cacheable_group_ids:
-            specs = layer_specs(cache_config.kv_cache_groups[number]).values()
-            units = (
-                1 if is_replicated(spec) else heads if hasattr(spec, "num_kv_heads") else ranks
-                for spec in specs
-            )
-            infos[number] = ShardInfo(
-                sum(s.num_heads * s.num_states * s.state_content_size_bytes for s in specs),
-                replicas=ranks // math.gcd(math.lcm(*units), ranks),
-            )
-        handshakes = {(0, rank): Handshake(infos, is_nested=False) for rank in range(ranks)}
-        return cls(cache_config, manager, handshakes)
 
     def _number_shards(
         self, group: int, infos: dict[tuple[int, int], ShardInfo]
