@@ -45,5 +45,5 @@ def text(pointer: CData) -> str:
 
 ffi: Any = cffi.FFI()
 ffi.cdef(_declarations(_find("cairn.h").read_text(encoding="utf-8")))
-lib = _load(os.environ.get("CAIRNKV_LIBRARY") or str(_find("libcairn.so")))
+lib: Any = _load(os.environ.get("CAIRNKV_LIBRARY") or str(_find("libcairn.so")))
 VERSION = text(lib.cairn_version())

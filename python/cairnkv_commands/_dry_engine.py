@@ -2,9 +2,11 @@
 real engine core. Importing this replaces vLLM's platform, so it must precede the rest of vLLM."""
 
 import contextlib
+import mmap
 import os
 from importlib import import_module
 from typing import Any
+from unittest import mock
 
 os.environ["VLLM_KIMI_K3_GEMM_AR"] = "0"  # a kernel that needs CUDA
 
@@ -131,8 +133,8 @@ class _Worker(import_module("vllm.v1.worker.worker_base").WorkerBase):  # type: 
             for name in ("_k_scale", "_v_scale"):  # the connector reads them
                 if (scale := getattr(layer, name, None)) is not None:
                     setattr(layer, name, torch.ones(scale.shape))
-            # From vLLM 0.36, a GPU's kernels for a gated delta net save states inside a prefill,
-            # at the ends of their chunks, and a block must end at one of those.
+            # An H100's kernel for a gated delta net saves states inside a prefill, at the ends of
+            # its chunks, and a block must end at one of those.
             if getattr(layer, "_checkpoint_alignment", 0) is None:
                 chunks = import_module("vllm.third_party.flash_linear_attention.ops.utils")
                 layer._checkpoint_alignment = chunks.FLA_CHUNK_SIZE
@@ -203,6 +205,21 @@ def _config(model: str, ranks: int, options: dict[str, Any]) -> Any:
     return config
 
 
+def _unbacked_zeros(size: int, **options: Any) -> Any:
+    """The kernel reserves no memory for a mapping that can only be read."""
+    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ)
+    return torch.frombuffer(pages, dtype=torch.int8)
+
+
+def _cache_views(config: Any, cache_config: Any) -> Any:
+    allocate = import_module("vllm.v1.worker.utils").allocate_kv_cache
+    orders = import_module("vllm.v1.kv_cache_layout").KVCacheLayout
+    with mock.patch.object(torch, "zeros", _unbacked_zeros):
+        return allocate(
+            cache_config, torch.device("cpu"), orders[config.cache_config.kv_cache_layout]
+        )
+
+
 def layout_of(
     model: str, ranks: int, options: dict[str, Any], *, shards: int, pack: bool
 ) -> dict[str, Any]:
@@ -216,14 +233,7 @@ def layout_of(
     with configs.set_current_vllm_config(config):
         core = import_module("vllm.v1.engine.core").EngineCore(config, _Executor, False)
         worker = core.model_executor.worker
-        views = import_module("vllm.v1.worker.utils").allocate_kv_cache(
-            worker.cache_config,
-            torch.device("cpu"),
-            import_module("vllm.v1.kv_cache_layout").KVCacheLayout[
-                config.cache_config.kv_cache_layout
-            ],
-            allocate=lambda size: torch.empty(size, dtype=torch.int8),
-        )
+        views = _cache_views(config, worker.cache_config)
         layers = Layers(config, [worker.model])
         memory = find_memory(config, worker.cache_config, views, layers, shards)
     handshake = Handshake({group: one.shard_info for group, one in memory.items()}, False)

@@ -4,13 +4,11 @@ import json
 import os
 import subprocess
 import sys
-from importlib.metadata import version
 
 import pytest
 from cairnkv_commands import layout
 from servers import PYTHON_PACKAGES, run_program
 
-VLLM = tuple(map(int, version("vllm").split(".")[:2]))
 # Three layers with a gated delta net, and one with attention.
 CONFIG = {
     "architectures": ["Qwen3NextForCausalLM"],
@@ -46,8 +44,8 @@ def test_a_hybrids_layout_has_its_sizes_and_goes_into_a_sweep(tmp_path):
     groups = json.loads(made.stdout)["groups"]
     found = {(one["kind"], one["shards"], one.get("pack")) for one in groups}
     assert found == {("recurrent", 4, None), ("attention", 2, "bf16-v1")}
-    # A rank's state takes as much as 70 tokens. From vLLM 0.36 a GPU rounds that to its chunks.
-    assert f"block     {128 if VLLM >= (0, 36) else 80} tokens" in made.stderr
+    # A rank's state takes as much as 70 tokens. On a GPU, vLLM rounds that to chunks of 64.
+    assert "block     128 tokens" in made.stderr
     keys_and_values = 2 * 2 * 64 * 2
     convolution, state = (2 * 4 + 8) * 32 * 3 * 2, 8 * 32 * 32 * 4
     assert f"token     {keys_and_values} bytes" in made.stderr
