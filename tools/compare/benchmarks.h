@@ -23,6 +23,8 @@ void bench_disk(void);
 void bench_space(void);
 /* Adds fio's figures to these works. `restore` may be NULL. */
 void measure_fio(const char *store, const char *restore, uint64_t bytes);
+/* bench_replace.c */
+void bench_replace(void);
 /* bench_pack.c */
 void bench_pack(void);
 bool bench_pack_has_case(const char *name);

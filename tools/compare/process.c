@@ -170,3 +170,12 @@ uint64_t process_thread_ns(const struct child_process *process, pid_t thread)
 {
     return read_number(text_of("/proc/%d/task/%d/schedstat", process->id, thread).text, "");
 }
+
+uint64_t process_total_ns(const struct child_process *process)
+{
+    clockid_t clock;
+    struct timespec time;
+    REQUIRE(clock_getcpuclockid(process->id, &clock) == 0 && clock_gettime(clock, &time) == 0,
+            "the processor time of process %d cannot be read", process->id);
+    return (uint64_t)time.tv_sec * NS_PER_S + (uint64_t)time.tv_nsec;
+}

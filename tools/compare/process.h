@@ -42,5 +42,7 @@ uint64_t process_memory_bytes(const struct child_process *process, const char *f
 pid_t process_find_thread(const struct child_process *process, const char *name);
 /* Its processor time. The kernel updates it when the thread stops running, and at each tick. */
 uint64_t process_thread_ns(const struct child_process *process, pid_t thread);
+/* That of all its threads, including those that have ended. */
+uint64_t process_total_ns(const struct child_process *process);
 
 #endif

@@ -118,6 +118,7 @@ TARGETS = [
     Target("Cold restore from the disk", "disk restore", "Cairn", ("fio",), 0.9, is_headline=True),
     Target("Sustained store to the disk", "disk store", "Cairn", ("fio",), 0.8),
     Target("Disk space at its worst", "disk space", "Cairn", ("live bytes",), 1.05, True),
+    Target("Large objects replace tiny ones", "replace", "tiny ones", ("large ones",), 3, True),
     Target("Packed: prefixes in the same RAM", "pack: RAM", "packed", ("plain",), 1.3),
     Target("Packed: prefixes on the same disk", "pack: disk", "packed", ("plain",), 1.3),
     Target("Packed: restore, `unix:`", "pack: restore", "packed", ("plain",), 0.8),

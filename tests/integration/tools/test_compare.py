@@ -34,6 +34,7 @@ ROWS = {
     "index": "| get, in batches |",
     "disk": "| Cairn, inline |",
     "space": "| Disk space at its worst |",
+    "replace": "| Large objects replace tiny ones |",
     "start": "| Memory, one shard |",
 }
 
