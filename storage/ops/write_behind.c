@@ -10,6 +10,7 @@
 #define WINDOW_BYTES_MAX (512 * MIB) /* for each drive */
 /* Records and inline payloads are copied on their way, and those copies are beyond --ram. */
 #define STAGING_BYTES_MIN (2 * MIB)
+#define BOUNDARIES_COUNTED_MAX 1024
 
 struct write_job {
     struct job job;
@@ -17,6 +18,7 @@ struct write_job {
     uint64_t failure_count; /* at its start */
     enum cairn_status status;
     struct error error;
+    uint64_t boundary_count;
     uint32_t count;
     struct object *objects[WRITE_OBJECTS_MAX]; /* each has an I/O reference */
     uint64_t *checksums;                       /* of all their pieces */
@@ -57,6 +59,7 @@ static void write_done(struct job *job)
     struct write_job *write = CONTAINER_OF(job, struct write_job, job);
     struct write_behind *writer = write->writer;
     writer->job_count--;
+    writer->boundary_count -= write->boundary_count;
     /* A sync that failed meanwhile may have lost these bytes, and no later one would say so. */
     bool written =
         write->status == CAIRN_OK && write->failure_count == writer->disk->commits.failure_count;
@@ -89,12 +92,40 @@ static bool has_room_for(const struct write_behind *writer, const struct object 
            writer->disk->space.usable_bytes;
 }
 
+/* The parent, if it will get its record only because of what lies below it. Otherwise NULL. */
+static const struct node *empty_parent(const struct node *node)
+{
+    const struct node *parent = node_parent(node);
+    return parent && !parent->is_recorded && parent->tier_objects[TIER_DISK] == 0 ? parent : NULL;
+}
+
+/* A long run counts as if it reached the prompt's start. */
+static uint64_t count_empty_ancestors(const struct node *node)
+{
+    uint64_t count = 0;
+    for (const struct node *at = node; (at = empty_parent(at));) {
+        if (++count == BOUNDARIES_COUNTED_MAX)
+            return node->end_token / node_keyspace(node)->layout->step_tokens;
+    }
+    return count;
+}
+
+/* An object is committed together with all its ancestors' records, which wait in memory. So objects
+ * with long chains take turns, or one commit would grow for as long as they kept coming. */
+static bool has_room_for_ancestors(const struct write_behind *writer, const struct object *object)
+{
+    const struct commit_queue *commits = &writer->disk->commits;
+    return !empty_parent(object_node(object)) ||
+           (commits->unrecorded.count == 0 && commits->open.entry_count + writer->boundary_count <
+                                                  BACKLOG_TURNS * commits->scheduler->turn_units);
+}
+
 static bool may_start(const struct write_behind *writer, const struct object *object)
 {
     uint64_t writing = writer->disk->writes.writing_bytes;
     uint64_t staging_max =
         MAX(STAGING_BYTES_MIN, 4 * MIN(writer->config->inline_bytes_max, WINDOW_BYTES_MAX));
-    return object && has_room_for(writer, object) &&
+    return object && has_room_for(writer, object) && has_room_for_ancestors(writer, object) &&
            writer->disk->writes.staging_bytes < staging_max &&
            (writing == 0 || writing + object_page_bytes(object) <= window_bytes(writer));
 }
@@ -110,6 +141,11 @@ static bool add_object(struct write_behind *writer, struct write_job *write, str
     write_queue_begin(&writer->disk->writes, object);
     write_queue_set_state(&writer->disk->writes, object, DISK_WRITING);
     object->disk = extents;
+    if (write->count == 0 || write->objects[write->count - 1]->node != object->node) {
+        uint64_t boundaries = count_empty_ancestors(object_node(object));
+        write->boundary_count += boundaries;
+        writer->boundary_count += boundaries;
+    }
     write->objects[write->count++] = object;
     return true;
 }

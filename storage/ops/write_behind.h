@@ -15,6 +15,7 @@ struct write_behind {
     struct wear wear;
     struct write_choice choice;
     uint32_t job_count;
+    uint64_t boundary_count; /* without objects, that get records when the jobs end */
 };
 
 /* The writer must not move. */

@@ -342,3 +342,20 @@ TEST(a_delete_is_acknowledged_only_once_it_is_durable)
     fixture_restart();
     ck_assert_uint_eq(count_present(RANGE(1, 1, 2)), 1);
 }
+
+TEST(the_boundaries_of_many_long_chains_do_not_pile_up_in_one_commit)
+{
+    enum { CHAINS = 16 };
+    fixture_configure(256, 4096);
+    fixture.config.turn_units = 1; /* so that these chains count as long */
+    fixture_open();
+    for (uint32_t prompt = 1; prompt <= CHAINS; prompt++)
+        ASSERT_OK(put(RANGE(prompt, BLOCKS_MAX)));
+    const struct rows *records = &fake_disk.tables[TABLE_RECORDS];
+    while (fixture.job_count > 0) {
+        size_t count = records->count;
+        fixture_step_job(0);
+        ck_assert_uint_le(records->count - count, 2 * BLOCKS_MAX);
+    }
+    ck_assert_uint_gt(records->count, CHAINS * BLOCKS_MAX);
+}
