@@ -3,10 +3,13 @@
 #include "client/transport/transport.h"
 
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
 /* A thread takes this much at a time, and looks at the deadline in between. */
 #define SHARE_BYTES_MAX MIB
+/* Bounds the look ahead in one list, which is wasted if the other list has fewer such rows. */
+#define COPY_ROWS_MAX 64
 
 /* Without a mapping id, the reply brings the pool's descriptor. */
 static enum cairn_status ask_to_map(uint64_t mapping_id, struct client_connection *conn,
@@ -66,10 +69,10 @@ struct copy_share {
 };
 
 struct shared_copy {
-    struct copy_share left; /* what no thread has taken */
+    struct copy_share whole;
+    _Atomic uint64_t taken_bytes; /* from its start; it may pass the end */
     bool bypass_cache;
     const struct call *call;
-    pthread_mutex_t mutex;
 };
 
 static struct copy_place place_after(struct copy_place place, uint64_t bytes)
@@ -80,37 +83,68 @@ static struct copy_place place_after(struct copy_place place, uint64_t bytes)
     return place;
 }
 
-static bool take_share(struct shared_copy *shared, struct copy_share *share)
+/* How many evenly spaced rows of `bytes` start at the place, which has at least `most` times that
+ * many bytes after it. They are cut from one long range, or each is a range. */
+static size_t count_rows(struct copy_place place, size_t bytes, size_t most, size_t *stride)
 {
-    pthread_mutex_lock(&shared->mutex);
-    *share = shared->left;
-    share->bytes = MIN(share->bytes, SHARE_BYTES_MAX);
-    shared->left.to = place_after(share->to, share->bytes);
-    shared->left.from = place_after(share->from, share->bytes);
-    shared->left.bytes -= share->bytes;
-    pthread_mutex_unlock(&shared->mutex);
-    return share->bytes > 0;
+    const struct iovec *range = place.range;
+    *stride = bytes;
+    if (most == 1 || range->iov_len != bytes)
+        return MIN(most, (range->iov_len - place.offset) / bytes);
+    uintptr_t first = (uintptr_t)range->iov_base;
+    if ((uintptr_t)range[1].iov_base < first)
+        return 1;
+    *stride = (uintptr_t)range[1].iov_base - first;
+    size_t count = 1;
+    while (count < most && range[count].iov_len == bytes &&
+           (uintptr_t)range[count].iov_base == first + count * *stride)
+        count++;
+    return count;
 }
 
-/* The ranges are walked between the copies, where that work hides behind the wait for memory. With
- * the short rows of a strided slice, listing the copies first would take a fifth of the time. */
+static struct copy_place place_after_rows(struct copy_place place, size_t bytes, size_t count)
+{
+    return place.range->iov_len == bytes ? (struct copy_place){.range = place.range + count}
+                                         : place_after(place, count * bytes);
+}
+
+/* Takes the share's next copy, of at most `most` rows. */
+static struct copy_rows take_rows(struct copy_share *share, size_t most)
+{
+    struct copy_place to = share->to, from = share->from;
+    struct copy_rows rows = {.to = (uint8_t *)to.range->iov_base + to.offset,
+                             .from = (uint8_t *)from.range->iov_base + from.offset,
+                             .bytes = MIN(share->bytes, MIN(to.range->iov_len - to.offset,
+                                                            from.range->iov_len - from.offset))};
+    rows.count = count_rows(to, rows.bytes, MIN(most, share->bytes / rows.bytes), &rows.to_stride);
+    rows.count = count_rows(from, rows.bytes, rows.count, &rows.from_stride);
+    share->to = place_after_rows(to, rows.bytes, rows.count);
+    share->from = place_after_rows(from, rows.bytes, rows.count);
+    share->bytes -= rows.count * rows.bytes;
+    return rows;
+}
+
+/* Each thread keeps its own place, and skips what the others have taken. So a single thread walks
+ * the ranges only once, which counts with the short rows of a strided slice. */
 static void copy_shares(void *argument)
 {
     struct shared_copy *shared = argument;
-    struct copy_share share;
-    while (!interruption_poll() && call_state(shared->call) == CAIRN_OK &&
-           take_share(shared, &share)) {
-        for (size_t bytes; share.bytes > 0; share.bytes -= bytes) {
-            void *to = (uint8_t *)share.to.range->iov_base + share.to.offset;
-            const void *from = (uint8_t *)share.from.range->iov_base + share.from.offset;
-            bytes = MIN(share.bytes, MIN(share.to.range->iov_len - share.to.offset,
-                                         share.from.range->iov_len - share.from.offset));
+    struct copy_share share = shared->whole;
+    uint64_t reached = 0;
+    while (!interruption_poll() && call_state(shared->call) == CAIRN_OK) {
+        uint64_t start = atomic_fetch_add(&shared->taken_bytes, SHARE_BYTES_MAX);
+        if (start >= shared->whole.bytes)
+            break;
+        share = (struct copy_share){.to = place_after(share.to, start - reached),
+                                    .from = place_after(share.from, start - reached),
+                                    .bytes = MIN(shared->whole.bytes - start, SHARE_BYTES_MAX)};
+        reached = start + share.bytes;
+        while (share.bytes > 0) {
+            struct copy_rows rows = take_rows(&share, shared->bypass_cache ? COPY_ROWS_MAX : 1);
             if (shared->bypass_cache)
-                stream_copy(to, from, bytes);
+                stream_copy_rows(rows);
             else
-                memcpy(to, from, bytes);
-            share.to = place_after(share.to, bytes);
-            share.from = place_after(share.from, bytes);
+                memcpy(rows.to, rows.from, rows.bytes);
         }
     }
     stream_copy_fence();
@@ -125,15 +159,14 @@ static enum cairn_status copy_with_pool(const struct movement *movement, const s
     const struct spans *from = movement->is_put ? ours : pool;
     if (ours->bytes == 0)
         return CAIRN_OK;
-    struct shared_copy shared = {.left = {.to.range = &to->all[to->first],
-                                          .from.range = &from->all[from->first],
-                                          .bytes = ours->bytes},
+    struct shared_copy shared = {.whole = {.to.range = &to->all[to->first],
+                                           .from.range = &from->all[from->first],
+                                           .bytes = ours->bytes},
                                  .bypass_cache = bypass_cache,
-                                 .call = movement->call,
-                                 .mutex = PTHREAD_MUTEX_INITIALIZER};
+                                 .call = movement->call};
     unsigned threads = (unsigned)MIN(movement->copy_threads, ours->bytes / SHARE_BYTES_MAX);
     thread_pool_share(&movement->state->memory->copy_pool, threads, copy_shares, &shared);
-    return shared.left.bytes == 0 ? CAIRN_OK : call_check(movement->call);
+    return shared.taken_bytes >= ours->bytes ? CAIRN_OK : call_check(movement->call);
 }
 
 static enum cairn_status carry_mapped(void *context, const struct staging_chunk *chunk)

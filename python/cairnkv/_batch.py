@@ -52,14 +52,14 @@ class Batch:
     All that `arguments` points to stays valid until `release()`.
     """
 
-    def __init__(self, chain: Chain | None, names: Iterable[Sequence[Any]]) -> None:
+    def __init__(
+        self, chain: Chain | None, groups: list[int], shards: list[int], ends: list[Any]
+    ) -> None:
         self._chain = chain
         self._segments: Segments | None = None
-        rows = list(names)
-        self._objects = ffi.new("struct cairn_object[]", len(rows))
-        self._column("group", "I")[:] = _coordinates([group for group, _, _ in rows])
-        self._column("shard", "I")[:] = _coordinates([shard for _, shard, _ in rows])
-        ends = [end for _, _, end in rows]
+        self._objects = ffi.new("struct cairn_object[]", len(ends))
+        self._column("group", "I")[:] = _coordinates(groups)
+        self._column("shard", "I")[:] = _coordinates(shards)
         if chain is None:
             self._set_hashes(ends)
         else:
@@ -81,15 +81,22 @@ class Batch:
         self._column("hash_bytes", "I")[:] = lengths
 
     @classmethod
+    def of_names(cls, chain: Chain | None, names: Iterable[Sequence[Any]]) -> Batch:
+        """A name is (group, shard, end_token) with a chain, and else a key."""
+        rows = list(names)
+        groups = [group for group, _, _ in rows]
+        return cls(chain, groups, [shard for _, shard, _ in rows], [end for _, _, end in rows])
+
+    @classmethod
     def with_buffers(
         cls, chain: Chain | None, objects: Iterable[Sequence[Any]], *, writable: bool
     ) -> Batch:
         """An object is (group, shard, end_token, buffer) with a chain, and else (key, buffer)."""
         rows = list(objects)
         if chain is None:
-            batch = cls(chain, [key for key, _ in rows])
+            batch = cls.of_names(chain, [key for key, _ in rows])
         else:
-            batch = cls(chain, [(group, shard, end) for group, shard, end, _ in rows])
+            batch = cls.of_names(chain, [(group, shard, end) for group, shard, end, _ in rows])
         try:
             batch._attach([row[-1] for row in rows], writable)
         except BaseException:
@@ -151,14 +158,16 @@ class BlockBatch(Batch):
         self, chain: Chain, buffers: PagedBuffers, objects: Iterable[Sequence[int]]
     ) -> None:
         rows = list(objects)
-        super().__init__(chain, [(group, shard, end) for group, shard, end, _ in rows])
-        shards = [(row[0], row[1]) for row in rows]
-        self._buffers = {shard: _buffer_of(buffers, *shard) for shard in set(shards)}
+        # By columns, since keeping a new tuple for each object would wake the garbage collector.
+        groups, shards = [group for group, _, _, _ in rows], [row[1] for row in rows]
+        super().__init__(chain, groups, shards, [row[2] for row in rows])
+        used = set(zip(groups, shards, strict=True))
+        self._buffers = {shard: _buffer_of(buffers, *shard) for shard in used}
         addresses = {shard: address_of(one._pointer) for shard, one in self._buffers.items()}
         self.blocks = ffi.new("struct cairn_block[]", len(rows))
         words = memoryview(ffi.buffer(self.blocks)).cast("Q")
         try:
-            words[0::2] = array("Q", [addresses[shard] for shard in shards])
+            words[0::2] = array("Q", [addresses[one] for one in zip(groups, shards, strict=True)])
             words[1::2] = array("Q", [row[3] for row in rows])
         except OverflowError:
             raise ArgumentError("a block's id is negative or too large") from None

@@ -45,7 +45,7 @@ def _batched(function: Callable[..., int], batch: Batch, options: CData) -> Call
 
 
 def _batch_of(keys: Iterable[Key | Position], chain: Sequence[bytes] | None) -> Batch:
-    return Batch(None if chain is None else Chain(chain), keys)
+    return Batch.of_names(None if chain is None else Chain(chain), keys)
 
 
 def _with_payload(

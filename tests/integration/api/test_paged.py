@@ -2,9 +2,11 @@
 
 import contextlib
 import ctypes
+import mmap
 import random
 
 import cairnkv
+import numpy as np
 import pytest
 from prompts import ATTENTION, BLOCK, RECURRENT, group, layout, noise
 
@@ -86,6 +88,39 @@ def test_a_shard_may_be_a_strided_slice_of_the_pages(open_cache, transport):
     for stored, page in zip(source.pages(5), expected.pages(7), strict=True):
         page.cast("I")[1::heads] = stored.cast("I")[1::heads]
     assert target.memory == expected.memory
+
+
+@pytest.mark.parametrize(
+    ("head_bytes", "offset", "tokens"), [(256, 0, 700), (768, 0, 233), (512, 8, 350), (600, 0, 300)]
+)
+def test_megabytes_of_strided_rows_reach_their_places(open_cache, head_bytes, offset, tokens):
+    """So many bytes are shared among threads, and copied past the caches several rows at a time."""
+    shape = layers, blocks, _, heads, _ = 3, 3, tokens, 3, head_bytes
+    cache = open_cache(layout(group("attention", layers * tokens * head_bytes, shards=heads)))
+    chain = cache.chain(range(2 * BLOCK))
+
+    def pool(seed):
+        memory = np.frombuffer(mmap.mmap(-1, offset + np.prod(shape)), np.uint8, offset=offset)
+        memory[:] = np.frombuffer(np.random.default_rng(seed).bytes(memory.size), np.uint8)
+        return memory.reshape(shape)
+
+    def by_head(pages):
+        sizes = (pages.strides[1], tokens * head_bytes, head_bytes, heads * head_bytes)
+        firsts = ([pages[layer, 0, 0, k].ctypes.data for layer in (1, 0, 2)] for k in range(heads))
+        buffers = (cairnkv.PagedBuffer([(at, *sizes) for at in one], blocks) for one in firsts)
+        return {0: dict(enumerate(buffers))}
+
+    def objects(*ids):
+        return [(0, k, (i + 1) * BLOCK, ids[i]) for i in range(2) for k in range(heads)]
+
+    source, target, expected = pool(1), pool(2), pool(2)
+    assert cache.put_blocks(chain, by_head(source), objects(0, 1)).ok
+    whole = bytearray(layers * tokens * head_bytes)
+    assert cache.get(chain, [(0, 2, 2 * BLOCK, whole)]).ok
+    assert whole == source[[1, 0, 2], 1, :, 2].tobytes()
+    assert cache.get_blocks(chain, by_head(target), objects(2, 0)[:-1]).ok
+    expected[:, 2], expected[:, 0, :, :2] = source[:, 0], source[:, 1, :, :2]
+    assert np.array_equal(target, expected)
 
 
 def test_the_rows_of_a_block_have_a_limit():
