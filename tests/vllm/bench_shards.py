@@ -1,10 +1,11 @@
-"""Times a rank's restore of 16K tokens from eight shards, against that at its own TP size.
+"""Times a rank's restore of a prefix from eight shards, against that at its own TP size.
 
 The sizes are those of real models, in host memory. The two restores take turns, into one cache.
+Each is timed by the clock, and by the processor time of the client and the server together.
 """
 
 import contextlib
-import statistics
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -12,42 +13,39 @@ from pathlib import Path
 import conftest  # noqa: F401
 import engines
 import models
+import numpy as np
 import workers
+from cairnkv import connect
 from cairnkv.vllm._memory import find_memory
 from cairnkv.vllm._splits import Layers
-from servers import Server
+from servers import Server, wait_until
 from split_models import Model
 
-TOKENS, SHARDS, ROUNDS, TARGET = 16384, 8, 9, 0.85
-ATTENTION = ("attention",) * 12
+SHARDS, ROUNDS, TARGET = 8, 15, 0.85
+RAM_BYTES = 1280 << 20
+ATTENTION = ("attention",)
 HYBRID = ("recurrent", "recurrent", "recurrent", "attention") * 12
 QWEN3_NEXT = Model(
     states=("delta",) * 36, head_size=256, state_heads=32, state_width=128, state_words=1
 )
-# The name, the sizes, the block's tokens and the fields of a `Setup`. vLLM allows a hybrid only the
-# orders in which a layer's page is contiguous.
+LLAMA_8B, LLAMA_1B = Model(heads=8, head_size=128), Model(heads=8, head_size=64)
+# The name, the sizes, the layers, the tokens of a block and of the prefix, the TP size, and the
+# memory orders. vLLM allows a hybrid only the orders in which a layer's page is contiguous.
 ROWS = [
-    *(
-        ("Qwen3-Next", QWEN3_NEXT, 544, {"layers": HYBRID, "memory_layout": order})
-        for order in ("LBNHC", "BLNHC", "LBHNC", "BLHNC")
-    ),
-    *(
-        ("its attention", QWEN3_NEXT, 544, {"layers": ATTENTION, "memory_layout": order})
-        for order in ("LHBNC", "BHLNC")
-    ),
-    ("Qwen3-Next", QWEN3_NEXT, 544, {"layers": HYBRID, "ranks": 2}),
-    *(
-        ("8 heads of 128", Model(heads=8, head_size=128), 16, {"layers": ATTENTION[:6], **order})
-        for order in ({}, {"memory_layout": "LBHNC"})
-    ),
+    ("Qwen3-Next", QWEN3_NEXT, HYBRID, 544, 16384, 1, ("LBNHC", "BLNHC", "LBHNC", "BLHNC")),
+    ("Qwen3-Next", QWEN3_NEXT, HYBRID, 544, 16384, 2, ("LBNHC",)),
+    ("its attention", QWEN3_NEXT, ATTENTION * 12, 544, 16384, 1, ("LHBNC", "BHLNC")),
+    ("Llama 3 8B", LLAMA_8B, ATTENTION * 32, 16, 3072, 1, ("LBNHC", "LBHNC")),
+    ("Llama 3 8B", LLAMA_8B, ATTENTION * 32, 16, 3072, 2, ("LBNHC",)),
+    ("Llama 3.2 1B", LLAMA_1B, ATTENTION * 16, 16, 12288, 1, ("LBNHC", "LBHNC")),
 ]
 
 
-def stored_prefix(side, shards):
+def stored_prefix(side, shards, tokens):
     """Stores this rank's part of a prefix, and returns the call that restores it."""
     layers = Layers(side._config, side._weights.models().values())
     memory = find_memory(side._config, side._cache_config, side._views, layers, shards)
-    count = TOKENS // models.BLOCK
+    count = tokens // models.BLOCK
     groups, buffers, objects = [], {}, []
     for number, one in enumerate(memory.values()):
         is_recurrent = "mamba_cache_dtype" in dict(one.shard_info.settings)
@@ -67,46 +65,64 @@ def stored_prefix(side, shards):
     return cache, lambda: cache.get_blocks(chain, buffers, objects)
 
 
-def time_restores(worker):
-    """Runs in each worker. The first returns the rates of whole pages and of shards, in GB/s."""
+def time_restores(worker, tokens, server_pid):
+    """Runs in each worker. For whole pages and for shards, the first returns each round's GB in a
+    second of the clock, and in a second of processor time."""
     if worker.rank:
         return None
-    prefixes = [stored_prefix(worker.kv.kv_connector._worker, shards) for shards in (0, SHARDS)]
+    side = worker.kv.kv_connector._worker
+    prefixes = [stored_prefix(side, shards, tokens) for shards in (0, SHARDS)]
+    server_clock = ~server_pid << 3 | 2  # as from clock_getcpuclockid(), which Python lacks
+
+    def now():
+        return np.array([time.monotonic(), time.process_time() + time.clock_gettime(server_clock)])
+
     rates = [], []
     for _ in range(ROUNDS):
         for (_, restore), own in zip(prefixes, rates, strict=True):
-            began = time.perf_counter()
+            began = now()
             statuses = restore()
-            own.append(statuses.moved_bytes / (time.perf_counter() - began) / 1e9)
+            own.append(statuses.moved_bytes / (now() - began) / 1e9)
             assert statuses.ok
     for cache, _ in prefixes:
         cache.purge()
-    return rates
+    return np.array(rates)
 
 
-def main():
+def measure(setup, tokens, server_pid):
+    """Returns a line's figures."""
+    setup.kernel_block = models.BLOCK
+    setup.options = {"transfer_timeout": 600}
+    setup.arguments = {"max_model_len": 1024, "num_gpu_blocks_override": tokens // models.BLOCK + 6}
+    with contextlib.closing(engines.Engine(setup)) as engine:
+        (whole, sliced), *_ = engine.executor.call_unseen("time_restores", tokens, server_pid)
+    medians = np.median([whole, sliced, sliced / whole], axis=1)
+    return "".join(f"{figure:8.2f}" for figure in medians.T.flat)
+
+
+def main(word=""):
+    """Runs the rows that have `word` in their name."""
     workers.WorkerDouble.time_restores = time_restores
-    lines = [f"{'':29} whole  shards  ratio, in GB/s; the target is {TARGET}"]
+    lines = [
+        f"{f'The target is {TARGET}':26}{'GB/s by the clock':>24}{'by processor time':>24}",
+        " " * 26 + "   whole  shards   ratio" * 2,
+    ]
     with (
         tempfile.TemporaryDirectory() as scratch,
-        contextlib.closing(Server(ram="1280MiB")) as server,
+        contextlib.closing(Server(ram=str(RAM_BYTES))) as server,
     ):
         checkpoint = models.write_checkpoint(Path(scratch, "model"))
         address = server.start().address("unix")
-        for name, model, models.BLOCK, fields in ROWS:
-            setup = models.Setup(checkpoint, address, worker=model, **fields)
-            setup.kernel_block = models.BLOCK
-            blocks = TOKENS // models.BLOCK + 6
-            setup.arguments = {"max_model_len": 1024, "num_gpu_blocks_override": blocks}
-            with contextlib.closing(engines.Engine(setup)) as engine:
-                (whole, sliced), *_ = engine.executor.call_unseen("time_restores")
-            ratio = statistics.median(b / a for a, b in zip(whole, sliced, strict=True))
-            lines.append(
-                f"{name:16} TP{setup.ranks} {setup.memory_layout:8} "
-                f"{statistics.median(whole):5.1f} {statistics.median(sliced):7.1f} {ratio:6.2f}"
-            )
+        with connect(address) as client:  # the server's page faults would count as a restore's work
+            wait_until(lambda: client.status()["ram_faulted_bytes"] == RAM_BYTES, "it is idle", 600)
+        for name, model, layers, models.BLOCK, tokens, ranks, orders in ROWS:
+            for order in orders:
+                if word in (label := f"{name} TP{ranks} {order}"):
+                    fields = {"worker": model, "ranks": ranks, "memory_layout": order}
+                    setup = models.Setup(checkpoint, address, layers, **fields)
+                    lines.append(f"{label:26}{measure(setup, tokens, server.process.pid)}")
     print("\n".join(lines))
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])
