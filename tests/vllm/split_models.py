@@ -41,6 +41,7 @@ class Model:
     state_width: int = 8
     state_words: int = 2  # of 16 bits, in an element of the temporal state
     backend: str = "FlashAttentionBackend"
+    isa: str | None = None  # the instructions that the CPU's backend has chosen
     spec: dict = field(default_factory=dict)  # more fields of the attention's
     scales: tuple = ([1.0],)  # of the keys, for each rank in turn
     splits_projection: bool = True
@@ -107,6 +108,7 @@ class SplitWorkerDouble(workers.WorkerDouble):
         attention = module(
             "Attention",
             get_attn_backend=lambda: backend,
+            isa=sizes.isa,
             _k_scale=torch.tensor(sizes.scales[self.rank % len(sizes.scales)]),
             _v_scale=torch.ones(1),
         )

@@ -107,10 +107,19 @@ def test_a_shard_count_is_refused_if_the_split_is_unknown(start, ranks, model, r
         start(ranks, 2, model)
 
 
-def test_a_shard_count_must_be_a_multiple_of_the_ranks(checkpoint):
+def test_a_shard_count_must_be_a_small_multiple_of_the_ranks(checkpoint):
     config = models.Setup(checkpoint, "unix:unused", ranks=4).config()
-    with pytest.raises(ValueError, match='the option "shards": 12'):
-        _settings.check_for_kv(config, _settings.Options(shards=6))
+    _settings.check_for_kv(config, _settings.Options(shards=256))
+    for shards, message in ((6, 'the option "shards": 12'), (260, "at most 256")):
+        with pytest.raises(ValueError, match=message):
+            _settings.check_for_kv(config, _settings.Options(shards=shards))
+
+
+def test_cpus_that_arrange_their_keys_differently_share_nothing(start, log):
+    for isa in ("amx", "vec"):
+        engine = start(1, model=Model(backend="CPUAttentionBackend", isa=isa), **DENSE)
+        assert engine.run(TOKENS) == 0
+    assert "It differs in: cpu_attention_isa ('vec' here, 'amx' there)" in log.text
 
 
 @pytest.mark.parametrize(
@@ -142,6 +151,14 @@ def test_every_kind_of_cache_is_loaded_at_other_sizes(
         assert engine.resumed_at(request) == 1024
         assert all(rank.right_bytes.keys() == set(layers) for rank in engine.resumptions(request))
     assert shards_of(engine) >= {("recurrent", 8), ("attention", 1 if "mla" in attention else 4)}
+
+
+def test_pipeline_stages_keep_their_own_shards_at_other_sizes(start):
+    fields = {"model": Model(heads=1), "layers": ("recurrent", "attention") * 2, "stages": 2}
+    assert start(2, **fields).run(TOKENS) == 0
+    engine = start(1, 2, **fields)
+    assert engine.run(TOKENS) == HIT
+    assert shards_of(engine) == {("recurrent", 4), ("attention", 2)}
 
 
 @pytest.mark.parametrize("order", ["LHBNC", "BLHNC", "BLNHC", "BHLNC"])

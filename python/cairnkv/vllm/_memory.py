@@ -115,6 +115,9 @@ class _Layer:
             self.settings = set(zip(options, dtypes, strict=False))
         else:
             self.settings = {("attention_backend", backend.get_name())} if backend else set()
+            # The CPU's backend arranges the keys for the instructions that it has chosen.
+            if isa := getattr(layers.module(name), "isa", None):
+                self.settings.add(("cpu_attention_isa", isa))
 
 
 class GroupMemory:

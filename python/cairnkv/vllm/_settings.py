@@ -9,6 +9,8 @@ from typing import Any
 from .. import connector
 from ._vllm import Config, Request, configs, log
 
+SHARDS_MAX = 256  # above any TP size; a rank describes each of its shards when it starts
+
 
 @dataclasses.dataclass(frozen=True)
 class Options(connector.Options):
@@ -55,7 +57,12 @@ def _faults_of_kv_connector(config: Config, options: Options) -> Iterator[str]:
     for phase in ("decode", "prefill"):
         if getattr(parallel, f"{phase}_context_parallel_size") > 1:
             yield f"context parallelism is not supported: use --{phase}-context-parallel-size 1"
-    if options.shards % (ranks := parallel.tensor_parallel_size):
+    if options.shards > SHARDS_MAX:
+        yield (
+            f'the option "shards" may be at most {SHARDS_MAX}: use the smallest multiple of every '
+            "engine's --tensor-parallel-size"
+        )
+    elif options.shards % (ranks := parallel.tensor_parallel_size):
         yield (
             f"{ranks} ranks cannot each hold whole shards of {options.shards}: give every engine "
             f'the option "shards": {math.lcm(ranks, options.shards)}'

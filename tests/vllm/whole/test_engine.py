@@ -129,6 +129,7 @@ def test_two_ranks_share_their_one_head_and_each_get_their_own_state(server, cli
         stored = Stored(generate, client)
         shards = {(group["kind"], group["shards"]) for group in stored.cache.layout["groups"]}
         assert shards == {("recurrent", 2), ("attention", 1)}
+        assert stored.cache.layout["identity"]["cpu_attention_isa"] == "vec"
         assert generate(TOKENS) == stored.warm
         stored.check_control(lambda: generate(TOKENS), "recurrent", shard=1)
 
