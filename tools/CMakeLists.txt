@@ -12,7 +12,7 @@ add_executable(cairnctl
 target_link_libraries(cairnctl PRIVATE cairn_pack cairn_static cairn_reports cairn_rdma)
 add_executable(cairn-bench
     bench/buffers.c bench/child_processes.c bench/engine.c bench/handoff.c bench/main.c bench/pattern.c bench/plot.c
-    bench/prefix.c bench/rank.c bench/replay.c bench/samples.c bench/simulation.c bench/sweep.c
+    bench/prefix.c bench/rank.c bench/replay.c bench/samples.c bench/simulated_disk.c bench/simulation.c bench/sweep.c
     bench/json_stream.c bench/layout_source.c bench/spread.c bench/spread_model.c bench/trace.c bench/workload.c)
 target_link_libraries(cairn-bench PRIVATE cairn_static cairn_storage)
 

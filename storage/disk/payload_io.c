@@ -134,6 +134,11 @@ static void hash_moved(struct extent_run *run, uint64_t more_bytes)
 enum cairn_status payloads_move(const struct store_config *config, const struct payload *payloads,
                                 size_t count, bool write, struct error *error)
 {
+    if (!config->pool) { /* a simulated store has no bytes */
+        for (const struct payload *payload = payloads; payload < payloads + count; payload++)
+            memset(payload->checksums, 0, piece_count(payload->object->bytes) * sizeof(uint64_t));
+        return CAIRN_OK;
+    }
     io_vector ios = {0};
     for (const struct payload *payload = payloads; payload < payloads + count; payload++) {
         if (extent_list_count(payload->extents) == 0)

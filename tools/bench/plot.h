@@ -7,6 +7,7 @@
 struct sweep_point {
     uint64_t ram_bytes;
     double hit_rates[EVICTIONS];
+    uint64_t written_bytes_per_day[EVICTIONS];
 };
 
 /* Sorts the points, of which there is at least one. */

@@ -4,6 +4,7 @@
 
 #include "storage/store.h"
 #include "tools/bench/engine.h"
+#include "tools/bench/simulated_disk.h"
 
 #define SIMULATED_BYTES_MIN (64 * KIB)
 #define SIMULATED_BYTES_MAX (UINT64_C(1) << 50)
@@ -13,12 +14,17 @@ struct simulation {
     bool uses_exists; /* the engine applies the hit rule itself, and never looks up */
     enum eviction eviction;
     uint64_t ram_bytes;
+    /* With a disk tier, the requests come at the trace's own times. */
+    uint64_t disk_bytes;          /* 0: none */
+    uint64_t write_bytes_per_day; /* 0: no budget */
+    bool has_plain_puts;          /* and not those of an engine, with wait=False */
 };
 
 struct simulation_outcome {
     uint64_t prompt_tokens;
     uint64_t served_tokens;
     uint64_t ram_bytes; /* in use at the end */
+    uint64_t written_bytes_per_day;
 };
 
 /* Each shard is a rank that loads and stores by itself, one after the other. */
@@ -28,6 +34,7 @@ enum cairn_status simulate(const struct simulation *simulation, struct simulatio
 struct simulated_store {
     const struct simulation *simulation;
     struct error *error;
+    struct simulated_disk *disk;
     struct store *store;
     struct keyspace *keyspace;
     struct batch batch;

@@ -130,10 +130,14 @@ static enum cairn_status add_request(struct trace_reader *reader, const json_t *
                                      struct request_scope scope)
 {
     struct trace *trace = reader->trace;
+    const json_t *timestamp_ms = json_object_get(object, "timestamp");
     struct trace_request request = {.path = reader->path,
                                     .line = reader->stream.line,
                                     .number = trace->requests.count,
                                     .time_s = scope.time_s,
+                                    .arrival_s = json_is_number(timestamp_ms)
+                                                     ? json_number_value(timestamp_ms) / 1000
+                                                     : scope.time_s,
                                     .first_prefix = trace->prefixes.count};
     const json_t *ids = json_object_get(object, "hash_ids");
     enum cairn_status status =

@@ -9,8 +9,9 @@
 struct trace_request {
     const char *path;
     size_t line;
-    size_t number; /* in the order of reading */
-    double time_s; /* within its conversation, or 0 */
+    size_t number;    /* in the order of reading */
+    double time_s;    /* within its conversation, or 0 */
+    double arrival_s; /* that, or its timestamp, which does not decide the order */
     size_t first_prefix;
     uint32_t tokens;
 };
