@@ -181,6 +181,12 @@ bool write_queue_is_minor(const struct write_queue *writes, const struct object 
            policy->has_minor_snapshot && policy->has_minor_snapshot(object_node(object));
 }
 
+bool write_queue_expects(const struct write_queue *writes, const struct object *object)
+{
+    return writes->keeps_pace && object->droppable && !object_is_withheld(object) &&
+           !write_queue_is_minor(writes, object);
+}
+
 void write_queue_note_get(struct write_queue *writes, const struct object *object)
 {
     if (!object->node || !object_is_withheld(object))

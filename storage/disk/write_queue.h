@@ -33,6 +33,7 @@ struct write_queue {
     uint64_t staging_bytes;  /* what those take of the heap, on their way into RocksDB */
     /* Of the newest object that was dropped because the disk was busy with others. */
     uint64_t outrun_sequence;
+    bool keeps_pace;             /* the disk and the budget could take all that waits at once */
     bool is_held_by_budget;      /* the disk could write more than the daily budget allows */
     bool has_read_withheld;      /* since the last choice among the prefixes */
     uint64_t throttled_until_ns; /* so long, plain puts count as outrunning the disk */
@@ -67,6 +68,8 @@ struct object *write_queue_next_droppable(struct write_queue *writes, enum write
 void write_queue_choose(struct write_queue *writes, struct object *object);
 /* Whether it is a snapshot that is not worth writing. */
 bool write_queue_is_minor(const struct write_queue *writes, const struct object *object);
+/* Whether a droppable object is about to be chosen, so that eviction should take another. */
+bool write_queue_expects(const struct write_queue *writes, const struct object *object);
 /* For the first of its keyspace's snapshots, so that the withheld ones stay in order. */
 void write_queue_withhold(struct write_queue *writes, struct object *object);
 /* A snapshot that has served a get is worth writing after all. */

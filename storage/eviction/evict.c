@@ -139,6 +139,10 @@ static void lose(struct eviction_goal *goal, struct object *object)
 static bool may_leave_ram(const struct eviction_goal *goal, const struct object *object)
 {
     const struct eviction_sweep *sweep = sweep_of(goal);
+    /* A snapshot waits a moment for its write even if the disk is idle. */
+    if (goal->pressure < PRESSURE_BREAK_HOLDS && !sweep->evictor->disk->commits.failing &&
+        write_queue_expects(&sweep->evictor->disk->writes, object))
+        return false;
     return !must_stay(sweep->evictor, object) &&
            !object_is_pinned_in_ram(sweep->evictor->index, object) &&
            hold_allows(sweep, object,

@@ -7,9 +7,12 @@
 
 #define OUTRUN_NS (3 * NS_PER_S)
 #define MARK_NS (500 * NS_PER_MS)
-#define MARKS_PER_RAM 64 /* so that a snapshot is not evicted while it waits */
+#define MARKS_PER_RAM 64 /* so that the snapshots which wait take little of it */
 /* What is chosen takes at most half of the RAM, which so stays a cache however slow the disk is. */
 #define CHOSEN_RAM_SHARE 2
+/* What was written in order before an overload showed is of use only if its prefixes are finished.
+ * So until then, whole prefixes may fill this many windows. */
+#define FINISHING_WINDOWS 2
 #define PASS_NS (10 * NS_PER_MS)
 #define IDLE_PASS_NS (250 * NS_PER_MS) /* if nothing has been put since the last */
 #define RETRY_DOUBLINGS_MAX 7
@@ -57,6 +60,12 @@ static bool takes_all(const struct choice_turn *turn)
     return !turn->is_outrun && turn->has_surplus;
 }
 
+static bool has_room_for_prefixes(const struct choice_turn *turn)
+{
+    return turn->writes->required_bytes <
+           turn->window_bytes * (takes_all(turn) ? FINISHING_WINDOWS : 1);
+}
+
 static double rank_of(const struct choice_turn *turn, const struct pending_prefix *prefix)
 {
     struct policy *policy = turn->writes->index->policy;
@@ -77,6 +86,7 @@ static void begin_pass(struct choice_turn *turn)
     choice->pass_ns = turn->now_ns;
     choice->pass_sequence = turn->writes->index->sequence;
     choice->pass_end = PASS_FOUND_NONE;
+    choice->pass_has_read_withheld = turn->writes->has_read_withheld;
     turn->writes->has_read_withheld = false;
     for (struct pending_prefix *prefix = prefixes->by_end; prefix; prefix = prefix->hh.next) {
         prefix->rank = rank_of(turn, prefix);
@@ -89,6 +99,8 @@ static void end_pass(struct choice_turn *turn, enum pass_end end)
 {
     turn->choice->pass_end = end;
     turn->writes->prefixes.current = NULL;
+    /* It may not have come as far as those. */
+    turn->writes->has_read_withheld |= turn->choice->pass_has_read_withheld;
 }
 
 /* Whether a walk is not worth its cost: the end has a minor snapshot, or is on the disk. */
@@ -109,15 +121,25 @@ static bool is_obsolete(const struct write_queue *writes, const struct node *end
                           end->groups[group].shards == node_keyspace(end)->shards_needed[group]);
 }
 
+/* For a prefix that must wait, while a later one may be partly written and so need less. */
+static void pass_over(struct choice_turn *turn)
+{
+    turn->writes->has_read_withheld |= turn->choice->pass_has_read_withheld;
+    pending_prefixes_advance(&turn->writes->prefixes);
+}
+
 /* After the walk that only counts. */
 static void decide(struct choice_turn *turn, struct pending_prefix *prefix)
 {
     struct write_queue *writes = turn->writes;
     struct prefix_walk *walk = &turn->choice->walk;
     uint64_t bytes_max = writes->index->config->pool_bytes / CHOSEN_RAM_SHARE;
+    bool fits = writes->required_bytes + walk->waiting_bytes <= bytes_max;
     if (walk->waiting_objects == 0 || walk->waiting_bytes > bytes_max)
         pending_prefixes_remove(&writes->prefixes, prefix->end);
-    else if (writes->required_bytes + walk->waiting_bytes > bytes_max)
+    else if (!fits && takes_all(turn))
+        pass_over(turn);
+    else if (!fits)
         end_pass(turn, PASS_AWAITS_RAM);
     else if (!wear_can_afford(turn->choice->wear, writes->required_bytes + walk->waiting_bytes))
         end_pass(turn, PASS_AWAITS_BUDGET);
@@ -153,7 +175,7 @@ static void continue_pass(struct choice_turn *turn)
         turn->units_left -= !prefixes->walked_to;
         if (prefixes->walked_to) {
             walk_current(turn);
-        } else if (writes->required_bytes >= turn->window_bytes) {
+        } else if (!has_room_for_prefixes(turn)) {
             end_pass(turn, PASS_FILLED_WINDOW);
         } else if (prefix->retry_ns > turn->now_ns || is_unsettled) {
             pending_prefixes_advance(prefixes);
@@ -209,17 +231,18 @@ uint64_t write_choice_run(struct write_choice *choice, uint64_t window_bytes, ui
                                .has_surplus =
                                    wear_has_surplus(choice->wear, writes->required_bytes)};
     move_marks(choice, now_ns);
-    bool has_room = writes->required_bytes < window_bytes;
+    bool has_room = has_room_for_prefixes(&turn);
     bool has_work = writes->waiting_objects > 0 || writes->has_read_withheld;
+    uint64_t all_bytes = writes->required_bytes + writes->waiting_bytes;
     writes->is_held_by_budget = has_room && !turn.has_surplus;
+    writes->keeps_pace =
+        !turn.is_outrun && all_bytes <= window_bytes && wear_has_surplus(choice->wear, all_bytes);
     if (!has_room && !writes->prefixes.current)
         choice->pass_end = PASS_FILLED_WINDOW;
     if (!writes->prefixes.current && !(has_room && has_work))
         return NEVER_NS;
 
-    uint64_t all_bytes = writes->required_bytes + writes->waiting_bytes;
-    bool must_choose = turn.is_outrun || writes->has_read_withheld || all_bytes > window_bytes ||
-                       !wear_has_surplus(choice->wear, all_bytes);
+    bool must_choose = !writes->keeps_pace || writes->has_read_withheld;
     if (must_choose && !writes->prefixes.current && next_pass_ns(&turn) <= now_ns)
         begin_pass(&turn);
 
@@ -230,7 +253,7 @@ uint64_t write_choice_run(struct write_choice *choice, uint64_t window_bytes, ui
         choose_in_order(&turn);
     if (turn.units_left <= 0)
         return now_ns;
-    if (writes->required_bytes >= window_bytes ||
+    if (!has_room_for_prefixes(&turn) ||
         (writes->waiting_objects == 0 && !writes->has_read_withheld))
         return NEVER_NS;
     return must_choose ? next_pass_ns(&turn) : choice->mark_ns + MARK_NS;

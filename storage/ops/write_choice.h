@@ -33,8 +33,9 @@ struct write_choice {
     struct prefix_walk walk;
     enum pass_end pass_end;
     uint64_t pass_count;
-    uint64_t pass_ns;       /* when the last one began, */
-    uint64_t pass_sequence; /* and the store's sequence then */
+    uint64_t pass_ns;            /* when the last one began, */
+    uint64_t pass_sequence;      /* and the store's sequence then */
+    bool pass_has_read_withheld; /* it has taken over the queue's `has_read_withheld` */
 };
 
 /* Requires objects until about `window_bytes` are. Returns when it next needs a turn, apart from

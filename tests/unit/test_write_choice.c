@@ -241,6 +241,34 @@ TEST_ROUNDS(what_an_outrun_disk_gets_belongs_to_hits, COUNT_OF(TRAFFIC))
     ck_assert_uint_ge(useful * 10, STATS.objects * 9);
 }
 
+/* The server writes in order until it sees that it is outrun. */
+TEST_ROUNDS(the_prefixes_that_were_begun_before_an_overload_are_finished, 8)
+{
+    uint32_t shards = 1U << round % 4;
+    bool is_large = round >= 4; /* one prefix is all that may be chosen */
+    uint32_t pages = is_large ? RAM_PAGES / 2 : RAM_PAGES / 4;
+    uint32_t blocks = pages / shards - 1;
+    start(shards, 0);
+    for (uint32_t prompt = 0; prompt < 16; prompt += 2) {
+        for (uint32_t i = 0; i < 2 * shards; i++) {
+            uint32_t shard = is_large ? i % shards : i / 2;
+            uint32_t writer = is_large ? i / shards : i % 2;
+            MOVE(prompt + writer, 1, blocks, shard);
+        }
+        for (uint32_t i = 0; i < 2 * shards; i++)
+            MOVE(prompt + 1 - i % 2, .shard = i / 2, .snapshot = blocks);
+        pass_ms(2 * pages * PAGE_MS / 8);
+    }
+    ck_assert_uint_gt(STATS.dropped_unwritten, 0);
+    pass_ms(RAM_PAGES * PAGE_MS);
+    restart(shards);
+    uint64_t whole = 0;
+    for (uint32_t prompt = 0; prompt < 16; prompt++)
+        whole += hit_of(prompt, blocks) == blocks;
+    ck_assert_uint_ge(whole, 2);
+    ck_assert_uint_eq(STATS.objects, whole * pages);
+}
+
 TEST(a_disk_that_hangs_leaves_half_of_the_ram_a_cache)
 {
     start(1, 0);
@@ -324,6 +352,58 @@ TEST_ROUNDS(minor_snapshots_stay_off_the_disk_until_a_flush, 2)
     ASSERT_OK(flush());
     restart(1);
     ck_assert_uint_eq(STATS.objects, 2 * BLOCKS);
+}
+
+/* Gives the store only the turns that it asks for. */
+static void idle_ms(uint64_t ms)
+{
+    uint64_t end_ns = fixture.now_ns + ms * NS_PER_MS;
+    for (fixture_settle(); fixture.wake_ns <= end_ns; fixture_settle())
+        fixture.now_ns = MAX(fixture.now_ns, fixture.wake_ns);
+    fixture.now_ns = end_ns;
+}
+
+/* On a calm server, after an overload, and with a budget that has saved nothing. */
+TEST_ROUNDS(an_idle_server_writes_a_prompts_end_within_a_second, 3)
+{
+    start(2, round == 2 ? 100 * DAY_MS / 1000 : 0);
+    for (uint32_t i = 0; round == 1 && i < 24; i++)
+        MOVE(100 + i / 2, 1, 30, i % 2, .snapshot = 30);
+    idle_ms(700);
+    for (uint32_t shard = 0; shard < 2; shard++)
+        MOVE(1, 1, 9, shard, .snapshot = 9);
+    idle_ms(1010);
+    restart(2);
+    ck_assert_uint_eq(hit_of(1, 9), 9);
+}
+
+/* The prompts that are read fill the RAM, so the policy would evict the others first. */
+TEST(a_disk_that_keeps_pace_gets_every_prompts_end)
+{
+    enum { BLOCKS = 7, HOT = RAM_PAGES / (BLOCKS + 1) - 1, PROMPTS = 200 };
+    start(1, 0);
+    for (uint32_t prompt = 0; prompt < HOT; prompt++)
+        MOVE(prompt, 1, BLOCKS, .snapshot = BLOCKS, .is_plain = true);
+    for (uint32_t prompt = HOT; prompt < HOT + PROMPTS; prompt++) {
+        MOVE(prompt, 1, BLOCKS, .snapshot = BLOCKS);
+        for (uint32_t i = 0; i < 8; i++, fixture_settle())
+            MOVE((prompt * 8 + i) % HOT, 1, BLOCKS, .snapshot = BLOCKS, .is_get = true);
+    }
+    ck_assert_uint_eq(STATS.dropped_unwritten, 0);
+}
+
+TEST(a_minor_snapshot_that_is_read_while_the_disk_is_busy_is_written_later)
+{
+    start(1, 0);
+    MOVE(1, 1, 15, .snapshot_every = 2);
+    pass_ms(2000);
+    MOVE(2, 1, RAM_PAGES / 2 - 1);
+    MOVE(2, .snapshot = RAM_PAGES / 2 - 1);
+    MOVE(3, 1, RAM_PAGES / 8, .snapshot = RAM_PAGES / 8);
+    MOVE(1, 1, 8, .snapshot = 8, .is_get = true);
+    pass_ms(3000);
+    restart(1);
+    ck_assert_uint_eq(hit_of(1, 8), 8);
 }
 
 TEST(a_plain_put_or_a_get_has_a_minor_snapshot_written)
