@@ -153,6 +153,9 @@ struct disk {
 
     /* Fills in what it can tell of a room of all zeros. For the thread that commits. */
     void (*measure)(struct disk *disk, struct disk_room *room);
+    /* The file of the daily budget's debt. A write may get lost, and a read may find nothing. */
+    void (*read_debt)(struct disk *disk, void *into, size_t bytes);
+    void (*write_debt)(struct disk *disk, struct slice bytes);
     /* Makes an unavailable drive available, if it works. For one thread at a time. */
     void (*revive)(struct disk *disk, unsigned drive);
 };

@@ -166,8 +166,8 @@ struct store_stats store_stats(const struct store *store)
     stats.disk_bytes = store->disk.space.used_bytes;
     stats.withheld_objects = store->disk.writes.withheld_objects;
     stats.unwritten_objects = store->disk.writes.unwritten_objects - stats.withheld_objects;
-    stats.wear_bytes = store->write_behind.wear.written_bytes;
-    stats.wear_bytes_per_day = wear_bytes_per_day(&store->write_behind.wear);
+    stats.wear_bytes = store->disk.wear.written_bytes;
+    stats.wear_bytes_per_day = wear_bytes_per_day(&store->disk.wear);
     stats.wear_budget_bytes_per_day = store->config.write_bytes_per_day;
     stats.disk_failing = store->disk.commits.failing;
     disk_tier_describe_drives(&store->disk, &stats);

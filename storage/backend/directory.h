@@ -15,6 +15,7 @@
 #define EXTENT_FILE "extents-0"
 #define COMMIT_MARKER_FILE "COMMITS"
 #define DELETE_LOG_FILE "DELETES"
+#define DEBT_FILE "WEAR"
 #define ERASING_FILE "ERASING"
 #define DRIVE_LIST_FILE "DRIVES" /* the id of each drive */
 /* In the directory of each further drive: */

@@ -171,6 +171,24 @@ static enum cairn_status empty_receipts(const struct real_disk *disk, struct err
                : FAIL(error, CAIRN_DISK_ERROR, "empty " PUTTERS_FILE ": %m");
 }
 
+/* ---- The file of the daily budget's debt ---- */
+
+static void read_debt(struct disk *base, void *into, size_t bytes)
+{
+    directory_read_file(real(base)->directory, DEBT_FILE, into, bytes);
+}
+
+/* Not worth a sync: a power cut forgets only the last seconds' writes. */
+static void write_debt(struct disk *base, struct slice bytes)
+{
+    int fd = openat(real(base)->directory, DEBT_FILE, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return;
+    ssize_t ignored = write(fd, bytes.data, bytes.bytes);
+    (void)ignored;
+    close(fd);
+}
+
 /* ---- Files that were removed or damaged ---- */
 
 static enum cairn_status check(struct disk *base, struct error *error)
@@ -338,6 +356,8 @@ enum cairn_status disk_rocksdb_open(const struct disk_options *options, struct d
                  .revive = revive,
                  .read_receipts = read_receipts,
                  .write_receipts = write_receipts,
+                 .read_debt = read_debt,
+                 .write_debt = write_debt,
                  .close = close_disk},
         .directory = -1,
         .may_exceed_limit = true,

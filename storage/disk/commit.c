@@ -18,6 +18,7 @@ struct commit {
     bool ends_wait_for_room;
     bool discards_first;
     struct disk_room room;
+    struct saved_debt debt;
     uint64_t failure_count; /* at its start */
     enum cairn_status status;
     struct error error;
@@ -119,6 +120,9 @@ static void commit_work(struct job *job)
      * it, their checksums tell that the objects are gone. */
     if (commit->discards_first)
         discard_released(commits);
+    /* Without a debt there is nothing to save, since time has paid the one that was saved. */
+    if (commit->debt.bytes > 0)
+        disk->write_debt(disk, (struct slice){(const uint8_t *)&commit->debt, sizeof commit->debt});
     commit->status = commit->is_retry ? disk->repair(disk, &commit->error) : CAIRN_OK;
     if (commit->status == CAIRN_OK)
         commit->status = write_entries(commits->config, &commits->committed, &commit->error);
@@ -275,11 +279,13 @@ static void commit_if_due(struct commit_queue *commits, uint64_t now_ns)
         commit_note_failure(commits, &(struct error){"out of memory"});
         return;
     }
-    *commit = (struct commit){.job = {.kind = JOB_COMMIT, .work = commit_work, .done = commit_done},
-                              .completion.step = complete_some,
-                              .commits = commits,
-                              .is_retry = is_retry,
-                              .failure_count = commits->failure_count};
+    *commit =
+        (struct commit){.job = {.kind = JOB_COMMIT, .work = commit_work, .done = commit_done},
+                        .completion.step = complete_some,
+                        .commits = commits,
+                        .is_retry = is_retry,
+                        .debt = wear_debt_after(commits->wear, commits->writes->writing_bytes),
+                        .failure_count = commits->failure_count};
     commit->checks_files = !TAILQ_EMPTY(&commits->waiters->list) || commits->failing ||
                            commits->check_due_ns <= now_ns;
     if (commit->checks_files)

@@ -5,6 +5,7 @@
 
 #include "storage/disk/records.h"
 #include "storage/disk/space.h"
+#include "storage/disk/wear.h"
 #include "storage/disk/write_queue.h"
 #include "storage/scheduler.h"
 
@@ -42,6 +43,7 @@ struct commit_queue {
     struct disk_space *space;
     struct write_queue *writes;
     struct flush_waiters *waiters;
+    const struct wear *wear;
     struct scheduler *scheduler;
     struct node_observer observer;
     /* Referenced ancestors of objects in `open`. No commit starts until they have their records. */

@@ -18,6 +18,7 @@ bool disk_tier_open(struct disk_tier *disk, struct index *index, struct schedule
                     .space = &disk->space,
                     .writes = &disk->writes,
                     .waiters = &disk->waiters,
+                    .wear = &disk->wear,
                     .scheduler = scheduler},
     };
     disk->space.usable_bytes = disk->space.capacity_bytes;
@@ -27,6 +28,7 @@ bool disk_tier_open(struct disk_tier *disk, struct index *index, struct schedule
     }
     TAILQ_INIT(&disk->waiters.list);
     write_queue_init(&disk->writes, index, &disk->waiters);
+    wear_init(&disk->wear, config);
     commit_queue_start(&disk->commits);
     return !config_has_disk(config) ||
            drive_allocator_open(&disk->space.drives, config->disk->drives);

@@ -15,6 +15,7 @@ struct disk_tier {
     struct disk_space space;
     struct flush_waiters waiters;
     struct write_queue writes;
+    struct wear wear;
     struct commit_queue commits;
     struct drive_retries retries;
 };

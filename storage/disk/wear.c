@@ -1,6 +1,8 @@
 /* The rate of writes to the drives, and the daily budget for them. */
 #include "storage/disk/wear.h"
 
+#include "base/xxh3.h"
+
 #include <math.h>
 
 #define DAY_S 86400.0
@@ -17,10 +19,42 @@ static double seconds_between(uint64_t first_ns, uint64_t last_ns)
     return (double)(last_ns - first_ns) / (double)NS_PER_S;
 }
 
+_Static_assert(sizeof(struct saved_debt) == 24, "the stored format has no padding");
+
+static uint64_t checksum_of(const struct saved_debt *debt)
+{
+    return XXH3_64bits(debt, offsetof(struct saved_debt, checksum));
+}
+
+/* What the last run left, less what the time since then has paid. */
+static double inherited_debt_bytes(const struct store_config *config)
+{
+    struct saved_debt debt = {0};
+    config->disk->read_debt(config->disk, &debt, sizeof debt);
+    if (debt.checksum != checksum_of(&debt))
+        return 0;
+    uint64_t now_s = config->clock->unix_s(config->clock);
+    double days = (double)(now_s - MIN(now_s, debt.unix_s)) / DAY_S;
+    double budget = (double)config->write_bytes_per_day;
+    return fmax(0, fmin((double)debt.bytes, budget) - budget * days);
+}
+
+struct saved_debt wear_debt_after(const struct wear *wear, uint64_t bytes)
+{
+    const struct store_config *config = wear->config;
+    double owed = fmin((double)bytes - wear->credit_bytes, (double)config->write_bytes_per_day);
+    struct saved_debt debt = {.bytes = (uint64_t)fmax(0, owed),
+                              .unix_s = config->clock->unix_s(config->clock)};
+    debt.checksum = checksum_of(&debt);
+    return debt;
+}
+
 void wear_init(struct wear *wear, const struct store_config *config)
 {
     uint64_t now_ns = config_has_disk(config) ? config_now_ns(config) : 0;
     *wear = (struct wear){.config = config, .credited_ns = now_ns, .sampled_ns = now_ns};
+    if (config_has_disk(config) && config->write_bytes_per_day > 0)
+        wear->credit_bytes = -inherited_debt_bytes(config);
 }
 
 void wear_update(struct wear *wear, uint64_t payload_bytes, uint64_t now_ns)

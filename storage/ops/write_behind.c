@@ -237,13 +237,12 @@ void write_behind_init(struct write_behind *writer, const struct store_config *c
                                     .disk = disk,
                                     .evictor = evictor,
                                     .loader = loader,
-                                    .choice = {.writes = &disk->writes, .wear = &writer->wear}};
-    wear_init(&writer->wear, config);
+                                    .choice = {.writes = &disk->writes, .wear = &disk->wear}};
 }
 
 uint64_t write_behind_run(struct write_behind *writer, uint64_t now_ns)
 {
-    wear_update(&writer->wear, writer->disk->stats->disk_written_bytes, now_ns);
+    wear_update(&writer->disk->wear, writer->disk->stats->disk_written_bytes, now_ns);
     uint64_t next_ns = writer->disk->commits.failing
                            ? NEVER_NS
                            : write_choice_run(&writer->choice, window_bytes(writer), now_ns);

@@ -12,7 +12,6 @@ struct write_behind {
     struct disk_tier *disk;
     struct evictor *evictor;
     const struct loader *loader;
-    struct wear wear;
     struct write_choice choice;
     uint32_t job_count;
     uint64_t boundary_count; /* without objects, that get records when the jobs end */

@@ -227,6 +227,16 @@ static void write_receipts(struct disk *disk, uint64_t offset, struct slice byte
     fake->receipts_bytes = MAX(fake->receipts_bytes, offset + bytes.bytes);
 }
 
+static void read_debt(struct disk *disk, void *into, size_t bytes)
+{
+    memcpy(into, CONTAINER_OF(disk, struct fake_disk, disk)->debt, bytes);
+}
+
+static void write_debt(struct disk *disk, struct slice bytes)
+{
+    memcpy(CONTAINER_OF(disk, struct fake_disk, disk)->debt, bytes.data, bytes.bytes);
+}
+
 void fake_disk_init(struct fake_disk *fake)
 {
     fake->disk = (struct disk){scan,
@@ -245,6 +255,8 @@ void fake_disk_init(struct fake_disk *fake)
                                .measure = measure,
                                .stage_deletion = stage_deletion,
                                .stage_prefix_removal = stage_prefix_removal,
+                               .read_debt = read_debt,
+                               .write_debt = write_debt,
                                .drive_pages = {DRIVE_PAGES}};
 }
 

@@ -36,6 +36,7 @@ struct fake_disk {
     unsigned faults;      /* enum fault */
     unsigned compactions; /* that a real disk would have made */
     bool needs_repair;
+    uint8_t debt[24];
     size_t receipts_bytes;
     uint8_t receipts[MIB];
     struct rows tables[TABLE_COUNT]; /* in key order */

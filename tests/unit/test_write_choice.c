@@ -492,6 +492,44 @@ TEST(unspent_budget_is_kept_for_an_hour_and_not_over_a_restart)
     ck_assert_uint_eq(written_pages(), 0);
 }
 
+static uint64_t calendar_s;
+
+static uint64_t read_calendar(struct clock *clock)
+{
+    (void)clock;
+    return calendar_s;
+}
+
+/* The budget is a page a second, and the debt 100 pages. */
+TEST_ROUNDS(a_debt_outlasts_a_crash_and_the_time_away_pays_it, 5)
+{
+    static const struct {
+        int away_s;
+        bool is_damaged;
+        uint64_t left_pages;
+    } CASES[] = {{0, false, 100}, {60, false, 40}, {9999}, {-500, false, 100}, {0, true}};
+    static struct clock clock;
+    fixture_configure(RAM_PAGES, FAKE_PAGES_MAX);
+    clock = (struct clock){fixture.config.clock->monotonic_ns, read_calendar};
+    fixture.config.clock = &clock;
+    fixture.config.inline_bytes_max = 0;
+    fixture.config.write_bytes_per_day = DAY_MS / 1000 * PAGE_BYTES;
+    calendar_s = 1000;
+    fixture_open();
+    open_layout(1);
+    MOVE(1, 1, 99, .snapshot = 99, .is_plain = true);
+    fixture_settle();
+    calendar_s += (uint64_t)CASES[round].away_s;
+    fake_disk.debt[1] ^= CASES[round].is_damaged;
+    restart(1);
+    restart(1);
+    MOVE(2, 1, 9, .snapshot = 9);
+    idle_ms((CASES[round].left_pages + 9) * 1000);
+    ck_assert_uint_eq(written_pages(), 0);
+    idle_ms(2000);
+    ck_assert_uint_eq(written_pages(), 10);
+}
+
 static uint64_t fake_process_written_bytes(void)
 {
     return 100 * PAGE_BYTES;

@@ -47,6 +47,8 @@ static size_t read_receipts(struct disk *disk, void *into, size_t bytes)
 
 /* clang-format off */
 static void write_receipts(struct disk *disk, uint64_t offset, struct slice bytes) {}
+static void read_debt(struct disk *disk, void *into, size_t bytes) {}
+static void write_debt(struct disk *disk, struct slice bytes) {}
 static void stage(struct disk *disk, enum table table, struct slice key, const struct spans *value) {}
 static void stage_deletion(struct disk *disk, struct slice key, uint64_t sequence) {}
 static void stage_prefix_removal(struct disk *disk, enum table table, struct slice prefix) {}
@@ -73,6 +75,8 @@ struct simulated_disk *simulated_disk_create(void)
                                          .check = succeed,
                                          .read_receipts = read_receipts,
                                          .write_receipts = write_receipts,
+                                         .read_debt = read_debt,
+                                         .write_debt = write_debt,
                                          .drives = drive_bit(0),
                                          .stage_deletion = stage_deletion,
                                          .stage_prefix_removal = stage_prefix_removal,
