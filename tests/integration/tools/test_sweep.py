@@ -55,8 +55,10 @@ class Traffic:
 
 @pytest.fixture
 def trace(tmp_path):
-    def write(prompts):
+    def write(prompts, pause_ms=None):
         lines = [{"input_length": len(ids) * BLOCK + 1, "hash_ids": ids} for ids in prompts]
+        if pause_ms:
+            lines = [line | {"timestamp": i * pause_ms} for i, line in enumerate(lines)]
         (tmp_path / "trace").write_text("".join(json.dumps(line) + "\n" for line in lines))
         return tmp_path / "trace"
 
@@ -114,6 +116,35 @@ def test_a_sweep_reports_in_text_and_json(bench, trace):
         "token_hit_rates": [{"ram_bytes": MIB, "tree": rate, "lru": rate}],
     }
     assert re.fullmatch(r" +size +tree +lru\n +1\.0 MiB +42\.8% +42\.8%\n", bench.text(*sweep))
+
+
+def test_a_disk_tier_gives_its_hits_and_its_writes_a_day(bench, trace):
+    prompts = [list(range(10 * i, 10 * i + 10)) for i in range(50)]
+    path = trace(prompts * 2 + [prompts[0]], pause_ms=864)  # a thousandth of a day
+    [alone] = rates(bench, path, "--ram=512KiB")
+    [point] = rates(bench, path, "--ram=512KiB", "--disk=64MiB")
+    [ample] = rates(bench, path, "--ram=64MiB")
+    assert alone["tree"] < point["tree"] == point["lru"] == ample["tree"]
+    written = pytest.approx(1000 * 50 * (10 + 3) * 4 * KIB)
+    assert point["written_bytes_per_day"] == {"tree": written, "lru": written}
+    text = bench.text("sweep", path, "--layout", SMALL, "--ram=512KiB", "--disk=64MiB")
+    assert "tree TB a day" in text
+
+
+def test_a_simulated_budget_holds_back_only_the_puts_of_engines(bench, trace):
+    path = trace(Traffic().conversations(200), pause_ms=1000)
+    options = ["--ram=2MiB", "--disk=64MiB", "--disk-writes-per-day=512MiB"]
+    [engine] = rates(bench, path, *options)
+    [plain] = rates(bench, path, *options, "--plain-puts")
+    assert 400 * MIB < engine["written_bytes_per_day"]["tree"] < 530 * MIB
+    assert plain["written_bytes_per_day"]["tree"] > 1024 * MIB
+
+
+def test_a_disk_tier_needs_sizes_and_times(bench, trace):
+    sweep = ["sweep", trace([[1], [2]]), "--layout", SMALL]
+    assert "need --disk" in bench.error(*sweep, "--plain-puts", status=EXIT_USAGE)
+    assert "needs --ram" in bench.error(*sweep, "--disk=1GiB", status=EXIT_USAGE)
+    assert '"timestamp"' in bench.error("--json", *sweep, "--disk=1GiB", "--ram=1MiB")
 
 
 def test_without_sizes_it_doubles_up_to_room_for_everything_and_plots_them(bench, trace, tmp_path):
