@@ -25,6 +25,8 @@ void bench_space(void);
 void measure_fio(const char *store, const char *restore, uint64_t bytes);
 /* bench_replace.c */
 void bench_replace(void);
+/* bench_overload.c */
+void bench_overload(void);
 /* bench_pack.c */
 void bench_pack(void);
 bool bench_pack_has_case(const char *name);

@@ -37,6 +37,8 @@ static const struct benchmark {
     {"disk", bench_disk, "A sustained store to the disk, and a cold restore, beside fio"},
     {"space", bench_space, "Disk space under random deletes"},
     {"replace", bench_replace, "The server's time when large objects replace tiny ones on a disk"},
+    {"overload", bench_overload,
+     "Whole prefixes and a hot restore, while puts outrun a slowed disk"},
     {"pack", bench_pack, "Packed beside plain objects: capacity, unix:, a paced link and the disk"},
     {"start", bench_start, "The start with a million objects, and the server's memory"},
     {"rdma", bench_rdma, "Store and restore over rdma://, beside perftest"},

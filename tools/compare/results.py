@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from pathlib import Path
 
-SPEED_UNITS = ("GB/s", "calls/ms", "prefixes")  # more is better
+SPEED_UNITS = ("GB/s", "calls/ms", "prefixes", "objects")  # more is better
 STALL_MS_MAX = 5
 
 
@@ -119,6 +119,11 @@ TARGETS = [
     Target("Sustained store to the disk", "disk store", "Cairn", ("fio",), 0.8),
     Target("Disk space at its worst", "disk space", "Cairn", ("live bytes",), 1.05, True),
     Target("Large objects replace tiny ones", "replace", "tiny ones", ("large ones",), 3, True),
+    Target("Overload: what engines offer", "overload: rate", "offered", ("the slowed disk",), 7.9),
+    Target("Overload: in a hit, one shard", "overload, shards: 1", "in a hit", ("stored",), 0.9),
+    Target("Overload: in a hit, two shards", "overload, shards: 2", "in a hit", ("stored",), 0.9),
+    Target("Overload: in a hit, eight shards", "overload, shards: 8", "in a hit", ("stored",), 0.9),
+    Target("Overload: a hot restore", "overload: restore", "beside plain puts", ("calm",), 3, True),
     Target("Packed: prefixes in the same RAM", "pack: RAM", "packed", ("plain",), 1.3),
     Target("Packed: prefixes on the same disk", "pack: disk", "packed", ("plain",), 1.3),
     Target("Packed: restore, `unix:`", "pack: restore", "packed", ("plain",), 0.8),

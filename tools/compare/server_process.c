@@ -37,11 +37,18 @@ void server_process_spawn(struct server_process *server)
         {"--listen", server->remote.text},
         {"--dir", server->disk_bytes ? server->directory.text : NULL},
         {"--disk", server->disk_bytes ? disk.text : NULL},
+        {"--disk-io", server->disk_bytes_per_s ? "threads" : NULL},
         {"--auth-file", server->auth_file},
         {"--tls-cert", server->tls_file},
         {"--tls-key", server->tls_file},
     };
     VECTOR(const char *) words = {0};
+    struct short_text rate = text_of("SLOW_DISK_BYTES_PER_S=%" PRIu64, server->disk_bytes_per_s);
+    if (server->disk_bytes_per_s) {
+        VECTOR_PUSH(&words, rate.text);
+        VECTOR_PUSH(&words, "LD_PRELOAD=" SLOW_DISK_LIBRARY);
+        VECTOR_PUSH(&words, "ASAN_OPTIONS=verify_asan_link_order=0");
+    }
     VECTOR_PUSH(&words, program.text);
     for (size_t i = 0; i < COUNT_OF(options); i++) {
         if (options[i].value) {

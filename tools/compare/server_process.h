@@ -11,6 +11,7 @@ struct server_process {
     /* The caller's choices. All but the first are optional. */
     uint64_t ram_bytes;
     uint64_t disk_bytes;
+    uint64_t disk_bytes_per_s; /* that a double of a slow drive lets it write */
     bool has_rdma;
     const char *auth_file;
     const char *secret_file; /* with which its clients connect */

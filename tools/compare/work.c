@@ -53,16 +53,18 @@ void shared_memory_free(struct shared_memory *memory)
     close(memory->fd);
 }
 
-static struct short_text group_json(const char *kind, uint64_t bytes)
+static struct short_text group_json(const char *kind, const struct work_shape *shape)
 {
-    return text_of("{\"kind\": \"%s\", \"block_tokens\": 16, \"bytes\": %" PRIu64 "}", kind, bytes);
+    return text_of("{\"kind\": \"%s\", \"block_tokens\": 16, \"bytes\": %" PRIu64
+                   ", \"shards\": %u}",
+                   kind, shape->object_bytes, MAX(1, shape->shards));
 }
 
 static struct short_text layout_json(const struct work_shape *shape)
 {
-    struct short_text groups = group_json("attention", shape->object_bytes);
+    struct short_text groups = group_json("attention", shape);
     if (shape->has_recurrent_group)
-        groups = text_of("%s, %s", group_json("recurrent", shape->object_bytes).text, groups.text);
+        groups = text_of("%s, %s", group_json("recurrent", shape).text, groups.text);
     return text_of("{\"name\": \"%s\", \"unit_tokens\": 16, \"groups\": [%s]}",
                    shape->has_recurrent_group ? "hybrid" : "blocks", groups.text);
 }

@@ -12,6 +12,7 @@ struct work_shape {
     const char *layout_file; /* in the layouts' directory; NULL: the next two describe a layout */
     uint64_t object_bytes;
     bool has_recurrent_group; /* beside its attention group */
+    uint32_t shards;          /* of each group; 0: one */
     uint32_t blocks;
     uint32_t segments;
     uint32_t snapshot_blocks; /* between snapshots; 0: only the last block has one */

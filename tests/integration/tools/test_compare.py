@@ -35,6 +35,7 @@ ROWS = {
     "disk": "| Cairn, inline |",
     "space": "| Disk space at its worst |",
     "replace": "| Large objects replace tiny ones |",
+    "overload": "| Overload: a hot restore |",
     "start": "| Memory, one shard |",
 }
 
