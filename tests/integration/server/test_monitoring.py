@@ -71,7 +71,7 @@ def test_the_metrics_pass_promtool_and_name_nobody(start_server, connect, tmp_pa
     work(guarded.connect("writer"))
     _, text = fetch(guarded.server, "/metrics")
     labels = set(re.findall(r'(\w+)="', text))
-    assert labels == {"version", "op", "le", "cause", "tier", "limit"}
+    assert labels == {"version", "op", "le", "cause", "tier", "limit", "drive"}
     assert not re.search(r"\b(red|writer|test|tmp)\b", text)
     promtool("check", "metrics", stdin=text)
 
@@ -82,7 +82,7 @@ def dashboard_queries():
 
 
 def test_the_rules_and_the_dashboard_select_only_series_that_exist(start_server):
-    series = metrics(start_server(HTTP))
+    series = metrics(start_server(HTTP, disk="64MiB"))
     text = "\n".join([(MONITORING / "alerts.yml").read_text(), *dashboard_queries()])
     selectors = re.findall(r"\b((?:cairn|process)_\w+)(?:{(.*?)})?", text)
     assert len(selectors) > 40
