@@ -13,7 +13,7 @@
 #define SLICE_BYTES_MIN (2 * MIB)
 #define SLICE_BYTES_MAX (32 * MIB)
 /* The server is asked to stop waiting for room this much before the deadline. */
-#define REPLY_MARGIN_MS 20
+#define REPLY_MARGIN_MS 250
 
 struct shared_transfer {
     const struct batch_args *request;
