@@ -70,6 +70,7 @@ struct disk_room {
         uint32_t file_system; /* the set of drives on the same one; empty: nothing is known */
         int64_t spare_bytes;  /* free there, less what writes must leave free */
         uint64_t file_bytes;  /* that the drive's extent file takes */
+        bool frees_at_once;   /* a hole is known to add to the free space when it is punched */
     } drives[DRIVES_MAX];
     uint64_t table_bytes; /* that the tables' files take, on the first drive */
 };
@@ -88,7 +89,6 @@ struct extent_run {
     size_t count;
     /* So many more bytes from the run's start have been moved. On the caller's thread. */
     void (*advance)(struct extent_run *run, uint64_t bytes);
-    const struct extent_io *failed; /* after a failure */
 };
 
 /* What a repair could not bring back. */
@@ -119,7 +119,7 @@ struct disk {
     enum cairn_status (*read_payload)(struct disk *disk, struct slice key, const struct spans *into,
                                       struct error *error);
 
-    /* Even after a failure, nothing is in flight when it returns. */
+    /* Even after a failure, nothing is in flight when it returns, except on `stuck_drives`. */
     enum cairn_status (*move_extents)(struct disk *disk, struct extent_run *run,
                                       struct error *error);
     enum cairn_status (*sync_extents)(struct disk *disk, struct error *error);
@@ -137,6 +137,7 @@ struct disk {
     struct disk_loss lost;               /* the store clears it */
     uint32_t drives;                     /* the store's, which always include the first */
     _Atomic uint32_t unavailable_drives; /* those that are absent or have failed; never all */
+    _Atomic uint32_t stuck_drives;       /* the unavailable ones that may yet finish a read */
     struct drive_name drive_names[DRIVES_MAX];
     uint64_t drive_pages[DRIVES_MAX]; /* the length of each file at the start, if it was there */
     _Atomic bool has_damage;          /* damage was found in the tables' own files */

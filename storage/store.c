@@ -77,10 +77,10 @@ enum cairn_status store_create(const struct store_config *config, struct store *
 
 bool store_has_jobs(const struct store *store)
 {
-    return store->loader.count > 0 || store->write_behind.job_count > 0 ||
-           store->disk.retries.is_running || store->disk.commits.running ||
-           !TAILQ_EMPTY(&store->jobs.list) || store->lost_files.job.is_listed ||
-           store->disk.commits.recording.is_listed;
+    return store->loader.count > 0 || store->loader.stuck_drives ||
+           store->write_behind.job_count > 0 || store->disk.retries.is_running ||
+           store->disk.commits.running || !TAILQ_EMPTY(&store->jobs.list) ||
+           store->lost_files.job.is_listed || store->disk.commits.recording.is_listed;
 }
 
 void store_destroy(struct store *store)
@@ -98,6 +98,18 @@ void store_destroy(struct store *store)
 void store_take_thread(struct store *store)
 {
     scheduler_take_thread(&store->scheduler);
+}
+
+/* Returns when the unavailable drives next need a turn. */
+static uint64_t run_drives(struct store *store, uint64_t now_ns)
+{
+    uint32_t were_unavailable = store->index.unavailable_drives;
+    uint64_t retry_ns =
+        drive_retries_run(&store->disk.retries, &store->index, &store->disk.space, now_ns);
+    if (were_unavailable & ~store->index.unavailable_drives)
+        awaits_note_keyspace(&store->awaits, NULL);
+    uint64_t stuck_ns = load_release_stuck(&store->loader, now_ns);
+    return MIN(retry_ns, stuck_ns);
 }
 
 /* Returns when the disk next needs a turn. */
@@ -121,8 +133,7 @@ uint64_t store_run(struct store *store)
         uint64_t now_ns = config_now_ns(&store->config);
         holds_expire(&store->holds, now_ns);
         scheduler_run(&store->scheduler);
-        uint64_t drives_ns =
-            drive_retries_run(&store->disk.retries, &store->index, &store->disk.space, now_ns);
+        uint64_t drives_ns = run_drives(store, now_ns);
         uint64_t disk_ns = run_disk(store, now_ns);
         disk_ns = MIN(disk_ns, drives_ns);
         keyspace_jobs_run(&store->jobs);
@@ -169,7 +180,8 @@ struct store_stats store_stats(const struct store *store)
     stats.wear_bytes = store->disk.wear.written_bytes;
     stats.wear_bytes_per_day = wear_bytes_per_day(&store->disk.wear);
     stats.wear_budget_bytes_per_day = store->config.write_bytes_per_day;
-    stats.disk_failing = store->disk.commits.failing;
+    /* Flushes fail until the objects of lost files are queued again. */
+    stats.disk_failing = store->disk.commits.failing || store->lost_files.job.is_listed;
     disk_tier_describe_drives(&store->disk, &stats);
     return stats;
 }

@@ -42,6 +42,10 @@ void options_describe(struct options *options, struct cli_option table[OPTIONS_M
          "Give up the absent drive with this id for good, and drop its objects",
          .text = options->forgotten_drives,
          OPTION_LIST(options->forgotten_drives, options->forgotten_drive_count)},
+        {"--drive-timeout", "SECONDS",
+         "Go on without a drive that has not answered for this long, if there are others; or "
+         "unlimited",
+         .ms = &options->drive_timeout_ms, .initial = "30", .allows_unlimited = true},
         {"--disk", "SIZE",
          "The disk tier's size, over all its directories. It is required with --dir",
          .bytes = &options->disk_bytes, .least = 16 * MIB, .most = BYTES_MAX},

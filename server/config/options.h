@@ -39,8 +39,9 @@ struct options {
     uint64_t connections_max;
     uint64_t io_threads; /* 0: by the number of cores */
     uint32_t stall_ms;
-    uint32_t stop_ms;      /* 0: unlimited */
-    const char *auth_path; /* NULL: all who can connect may do everything */
+    uint32_t drive_timeout_ms; /* 0: unlimited */
+    uint32_t stop_ms;          /* 0: unlimited */
+    const char *auth_path;     /* NULL: all who can connect may do everything */
     const char *tls_certificate_path;
     const char *tls_key_path;
     const char *socket_group; /* may be NULL */

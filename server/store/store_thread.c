@@ -93,6 +93,7 @@ static enum cairn_status open_disk(struct store_thread *thread, struct server_in
                                 .forgotten_ids = options->forgotten_drives,
                                 .forgotten_id_count = options->forgotten_drive_count,
                                 .avoid_io_uring = options->disk_io == DISK_IO_THREADS,
+                                .drive_timeout_ms = options->drive_timeout_ms,
                                 .warn = warn};
     struct disk_traits *traits = &info->disk_traits;
     enum cairn_status status = disk_rocksdb_open(&disk, &thread->disk, traits, error);

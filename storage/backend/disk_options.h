@@ -13,8 +13,9 @@ struct disk_options {
     const char *const *forgotten_ids; /* in hex: drives that are given up */
     size_t forgotten_id_count;
     bool avoid_io_uring;
-    warn_fn *warn;     /* is told of damage, on any thread; may be NULL */
-    bool is_read_only; /* then damage is not repaired, and nothing may be committed */
+    uint32_t drive_timeout_ms; /* one of several that is silent so long has failed; 0: never */
+    warn_fn *warn;             /* is told of damage, on any thread; may be NULL */
+    bool is_read_only;         /* then damage is not repaired, and nothing may be committed */
 };
 
 struct disk_traits {

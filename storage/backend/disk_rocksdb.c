@@ -228,7 +228,10 @@ static enum cairn_status repair(struct disk *base, struct error *error)
         return FAIL(error, CAIRN_CORRUPT,
                     "the index is damaged; cairnctl verify --repair mends it");
     drop_staged(disk);
-    eraser_interrupt(&disk->eraser);
+    /* A pass may be what makes room on a full file system, so only a reopening ends it. */
+    bool reopens = tables_need_repair(&disk->tables);
+    if (reopens)
+        eraser_interrupt(&disk->eraser);
     enum cairn_status status = database_check_space(&disk->tables.config, 0, false, error);
     if (status != CAIRN_OK)
         return status;
@@ -237,12 +240,12 @@ static enum cairn_status repair(struct disk *base, struct error *error)
         status = restore_file(disk, COMMIT_MARKER_FILE, disk->marker, error);
     if (status == CAIRN_OK)
         status = restore_file(disk, PUTTERS_FILE, disk->receipts, error);
-    if (status == CAIRN_OK)
+    if (status == CAIRN_OK && reopens)
         status = tables_restore(&disk->tables, &base->lost, error);
     /* After a crash, the receipts would confirm puts that are lost. */
     if (disk_has_lost_data(base) && empty_receipts(disk, error) != CAIRN_OK)
         status = CAIRN_DISK_ERROR;
-    return status == CAIRN_OK ? tables_reopen(&disk->tables, error) : status;
+    return status == CAIRN_OK && reopens ? tables_reopen(&disk->tables, error) : status;
 }
 
 /* ---- Payloads ---- */

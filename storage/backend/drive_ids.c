@@ -143,20 +143,17 @@ static bool read_own_ids(const struct drive_directory *drive, uint64_t ids[2])
            ids[0] != 0;
 }
 
-bool drive_ids_find(struct drive_directory drives[DRIVES_MAX], unsigned number,
-                    const struct disk_options *options)
+bool drive_ids_find(struct drive_directory drives[DRIVES_MAX], unsigned number, const char *path)
 {
-    for (size_t i = 0; i < options->extent_path_count; i++) {
-        struct drive_directory found = open_directory(options->extent_paths[i]);
-        uint64_t ids[2];
-        if (read_own_ids(&found, ids) && ids[0] == drives[0].id && ids[1] == drives[number].id &&
-            directory_lock(found.fd, &(struct error){0}) == CAIRN_OK) {
-            found.id = ids[1];
-            drives[number] = found;
-            return true;
-        }
-        drive_ids_close_one(&found);
+    struct drive_directory found = open_directory(path);
+    uint64_t ids[2];
+    if (read_own_ids(&found, ids) && ids[0] == drives[0].id && ids[1] == drives[number].id &&
+        directory_lock(found.fd, &(struct error){0}) == CAIRN_OK) {
+        found.id = ids[1];
+        drives[number] = found;
+        return true;
     }
+    drive_ids_close_one(&found);
     return false;
 }
 

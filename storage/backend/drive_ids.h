@@ -25,9 +25,8 @@ enum cairn_status drive_ids_check_store(const struct disk_options *options, stru
  */
 enum cairn_status drive_ids_open(struct drive_directory drives[DRIVES_MAX], int directory,
                                  const struct disk_options *options, struct error *error);
-/* Opens an absent drive's directory, if one of the paths leads to it by now. */
-bool drive_ids_find(struct drive_directory drives[DRIVES_MAX], unsigned number,
-                    const struct disk_options *options);
+/* Opens an absent drive's directory, if the path leads to it by now. */
+bool drive_ids_find(struct drive_directory drives[DRIVES_MAX], unsigned number, const char *path);
 void drive_ids_close_one(struct drive_directory *drive);
 
 #endif

@@ -1,10 +1,12 @@
-/* Opens and watches the drives, and moves extents with io_uring or with plain calls. */
+/* Opens, watches and syncs the drives, and takes back those that were unavailable. */
 #include "storage/backend/drives.h"
 
 #include "storage/backend/uring.h"
 
 #include <inttypes.h>
+#include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #define GROWTH_BYTES_MAX (256 * MIB)
@@ -14,63 +16,33 @@ static void close_uring(void *uring)
     uring_close(uring);
 }
 
-/* NULL if this thread cannot have one. */
-static struct uring *own_uring(struct drives *drives)
+/* Any call but a move, with its arguments and results. */
+struct file_call {
+    struct drive_call call;
+    struct drives *drives;
+    struct hole hole;
+    bool has_lost_file;
+    dev_t device;
+    struct drive_room room;
+};
+
+static struct file_call *file_call_of(struct drive_call *call)
 {
-    struct uring *uring = pthread_getspecific(drives->own_uring);
-    if (uring || !(uring = uring_open()) || pthread_setspecific(drives->own_uring, uring) == 0)
-        return uring;
-    uring_close(uring);
-    return NULL;
+    return CONTAINER_OF(call, struct file_call, call);
+}
+
+static struct file_call run_call(struct drives *drives, struct file_call call)
+{
+    call.drives = drives;
+    drive_call_run(&drives->calls, &call.call, sizeof call);
+    return call;
 }
 
 /* ---- Unavailable drives ---- */
 
-static void leave(struct drives *drives, uint32_t set)
-{
-    FOR_EACH_DRIVE (i, set)
-        drives->states[i].users--;
-}
-
-/* Keeps the drives' files open until leave(). False if one is not available. */
-static bool enter(struct drives *drives, uint32_t set)
-{
-    FOR_EACH_DRIVE (i, set)
-        drives->states[i].users++;
-    if (!(set & ~disk_available_drives(drives->disk)))
-        return true;
-    leave(drives, set);
-    return false;
-}
-
-static void report(const struct drives *drives, unsigned drive, struct error news)
-{
-    const struct drive_name *name = &drives->disk->drive_names[drive];
-    const char *path = name->path;
-    error_prefix(&news, "drive %u (%s, id %016" PRIx64 ")", drive, path ? path : "no --extent-dir",
-                 name->id);
-    if (drives->options.warn)
-        drives->options.warn(news.text);
-}
-
-/* Gives CAIRN_AGAIN, or for the last drive CAIRN_DISK_ERROR: then the whole tier fails. */
 static enum cairn_status take_down(struct drives *drives, unsigned drive, const struct error *cause)
 {
-    pthread_mutex_lock(&drives->mutex);
-    uint32_t available = disk_available_drives(drives->disk);
-    bool is_last = available == drive_bit(drive);
-    bool is_news = !is_last && available & drive_bit(drive);
-    if (is_news) {
-        drives->has_lost_writes = true;
-        drives->disk->unavailable_drives |= drive_bit(drive);
-    }
-    pthread_mutex_unlock(&drives->mutex);
-    if (is_news) {
-        struct error news;
-        error_set(&news, "unavailable, so its objects miss until it is back: %s", cause->text);
-        report(drives, drive, news);
-    }
-    return is_last ? CAIRN_DISK_ERROR : CAIRN_AGAIN;
+    return drive_calls_take_down(&drives->calls, drive, cause);
 }
 
 static enum cairn_status open_files(struct drives *drives, unsigned drive, struct error *error)
@@ -85,30 +57,13 @@ static enum cairn_status open_files(struct drives *drives, unsigned drive, struc
                             options->is_read_only ? 0 : growth_bytes, error);
 }
 
-/* So that the operator can unmount the drive. */
+/* So that the operator can unmount the drive. It may come back without its unsynced growth. */
 static void close_files(struct drives *drives, unsigned drive)
 {
     struct drive_state *state = &drives->states[drive];
-    state->least_bytes = MAX(state->least_bytes, drives->files[drive].least_bytes);
+    state->least_bytes = MAX(state->least_bytes, drives->files[drive].synced_bytes);
     extent_file_close(&drives->files[drive]);
     drive_ids_close_one(&drives->directories[drive]);
-}
-
-/* Makes the drive available, once no hole is owed. */
-static void punch_owed_holes(struct drives *drives, unsigned drive)
-{
-    struct drive_state *state = &drives->states[drive];
-    for (bool is_done = false; !is_done;) {
-        pthread_mutex_lock(&drives->mutex);
-        hole_vector holes = state->owed_holes;
-        state->owed_holes = (hole_vector){0};
-        if ((is_done = holes.count == 0))
-            drives->disk->unavailable_drives &= ~drive_bit(drive);
-        pthread_mutex_unlock(&drives->mutex);
-        VECTOR_FOREACH (hole, &holes)
-            extent_file_discard(&drives->files[drive], hole->offset, hole->bytes);
-        VECTOR_FREE(&holes);
-    }
 }
 
 /* Among several empty mount points, the start could only guess which was whose. */
@@ -123,29 +78,77 @@ static void correct_path(struct drives *drives, unsigned drive)
     names[drive].path = path;
 }
 
-void drives_revive(struct drives *drives, unsigned drive)
+/* Makes the drive available, once no hole is owed. False if it fails again. */
+static bool punch_owed_holes(struct drives *drives, unsigned drive)
 {
-    struct drive_state *state = &drives->states[drive];
+    hole_vector *owed = &drives->states[drive].owed_holes;
+    bool works = true;
+    pthread_mutex_lock(&drives->calls.mutex);
+    while (works && owed->count > 0) {
+        struct hole hole = VECTOR_POP(owed);
+        pthread_mutex_unlock(&drives->calls.mutex);
+        works = extent_file_discard(&drives->files[drive], hole.offset, hole.bytes,
+                                    &(struct error){0}) != CAIRN_DISK_ERROR;
+        pthread_mutex_lock(&drives->calls.mutex);
+        if (!works)
+            VECTOR_PUSH(owed, hole);
+    }
+    if (works) {
+        VECTOR_FREE(owed);
+        correct_path(drives, drive);
+        drives->disk->unavailable_drives &= ~drive_bit(drive);
+    }
+    pthread_mutex_unlock(&drives->calls.mutex);
+    return works;
+}
+
+/* Looking into the directory of a drive that hangs would keep this one away too. */
+static bool may_be_at(const struct disk *disk, unsigned drive, const char *path)
+{
+    FOR_EACH_DRIVE (other, disk_available_drives(disk) | disk->stuck_drives) {
+        if (other != drive && disk->drive_names[other].path == path)
+            return false;
+    }
+    return true;
+}
+
+static bool reopen_files(struct drives *drives, unsigned drive)
+{
+    close_files(drives, drive);
+    for (size_t i = 0; i < drives->options.extent_path_count; i++) {
+        const char *path = drives->options.extent_paths[i];
+        if (may_be_at(drives->disk, drive, path) &&
+            drive_ids_find(drives->directories, drive, path))
+            return open_files(drives, drive, &(struct error){0}) == CAIRN_OK;
+    }
+    return false;
+}
+
+static enum cairn_status revive_drive(struct drive_call *call)
+{
+    struct drives *drives = file_call_of(call)->drives;
+    unsigned drive = call->drive;
     struct extent_file *file = &drives->files[drive];
-    struct error error;
-    if (state->users > 0 || drives->options.is_read_only)
-        return;
     /* RocksDB shares the first drive's directory, so that stays open. */
+    if (drive == 0 || reopen_files(drives, drive)) {
+        /* If the file was cut meanwhile, the next check finds that. */
+        extent_file_expect(file, drives->states[drive].least_bytes);
+        drives->states[drive].least_bytes = 0;
+        if (extent_file_works(file) && punch_owed_holes(drives, drive)) {
+            drive_calls_report(&drives->calls, drive, (struct error){"available again"});
+            return CAIRN_OK;
+        }
+    }
     if (drive > 0)
         close_files(drives, drive);
-    if ((drive > 0 && (!drive_ids_find(drives->directories, drive, &drives->options) ||
-                       open_files(drives, drive, &error) != CAIRN_OK)) ||
-        !extent_file_works(file)) {
-        if (drive > 0)
-            close_files(drives, drive);
-        return;
-    }
-    /* If the file was cut meanwhile, the next check finds that. */
-    file->least_bytes = MAX(file->least_bytes, state->least_bytes);
-    state->least_bytes = 0;
-    correct_path(drives, drive);
-    punch_owed_holes(drives, drive);
-    report(drives, drive, (struct error){"available again"});
+    return CAIRN_AGAIN;
+}
+
+void drives_revive(struct drives *drives, unsigned drive)
+{
+    if (!drives->options.is_read_only)
+        run_call(drives, (struct file_call){
+                             .call = {.work = revive_drive, .drive = drive, .is_revival = true}});
 }
 
 /* ---- Opening and closing ---- */
@@ -167,7 +170,7 @@ static enum cairn_status open_drive(struct drives *drives, unsigned drive, struc
         return status;
     close_files(drives, drive);
     take_down(drives, drive, error);
-    drives->has_lost_writes = false;
+    drive_calls_take_loss(&drives->calls);
     return CAIRN_OK;
 }
 
@@ -179,7 +182,7 @@ enum cairn_status drives_open(struct drives *drives, struct disk *disk,
     drives->disk = disk;
     drives->options = *options;
     drives->reserve_bytes = reserve_bytes;
-    pthread_mutex_init(&drives->mutex, NULL);
+    drive_calls_open(&drives->calls, disk, options);
     struct uring *trial = options->avoid_io_uring ? NULL : uring_open();
     drives->has_io_uring = trial && pthread_key_create(&drives->own_uring, close_uring) == 0;
     uring_close(trial);
@@ -195,11 +198,14 @@ enum cairn_status drives_open(struct drives *drives, struct disk *disk,
         if (drives->files[i].path && !drives->files[i].is_direct)
             traits->buffered_path = drives->directories[i].path;
     }
+    if (traits->drive_count == 1)
+        drives->calls.timeout_ms = 0;
     return status == CAIRN_OK && !options->is_read_only ? drives_check(drives, error) : status;
 }
 
 void drives_close(struct drives *drives)
 {
+    drive_calls_close(&drives->calls);
     if (drives->has_io_uring) {
         uring_close(pthread_getspecific(drives->own_uring));
         pthread_key_delete(drives->own_uring);
@@ -224,211 +230,163 @@ static enum cairn_status check_mounted(struct drives *drives, unsigned drive, st
     return take_down(drives, drive, error);
 }
 
-typedef enum cairn_status drive_fn(struct drives *drives, unsigned drive, void *context,
-                                   struct error *error);
-
-/* Calls `act` for each available drive. It goes on after one that has become unavailable. */
-static enum cairn_status for_each_available(struct drives *drives, drive_fn *act, void *context,
-                                            struct error *error)
+/* Makes the call on each available drive, and goes on after one that no longer is. */
+static enum cairn_status call_each(struct drives *drives,
+                                   enum cairn_status (*work)(struct drive_call *call),
+                                   uint32_t *lost, struct error *error)
 {
     FOR_EACH_DRIVE (i, drives->disk->drives) {
-        if (!enter(drives, drive_bit(i)))
-            continue;
-        enum cairn_status status = act(drives, i, context, error);
-        leave(drives, drive_bit(i));
-        if (status != CAIRN_OK && status != CAIRN_AGAIN)
-            return status;
+        struct file_call done =
+            run_call(drives, (struct file_call){.call = {.work = work, .drive = i}});
+        if (lost && done.has_lost_file)
+            *lost |= drive_bit(i);
+        if (done.call.status != CAIRN_OK && done.call.status != CAIRN_AGAIN) {
+            *error = done.call.error;
+            return done.call.status;
+        }
     }
     return CAIRN_OK;
 }
 
-static enum cairn_status check_drive(struct drives *drives, unsigned drive, void *context,
-                                     struct error *error)
+static enum cairn_status check_drive(struct drive_call *call)
 {
-    (void)context;
-    enum cairn_status status = check_mounted(drives, drive, error);
+    struct drives *drives = file_call_of(call)->drives;
+    struct extent_file *file = &drives->files[call->drive];
+    enum cairn_status status = check_mounted(drives, call->drive, &call->error);
     if (status == CAIRN_OK)
-        status = directory_watch_check(&drives->watches[drive], error);
-    if (status == CAIRN_OK && !extent_file_is_in_place(&drives->files[drive]))
-        return FAIL(error, CAIRN_DISK_ERROR, "%s was removed, replaced or cut",
-                    drives->files[drive].path);
+        status = directory_watch_check(&drives->watches[call->drive], &call->error);
+    if (status == CAIRN_OK && !extent_file_is_in_place(file))
+        return FAIL(&call->error, CAIRN_DISK_ERROR, "%s was removed, replaced or cut", file->path);
     return status;
 }
 
 enum cairn_status drives_check(struct drives *drives, struct error *error)
 {
-    return for_each_available(drives, check_drive, NULL, error);
+    return call_each(drives, check_drive, NULL, error);
 }
 
-static enum cairn_status restore_drive(struct drives *drives, unsigned drive, void *lost,
-                                       struct error *error)
+static enum cairn_status restore_drive(struct drive_call *call)
 {
+    struct drives *drives = file_call_of(call)->drives;
+    unsigned drive = call->drive;
+    struct error *error = &call->error;
     struct extent_file *file = &drives->files[drive];
     enum cairn_status status = check_mounted(drives, drive, error);
     if (status != CAIRN_OK)
         return status;
     if ((status = directory_watch_restore(&drives->watches[drive], error)) == CAIRN_OK &&
         !extent_file_is_in_place(file) && (status = extent_file_recreate(file, error)) == CAIRN_OK)
-        *(uint32_t *)lost |= drive_bit(drive);
+        file_call_of(call)->has_lost_file = true;
     return status != CAIRN_OK && drive > 0 ? take_down(drives, drive, error) : status;
 }
 
 enum cairn_status drives_restore(struct drives *drives, uint32_t *lost, struct error *error)
 {
-    return for_each_available(drives, restore_drive, lost, error);
+    return call_each(drives, restore_drive, lost, error);
 }
 
-struct measurement {
-    struct disk_room *room;
-    dev_t devices[DRIVES_MAX];
-};
-
-static enum cairn_status measure_drive(struct drives *drives, unsigned drive, void *context,
-                                       struct error *error)
+static bool frees_holes_at_once(int fd)
 {
-    (void)error;
-    struct measurement *measurement = context;
-    struct disk_room *room = measurement->room;
+    struct statfs system;
+    return fstatfs(fd, &system) == 0 &&
+           (system.f_type == EXT4_SUPER_MAGIC || system.f_type == XFS_SUPER_MAGIC ||
+            system.f_type == TMPFS_MAGIC);
+}
+
+static enum cairn_status measure_drive(struct drive_call *call)
+{
+    struct file_call *result = file_call_of(call);
+    int fd = result->drives->files[call->drive].fd;
     struct stat file;
     uint64_t free_bytes;
     /* In this order, a write in between seems to add room and not to take it. */
-    if (!directory_free_bytes(drives->files[drive].fd, &free_bytes) ||
-        fstat(drives->files[drive].fd, &file) != 0)
+    if (!directory_free_bytes(fd, &free_bytes) || fstat(fd, &file) != 0)
         return CAIRN_OK;
-    measurement->devices[drive] = file.st_dev;
-    room->drives[drive] =
-        (struct drive_room){.file_system = drive_bit(drive),
-                            .spare_bytes = (int64_t)(free_bytes - drives->reserve_bytes),
-                            .file_bytes = (uint64_t)file.st_blocks * S_BLKSIZE};
-    for (unsigned i = 0; i < drive; i++) {
-        if (room->drives[i].file_system && measurement->devices[i] == file.st_dev) {
-            room->drives[i].file_system |= drive_bit(drive);
-            room->drives[drive].file_system |= drive_bit(i);
-        }
-    }
+    result->device = file.st_dev;
+    result->room =
+        (struct drive_room){.file_system = drive_bit(call->drive),
+                            .spare_bytes = (int64_t)(free_bytes - result->drives->reserve_bytes),
+                            .file_bytes = (uint64_t)file.st_blocks * S_BLKSIZE,
+                            .frees_at_once = !result->drives->states[call->drive].cannot_punch &&
+                                             frees_holes_at_once(fd)};
     return CAIRN_OK;
 }
 
 void drives_measure(struct drives *drives, struct disk_room *room)
 {
-    for_each_available(drives, measure_drive, &(struct measurement){.room = room}, NULL);
-}
-
-/* ---- I/O ---- */
-
-static enum cairn_status prepare_writes(struct drives *drives, const struct extent_run *run,
-                                        struct error *error)
-{
-    uint64_t bytes[DRIVES_MAX] = {0};
-    uint64_t ends[DRIVES_MAX] = {0};
-    for (const struct extent_io *io = run->ios; io < run->ios + run->count; io++) {
-        size_t drive = drive_of(io->offset);
-        bytes[drive] += io->bytes;
-        ends[drive] = MAX(ends[drive], offset_in_drive(io->offset) + io->bytes);
-    }
-    for (size_t i = 0; i < DRIVES_MAX; i++) {
-        struct extent_file *file = &drives->files[i];
-        if (bytes[i] == 0)
-            continue;
-        if (directory_check_space(file->fd, bytes[i], drives->reserve_bytes, error) != CAIRN_OK) {
-            error_prefix(error, "write %s", file->path);
-            return CAIRN_FULL;
+    dev_t devices[DRIVES_MAX] = {0};
+    FOR_EACH_DRIVE (drive, drives->disk->drives) {
+        struct file_call done =
+            run_call(drives, (struct file_call){.call = {.work = measure_drive, .drive = drive}});
+        room->drives[drive] = done.room;
+        devices[drive] = done.device;
+        for (unsigned i = 0; done.room.file_system && i < drive; i++) {
+            if (room->drives[i].file_system && devices[i] == done.device) {
+                room->drives[i].file_system |= drive_bit(drive);
+                room->drives[drive].file_system |= drive_bit(i);
+            }
         }
-        extent_file_grow(file, ends[i]);
     }
-    return CAIRN_OK;
 }
 
-static enum cairn_status move_in_turn(struct drives *drives, struct extent_run *run,
-                                      struct error *error)
-{
-    enum cairn_status status = CAIRN_OK;
-    for (const struct extent_io *io = run->ios; status == CAIRN_OK && io < run->ios + run->count;
-         io++) {
-        status = extent_file_move(&drives->files[drive_of(io->offset)], run->write, io, error);
-        if (status == CAIRN_OK)
-            run->advance(run, io->bytes);
-        else
-            run->failed = io;
-    }
-    return status;
-}
+/* ---- Syncs and holes ---- */
 
-/* Tells a failed drive from a file system that has just filled, and from one bad sector. */
-static enum cairn_status judge_failure(struct drives *drives, const struct extent_run *run,
-                                       struct error *error)
+static enum cairn_status sync_drive(struct drive_call *call)
 {
-    unsigned drive = (unsigned)drive_of(run->failed->offset);
-    if (run->write)
-        return prepare_writes(drives, run, &(struct error){0}) == CAIRN_FULL
-                   ? CAIRN_FULL
-                   : take_down(drives, drive, error);
-    if (drives->options.is_read_only || disk_available_drives(drives->disk) == drive_bit(drive))
-        return CAIRN_DISK_ERROR;
-    pthread_mutex_lock(&drives->states[drive].syncing);
-    enum cairn_status status = extent_file_works(&drives->files[drive])
-                                   ? CAIRN_DISK_ERROR
-                                   : take_down(drives, drive, error);
-    pthread_mutex_unlock(&drives->states[drive].syncing);
-    return status;
-}
-
-enum cairn_status drives_move(struct drives *drives, struct extent_run *run, struct error *error)
-{
-    uint32_t set = 0;
-    for (size_t i = 0; i < run->count; i++)
-        set |= drive_bit(drive_of(run->ios[i].offset));
-    if (!enter(drives, set))
-        return FAIL(error, CAIRN_AGAIN, "its drive is unavailable");
-    enum cairn_status status = run->write ? prepare_writes(drives, run, error) : CAIRN_OK;
-    struct uring *uring = drives->has_io_uring ? own_uring(drives) : NULL;
-    if (status == CAIRN_OK)
-        status =
-            uring ? uring_move(uring, drives->files, run, error) : move_in_turn(drives, run, error);
-    FOR_EACH_DRIVE (i, run->write ? set : 0)
-        drives->files[i].is_dirty = true;
-    if (status == CAIRN_DISK_ERROR)
-        status = judge_failure(drives, run, error);
-    leave(drives, set);
-    return status;
-}
-
-static enum cairn_status sync_drive(struct drives *drives, unsigned drive, void *context,
-                                    struct error *error)
-{
-    (void)context;
+    struct drives *drives = file_call_of(call)->drives;
+    unsigned drive = call->drive;
     if (!drives->files[drive].is_dirty)
         return CAIRN_OK;
     pthread_mutex_lock(&drives->states[drive].syncing);
-    enum cairn_status status = extent_file_sync(&drives->files[drive], error) == CAIRN_OK
-                                   ? check_mounted(drives, drive, error)
-                                   : take_down(drives, drive, error);
+    enum cairn_status status = extent_file_sync(&drives->files[drive], &call->error) == CAIRN_OK
+                                   ? check_mounted(drives, drive, &call->error)
+                                   : take_down(drives, drive, &call->error);
     pthread_mutex_unlock(&drives->states[drive].syncing);
     return status;
 }
 
 enum cairn_status drives_sync(struct drives *drives, struct error *error)
 {
-    enum cairn_status status = for_each_available(drives, sync_drive, NULL, error);
-    if (status == CAIRN_OK && atomic_exchange(&drives->has_lost_writes, false))
+    enum cairn_status status = call_each(drives, sync_drive, NULL, error);
+    if (status == CAIRN_OK && drive_calls_take_loss(&drives->calls))
         return FAIL(error, CAIRN_AGAIN, "a drive has become unavailable");
     return status;
 }
 
+static enum cairn_status punch_hole(struct drive_call *call)
+{
+    struct drives *drives = file_call_of(call)->drives;
+    struct hole hole = file_call_of(call)->hole;
+    enum cairn_status status =
+        extent_file_discard(&drives->files[call->drive], hole.offset, hole.bytes, &call->error);
+    if (status == CAIRN_UNSUPPORTED &&
+        !atomic_exchange(&drives->states[call->drive].cannot_punch, true))
+        drive_calls_report(&drives->calls, call->drive,
+                           (struct error){"its file system cannot punch holes, so removed objects "
+                                          "keep their bytes and space until they are overwritten"});
+    return status == CAIRN_DISK_ERROR ? take_down(drives, call->drive, &call->error) : CAIRN_OK;
+}
+
+/* False if the drive is available. */
+static bool owe_hole(struct drives *drives, unsigned drive, struct hole hole)
+{
+    struct drive_state *state = &drives->states[drive];
+    pthread_mutex_lock(&drives->calls.mutex);
+    bool is_owed = !(disk_available_drives(drives->disk) & drive_bit(drive));
+    if (is_owed)
+        VECTOR_PUSH(&state->owed_holes, hole);
+    pthread_mutex_unlock(&drives->calls.mutex);
+    /* Only the recovery frees a drive's end, which begins after the last object. */
+    if (is_owed && offset_in_drive(hole.offset + hole.bytes) == 0)
+        state->least_bytes = offset_in_drive(hole.offset);
+    return is_owed;
+}
+
 void drives_discard(struct drives *drives, uint64_t offset, uint64_t bytes)
 {
-    unsigned drive = (unsigned)drive_of(offset);
-    struct drive_state *state = &drives->states[drive];
-    pthread_mutex_lock(&drives->mutex);
-    bool is_available = enter(drives, drive_bit(drive));
-    if (!is_available)
-        VECTOR_PUSH(&state->owed_holes, (struct hole){.offset = offset, .bytes = bytes});
-    pthread_mutex_unlock(&drives->mutex);
-    if (is_available) {
-        extent_file_discard(&drives->files[drive], offset, bytes);
-        leave(drives, drive_bit(drive));
-    } else if (offset_in_drive(offset + bytes) == 0) {
-        /* Only the recovery frees a drive's end, which begins after the last object. */
-        state->least_bytes = offset_in_drive(offset);
-    }
+    struct file_call call = {.call = {.work = punch_hole, .drive = (unsigned)drive_of(offset)},
+                             .hole = {.offset = offset, .bytes = bytes}};
+    while (!owe_hole(drives, call.call.drive, call.hole) &&
+           run_call(drives, call).call.status == CAIRN_AGAIN)
+        continue;
 }

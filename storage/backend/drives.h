@@ -1,14 +1,15 @@
 /*
  * The extent files of all drives, and the I/O on them. Safe on any thread once they are open.
  *
- * A drive that fails becomes *unavailable*, unless it is the last. Nothing but drives_revive() then
- * touches its files, once their last user has left.
+ * A drive that fails or hangs becomes *unavailable*, unless it is the last. Nothing but
+ * drives_revive() then touches its files, once their last user has left.
  */
 #ifndef CAIRN_STORAGE_BACKEND_DRIVES_H
 #define CAIRN_STORAGE_BACKEND_DRIVES_H
 
 #include "base/vector.h"
 #include "storage/backend/directory_watch.h"
+#include "storage/backend/drive_calls.h"
 #include "storage/backend/drive_ids.h"
 #include "storage/backend/extent_file.h"
 
@@ -20,10 +21,10 @@ struct hole {
 typedef VECTOR(struct hole) hole_vector;
 
 struct drive_state {
-    _Atomic uint32_t users;  /* calls that are using its files */
     pthread_mutex_t syncing; /* only one sync hears of an error, and must act on it first */
-    hole_vector owed_holes;  /* under the drives' mutex: to be punched when it is back */
+    hole_vector owed_holes;  /* under the calls' mutex: to be punched when it is back */
     uint64_t least_bytes;    /* while it is unavailable: a shorter extent file was cut */
+    atomic_bool cannot_punch;
 };
 
 /* The arrays go by the drives' numbers. */
@@ -34,8 +35,7 @@ struct drives {
     struct directory_watch watches[DRIVES_MAX];
     struct extent_file files[DRIVES_MAX]; /* all zeros for one that is not open */
     struct drive_state states[DRIVES_MAX];
-    pthread_mutex_t mutex;       /* for changes of which drives are unavailable */
-    atomic_bool has_lost_writes; /* a drive has become unavailable since the last sync */
+    struct drive_calls calls;
     uint64_t reserve_bytes;
     bool has_io_uring;
     pthread_key_t own_uring; /* each thread makes one when it first needs it */

@@ -42,7 +42,7 @@ enum cairn_status extent_file_open(struct extent_file *file, int directory, cons
     struct stat info;
     if (file->fd < 0 || fstat(file->fd, &info) != 0 || (creates && fsync(directory) != 0))
         return FAIL(error, CAIRN_DISK_ERROR, "open %s: %m", file->path);
-    file->bytes = file->least_bytes = (uint64_t)info.st_size;
+    file->bytes = file->least_bytes = file->synced_bytes = (uint64_t)info.st_size;
     file->is_direct = try_direct(file->fd);
     return CAIRN_OK;
 }
@@ -60,8 +60,16 @@ static bool is_cut(struct extent_file *file)
 {
     struct stat info;
     if (fstat(file->fd, &info) == 0 && (uint64_t)info.st_size < file->least_bytes)
-        file->least_bytes = UINT64_MAX;
+        file->least_bytes = file->synced_bytes = UINT64_MAX;
     return file->least_bytes == UINT64_MAX;
+}
+
+void extent_file_expect(struct extent_file *file, uint64_t bytes)
+{
+    pthread_mutex_lock(&file->growing);
+    file->least_bytes = MAX(file->least_bytes, bytes);
+    file->synced_bytes = MAX(file->synced_bytes, bytes);
+    pthread_mutex_unlock(&file->growing);
 }
 
 bool extent_file_is_in_place(struct extent_file *file)
@@ -80,7 +88,7 @@ enum cairn_status extent_file_recreate(struct extent_file *file, struct error *e
         unlinkat(file->directory, file->name, 0);
     enum cairn_status status = file_recreate(file->directory, file->name, file->fd, error);
     if (status == CAIRN_OK)
-        file->bytes = file->least_bytes = 0;
+        file->bytes = file->least_bytes = file->synced_bytes = 0;
     if (status == CAIRN_OK && file->is_direct)
         try_direct(file->fd);
     pthread_mutex_unlock(&file->growing);
@@ -140,16 +148,28 @@ enum cairn_status extent_file_move(struct extent_file *file, bool write, const s
 
 enum cairn_status extent_file_sync(struct extent_file *file, struct error *error)
 {
-    if (!atomic_exchange(&file->is_dirty, false) || fdatasync(file->fd) == 0)
+    if (!atomic_exchange(&file->is_dirty, false))
         return CAIRN_OK;
-    return FAIL(error, CAIRN_DISK_ERROR, "sync %s: %m", file->path);
+    pthread_mutex_lock(&file->growing);
+    uint64_t bytes = file->least_bytes;
+    pthread_mutex_unlock(&file->growing);
+    if (fdatasync(file->fd) != 0)
+        return FAIL(error, CAIRN_DISK_ERROR, "sync %s: %m", file->path);
+    extent_file_expect(file, bytes);
+    return CAIRN_OK;
 }
 
-void extent_file_discard(struct extent_file *file, uint64_t offset, uint64_t bytes)
+enum cairn_status extent_file_discard(struct extent_file *file, uint64_t offset, uint64_t bytes,
+                                      struct error *error)
 {
     uint64_t end = round_up(file->bytes, PAGE_BYTES);
     offset = offset_in_drive(offset);
-    if (offset < end)
-        fallocate(file->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
-                  (off_t)MIN(bytes, end - offset));
+    if (offset >= end ||
+        TEMP_FAILURE_RETRY(fallocate(file->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                                     (off_t)offset, (off_t)MIN(bytes, end - offset))) == 0)
+        return CAIRN_OK;
+    enum cairn_status status = errno == EIO || errno == EROFS       ? CAIRN_DISK_ERROR
+                               : errno == ENOSPC || errno == EDQUOT ? CAIRN_FULL
+                                                                    : CAIRN_UNSUPPORTED;
+    return FAIL(error, status, "punch a hole in %s: %m", file->path);
 }

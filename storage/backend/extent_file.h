@@ -26,8 +26,9 @@ struct extent_file {
     uint64_t growth_bytes;
     _Atomic uint64_t bytes;
     pthread_mutex_t growing;
-    uint64_t least_bytes; /* under `growing`: a shorter file was cut; UINT64_MAX once one was */
-    atomic_bool is_dirty; /* written since its last sync */
+    uint64_t least_bytes;  /* under `growing`: a shorter file was cut; UINT64_MAX once one was */
+    uint64_t synced_bytes; /* under `growing`: the length that a failure of the drive leaves */
+    atomic_bool is_dirty;  /* written since its last sync */
 };
 
 /* With direct I/O, unless the file system refuses it. Close it even if this fails. If
@@ -37,6 +38,8 @@ enum cairn_status extent_file_open(struct extent_file *file, int directory, cons
 /* Leaves a file of all zeros, and does nothing for one. */
 void extent_file_close(struct extent_file *file);
 
+/* Has it count as cut if it is shorter. */
+void extent_file_expect(struct extent_file *file, uint64_t bytes);
 /* False if it was removed, replaced or cut. */
 bool extent_file_is_in_place(struct extent_file *file);
 /* Starts again with an empty file. Reads that are in flight get wrong bytes, or none. */
@@ -50,7 +53,9 @@ void extent_file_grow(struct extent_file *file, uint64_t end);
 /* The offsets of these two may include the drive's number. */
 enum cairn_status extent_file_move(struct extent_file *file, bool write, const struct extent_io *io,
                                    struct error *error);
-void extent_file_discard(struct extent_file *file, uint64_t offset, uint64_t bytes);
+/* CAIRN_UNSUPPORTED if the file system cannot punch holes. */
+enum cairn_status extent_file_discard(struct extent_file *file, uint64_t offset, uint64_t bytes,
+                                      struct error *error);
 enum cairn_status extent_file_sync(struct extent_file *file, struct error *error);
 
 #define extent_file_write(file, ...) extent_file_move(file, true, __VA_ARGS__)

@@ -232,6 +232,12 @@ static enum cairn_status reopen(struct tables *tables, bool has_copy, struct err
     return status;
 }
 
+bool tables_need_repair(struct tables *tables)
+{
+    return tables->needs_reopen || tables->needs_rebuild ||
+           database_watch_check(&tables->watch, &tables->database, &(struct error){0}) != CAIRN_OK;
+}
+
 enum cairn_status tables_restore(struct tables *tables, struct disk_loss *lost, struct error *error)
 {
     int directory = tables->config.directory;

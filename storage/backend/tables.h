@@ -40,6 +40,8 @@ enum cairn_status tables_commit(struct tables *tables, rocksdb_writebatch_t *bat
 enum cairn_status tables_read_payload(struct tables *tables, struct slice key,
                                       const struct spans *into, struct error *error);
 
+/* Whether one of the next two has anything to do. */
+bool tables_need_repair(struct tables *tables);
 /* Makes a new database if files were removed or replaced. */
 enum cairn_status tables_restore(struct tables *tables, struct disk_loss *lost,
                                  struct error *error);

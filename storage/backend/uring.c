@@ -49,7 +49,7 @@ void uring_close(struct uring *uring)
 /* The part of a run that is submitted: from `oldest` up to `next`. */
 struct io_window {
     struct io_uring *queues;
-    struct extent_file *files;
+    struct extent_file *file;
     struct extent_run *run;
     size_t oldest;
     size_t next;
@@ -66,7 +66,7 @@ static void fill(struct io_window *window)
         struct io_uring_sqe *entry = io_uring_get_sqe(window->queues);
         assert(entry);
         io_uring_prep_rw(window->run->write ? IORING_OP_WRITE : IORING_OP_READ, entry,
-                         window->files[drive_of(io->offset)].fd, io->data, (unsigned)io->bytes,
+                         window->file->fd, io->data, (unsigned)io->bytes,
                          offset_in_drive(io->offset));
         entry->user_data = window->next;
         window->has_ended[window->next++ % QUEUE_DEPTH] = false;
@@ -90,11 +90,8 @@ static uint64_t reap(struct io_window *window, struct error *error)
         window->has_ended[completion->user_data % QUEUE_DEPTH] = true;
         window->bytes -= io->bytes;
         /* The plain call finishes a short transfer, or meets the same error and describes it. */
-        if (completion->res != (int64_t)io->bytes && window->status == CAIRN_OK) {
-            window->status =
-                extent_file_move(&window->files[drive_of(io->offset)], run->write, io, error);
-            run->failed = io;
-        }
+        if (completion->res != (int64_t)io->bytes && window->status == CAIRN_OK)
+            window->status = extent_file_move(window->file, run->write, io, error);
         io_uring_cqe_seen(window->queues, completion);
     } while (io_uring_peek_cqe(window->queues, &completion) == 0);
     uint64_t bytes = 0;
@@ -103,10 +100,10 @@ static uint64_t reap(struct io_window *window, struct error *error)
     return bytes;
 }
 
-enum cairn_status uring_move(struct uring *uring, struct extent_file *files, struct extent_run *run,
+enum cairn_status uring_move(struct uring *uring, struct extent_file *file, struct extent_run *run,
                              struct error *error)
 {
-    struct io_window window = {.queues = &uring->queues, .files = files, .run = run};
+    struct io_window window = {.queues = &uring->queues, .file = file, .run = run};
     fill(&window);
     while (window.oldest < window.next) {
         uint64_t bytes = reap(&window, error);

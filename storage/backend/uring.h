@@ -10,8 +10,9 @@ struct uring;
 struct uring *uring_open(void);
 void uring_close(struct uring *uring);
 
-/* As disk->move_extents(). `files` has the file of each drive. */
-enum cairn_status uring_move(struct uring *uring, struct extent_file *files, struct extent_run *run,
+/* Moves a run whose extents are all in the file. Even after a failure, nothing is left in flight.
+ */
+enum cairn_status uring_move(struct uring *uring, struct extent_file *file, struct extent_run *run,
                              struct error *error);
 
 #endif

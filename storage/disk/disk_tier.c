@@ -21,7 +21,7 @@ bool disk_tier_open(struct disk_tier *disk, struct index *index, struct schedule
                     .wear = &disk->wear,
                     .scheduler = scheduler},
     };
-    disk->space.usable_bytes = disk->space.capacity_bytes;
+    disk->space.usable_bytes = disk->space.keep_bytes = disk->space.capacity_bytes;
     if (config_has_disk(config)) {
         disk->space.available_drives = disk_available_drives(config->disk);
         index->unavailable_drives = config->disk->unavailable_drives;

@@ -10,6 +10,7 @@
 #define READ_LOADS_MAX 64
 #define READ_BYTES_MAX (4 * MIB)
 #define INLINE_WEIGHT_BYTES (256 * KIB) /* RocksDB reads one at a time */
+#define STUCK_POLL_NS (100 * NS_PER_MS)
 
 struct load {
     struct object *object;      /* has an I/O reference */
@@ -19,6 +20,7 @@ struct load {
     enum cairn_status status;
     struct error *error; /* NULL unless it failed: thousands of these may be queued */
     LIST_HEAD(, load_waiter) waiters;
+    SLIST_ENTRY(load) stuck_link;
     UT_hash_handle by_object;
     uint64_t checksums[];
 };
@@ -93,13 +95,19 @@ static void drop_unreadable(struct loader *loader, struct object *object, const 
     disk_tier_remove_object(loader->disk, object, MISS_EVICTED);
 }
 
-static void load_done(struct loader *loader, struct load *load)
+static void notify_waiters(struct load *load, enum cairn_status status)
+{
+    for (struct load_waiter *waiter; (waiter = LIST_FIRST(&load->waiters));) {
+        LIST_REMOVE(waiter, link);
+        waiter->done(waiter, status);
+    }
+}
+
+static void end_load(struct loader *loader, struct load *load)
 {
     struct object *object = load->object;
     object->loading = false;
     HASH_DELETE(by_object, loader->by_object, load);
-    loader->count--;
-    loader->loading_bytes -= object_page_bytes(object);
     /* A retired keyspace's inline payloads are gone from the disk, which is no damage. */
     if (object->node && load->status != CAIRN_OK && object_keyspace(object)->is_retired)
         disk_tier_remove_object(loader->disk, object, object_keyspace(object)->retired_as);
@@ -112,18 +120,45 @@ static void load_done(struct loader *loader, struct load *load)
     else
         object_free_ram(loader->index, object);
     /* Its drive has become unavailable. The object stays, for when that is back. */
-    if (load->status == CAIRN_AGAIN) {
-        loader->index->stats->disk_errors++;
-        load->status = CAIRN_DISK_ERROR;
-    }
-    for (struct load_waiter *waiter; (waiter = LIST_FIRST(&load->waiters));) {
-        LIST_REMOVE(waiter, link);
-        waiter->done(waiter, load->status);
-    }
+    notify_waiters(load, load->status == CAIRN_AGAIN ? CAIRN_DISK_ERROR : load->status);
     object_io_unref(loader->index, object);
     extent_list_clear(&load->extents);
     free(load->error);
     free(load);
+}
+
+static void load_done(struct loader *loader, struct load *load)
+{
+    loader->count--;
+    loader->loading_bytes -= object_page_bytes(load->object);
+    loader->index->stats->disk_errors += load->status == CAIRN_AGAIN;
+    if (load->status != CAIRN_OK && extent_list_count(&load->extents) > 0) {
+        unsigned drive = extent_drive(*extent_list_items(&load->extents));
+        if (loader->config->disk->stuck_drives & drive_bit(drive)) {
+            SLIST_INSERT_HEAD(&loader->stuck[drive], load, stuck_link);
+            loader->stuck_drives |= drive_bit(drive);
+            notify_waiters(load, CAIRN_DISK_ERROR);
+            return;
+        }
+    }
+    end_load(loader, load);
+}
+
+uint64_t load_release_stuck(struct loader *loader, uint64_t now_ns)
+{
+    if (!loader->stuck_drives)
+        return NEVER_NS;
+    uint32_t released = 0;
+    FOR_EACH_DRIVE (i, loader->stuck_drives & ~loader->config->disk->stuck_drives) {
+        for (struct load *load; (load = SLIST_FIRST(&loader->stuck[i]));) {
+            if (released++ == READ_LOADS_MAX)
+                return now_ns;
+            SLIST_REMOVE_HEAD(&loader->stuck[i], stuck_link);
+            end_load(loader, load);
+        }
+        loader->stuck_drives &= ~drive_bit(i);
+    }
+    return now_ns + STUCK_POLL_NS;
 }
 
 static void read_done(struct job *job)

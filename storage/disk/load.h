@@ -9,8 +9,11 @@ struct loader {
     struct index *index;
     struct disk_tier *disk;
     struct load *by_object;
-    uint32_t count;
+    uint32_t count; /* these two leave out the stuck ones */
     uint64_t loading_bytes;
+    /* They have failed, but their drive may yet write to their RAM. */
+    SLIST_HEAD(, load) stuck[DRIVES_MAX];
+    uint32_t stuck_drives;
     struct read_job *next_read; /* gathers loads until it is full, or load_submit() starts it */
 };
 
@@ -24,6 +27,8 @@ struct load_waiter {
 bool load_start(struct loader *loader, struct object *object);
 /* Starts the reads that wait for others to join them. */
 void load_submit(struct loader *loader);
+/* Frees the RAM of the stuck loads whose drive has answered. Returns when to look again. */
+uint64_t load_release_stuck(struct loader *loader, uint64_t now_ns);
 /* For an object that is loading. */
 void load_add_waiter(struct loader *loader, struct object *object, struct load_waiter *waiter);
 

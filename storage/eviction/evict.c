@@ -203,7 +203,7 @@ static bool disk_will_be_free(const struct eviction_goal *goal)
 {
     const struct eviction_sweep *sweep = sweep_of(goal);
     const struct disk_space *space = &sweep->evictor->disk->space;
-    return space->used_bytes - space->releasing_bytes + sweep->bytes <= space->usable_bytes;
+    return space->used_bytes - space->releasing_bytes + sweep->bytes <= space->keep_bytes;
 }
 
 enum room evict_for_disk(struct evictor *evictor, uint64_t bytes, enum pressure pressure)

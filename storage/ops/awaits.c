@@ -265,7 +265,7 @@ void awaits_note_keyspace(struct awaits *awaits, const struct keyspace *keyspace
 {
     for (struct await *await = TAILQ_FIRST(&awaits->idle), *next; await; await = next) {
         next = TAILQ_NEXT(await, link);
-        if (await->keyspace == keyspace)
+        if (!keyspace || await->keyspace == keyspace)
             set_due(await, true);
     }
 }

@@ -27,7 +27,8 @@ void awaits_cancel(struct await *await);
 void awaits_note_published(struct awaits *awaits, const struct node *node, uint32_t group);
 /* After a purge: the old keyspace's awaits go on in its replacement. */
 void awaits_move(struct awaits *awaits, struct keyspace *old, struct keyspace *replacement);
-/* After the keyspace's shards have changed, which can make a boundary whole too. */
+/* After the keyspace's shards have changed, which can make a boundary whole too. NULL stands
+ * for all keyspaces, as when a drive is back. */
 void awaits_note_keyspace(struct awaits *awaits, const struct keyspace *keyspace);
 
 #endif

@@ -190,7 +190,10 @@ static void evict_for(struct write_behind *writer, const struct object *next)
         writer->disk->space.releasing_bytes == 0 && writer->loader->count == 0 &&
         !has_room_for(writer, next))
         commit_note_failure(&writer->disk->commits,
-                            &(struct error){"--disk is too small for the next object"});
+                            writer->disk->space.usable_bytes < writer->disk->space.capacity_bytes
+                                ? &(struct error){"the file system is full, and has not given back "
+                                                  "the space of evicted objects"}
+                                : &(struct error){"--disk is too small for the next object"});
 }
 
 /* A layout or a pin since its put may have taken an object's room. It then stays in RAM alone, or

@@ -1,5 +1,6 @@
 """Small file systems in a mount namespace of their own, which ends with them."""
 
+import contextlib
 import errno
 import fcntl
 import os
@@ -72,6 +73,15 @@ class Ext4(Volume):
         finally:
             os.close(fd)
 
+    @contextlib.contextmanager
+    def frozen(self):
+        """Meanwhile all writes hang, without an error."""
+        assert self._run("fsfreeze --freeze mounted")
+        try:
+            yield
+        finally:
+            assert self._run("fsfreeze --unfreeze mounted")
+
     def detach(self):
         """Unmounts it under the files that are open."""
         assert self._run("umount --lazy mounted")
@@ -85,6 +95,18 @@ class Ext4(Volume):
         """Nobody may have a file open."""
         self.shut_down()
         assert self._run(f"umount mounted && {self.MOUNT}")
+
+
+class Btrfs(Volume):
+    """It frees space only when it commits, and not while a snapshot has the pages."""
+
+    def __init__(self, size):
+        super().__init__()
+        make = f"truncate -s {size} image && mkfs.btrfs -q image"
+        self._set_up(f"{make} && mount -o loop image mounted", "root, a loop device and mkfs.btrfs")
+
+    def btrfs(self, command):
+        assert self._run(f"cd mounted && btrfs -q {command}")
 
 
 def fill(path):

@@ -132,84 +132,172 @@ static enum cairn_status read_payload(struct disk *disk, struct slice key, const
     return outcome(fake_of(disk), FAULT_READ, error);
 }
 
-static uint64_t first_page_of(uint64_t offset, const void *data, uint64_t bytes)
+#define FOR_EACH_PAGE(page, fake, drive)                                                           \
+    for (uint64_t page = (uint64_t)(drive)*FAKE_DRIVE_PAGES;                                       \
+         page < (uint64_t)(drive)*FAKE_DRIVE_PAGES + (fake)->end_pages[drive]; page++)
+
+static void lose_unsynced(struct fake_disk *fake, unsigned drive)
 {
-    REQUIRE((offset | bytes | (uintptr_t)data) % PAGE_BYTES == 0);
-    REQUIRE(offset + bytes <= FAKE_PAGES_MAX * PAGE_BYTES);
-    return offset / PAGE_BYTES;
+    FOR_EACH_PAGE (page, fake, drive) {
+        memcpy(fake->pages[page], fake->durable_pages[page], PAGE_BYTES);
+        fake->unsynced[page] = false;
+    }
 }
 
-static enum cairn_status write_extent(struct disk *disk, uint64_t offset, const void *data,
-                                      uint64_t bytes, struct error *error)
+/* Makes a broken drive unavailable, unless it is the last. */
+static enum cairn_status use_drive(struct fake_disk *fake, unsigned drive, struct error *error)
 {
-    struct fake_disk *fake = fake_of(disk);
-    uint64_t page = first_page_of(offset, data, bytes);
-    for (uint64_t done = 0; done < bytes; done += PAGE_BYTES, page++) {
+    uint32_t available = disk_available_drives(&fake->disk);
+    if (available & ~fake->broken_drives & drive_bit(drive))
+        return CAIRN_OK;
+    if (available == drive_bit(drive))
+        return FAIL(error, CAIRN_DISK_ERROR, "the last drive is broken");
+    if (available & drive_bit(drive)) {
+        fake->disk.unavailable_drives |= drive_bit(drive);
+        fake->has_lost_writes = true;
+        lose_unsynced(fake, drive);
+    }
+    return FAIL(error, CAIRN_AGAIN, "its drive is unavailable");
+}
+
+static void revive(struct disk *disk, unsigned drive)
+{
+    disk->unavailable_drives &= ~drive_bit(drive) | fake_of(disk)->broken_drives;
+}
+
+void fake_disk_mend_drives(struct fake_disk *fake)
+{
+    VECTOR_FOREACH (io, &fake->stuck_reads)
+        memset(io->data, 0xee, io->bytes);
+    VECTOR_FREE(&fake->stuck_reads);
+    fake->disk.stuck_drives = fake->broken_drives = 0;
+}
+
+static unsigned drive_at(uint64_t offset)
+{
+    return (unsigned)(offset / REGION_BYTES_MAX);
+}
+
+static uint64_t page_at(uint64_t offset)
+{
+    return (uint64_t)drive_at(offset) * FAKE_DRIVE_PAGES + offset % REGION_BYTES_MAX / PAGE_BYTES;
+}
+
+static uint64_t end_in_drive(uint64_t offset, uint64_t bytes)
+{
+    return (offset % REGION_BYTES_MAX + bytes) / PAGE_BYTES;
+}
+
+static int64_t spare_bytes(const struct fake_disk *fake)
+{
+    return (int64_t)((fake->room_pages - fake->used_pages - fake->withheld_pages) * PAGE_BYTES);
+}
+
+static enum cairn_status write_extent(struct fake_disk *fake, const struct extent_io *io,
+                                      struct error *error)
+{
+    if (fake->room_pages > 0 && spare_bytes(fake) < (int64_t)io->bytes)
+        return FAIL(error, CAIRN_FULL, "no room");
+    uint64_t *end_page = &fake->end_pages[drive_at(io->offset)];
+    *end_page = MAX(*end_page, end_in_drive(io->offset, io->bytes));
+    REQUIRE(*end_page <= FAKE_DRIVE_PAGES);
+    for (uint64_t done = 0, page = page_at(io->offset); done < io->bytes;
+         done += PAGE_BYTES, page++) {
         REQUIRE(!fake->used[page]); /* a record may still point to it */
-        memcpy(fake->pages[page], (const uint8_t *)data + done, PAGE_BYTES);
+        memcpy(fake->pages[page], io->data + done, PAGE_BYTES);
         fake->used[page] = true;
         fake->unsynced[page] = !(fake->faults & FAULT_WRITE);
         fake->used_pages++;
     }
-    fake->end_page = MAX(fake->end_page, page);
     return outcome(fake, FAULT_WRITE, error);
 }
 
-static enum cairn_status read_extent(struct disk *disk, uint64_t offset, void *data, uint64_t bytes,
+static enum cairn_status read_extent(struct fake_disk *fake, const struct extent_io *io,
                                      struct error *error)
 {
-    if (offset + bytes > fake_of(disk)->end_page * PAGE_BYTES)
+    if (end_in_drive(io->offset, io->bytes) > fake->end_pages[drive_at(io->offset)])
         return FAIL(error, CAIRN_CORRUPT, "beyond the file's end");
-    memcpy(data, fake_of(disk)->pages[first_page_of(offset, data, bytes)], bytes);
-    return outcome(fake_of(disk), FAULT_READ, error);
+    memcpy(io->data, fake->pages[page_at(io->offset)], io->bytes);
+    return outcome(fake, FAULT_READ, error);
 }
 
 static enum cairn_status move_extents(struct disk *disk, struct extent_run *run,
                                       struct error *error)
 {
+    struct fake_disk *fake = fake_of(disk);
     enum cairn_status status = CAIRN_OK;
     for (const struct extent_io *io = run->ios; status == CAIRN_OK && io < run->ios + run->count;
          io++) {
-        status = run->write ? write_extent(disk, io->offset, io->data, io->bytes, error)
-                            : read_extent(disk, io->offset, io->data, io->bytes, error);
+        unsigned drive = drive_at(io->offset);
+        REQUIRE((io->offset | io->bytes | (uintptr_t)io->data) % PAGE_BYTES == 0 &&
+                disk->drives & drive_bit(drive));
+        status = use_drive(fake, drive, error);
+        if (status == CAIRN_AGAIN && !run->write && fake->hangs &&
+            fake->broken_drives & drive_bit(drive)) {
+            REQUIRE(VECTOR_PUSH(&fake->stuck_reads, *io));
+            disk->stuck_drives |= drive_bit(drive);
+        }
+        if (status == CAIRN_OK)
+            status = (run->write ? write_extent : read_extent)(fake, io, error);
         if (status == CAIRN_OK)
             run->advance(run, io->bytes);
     }
     return status;
 }
 
+static enum cairn_status check(struct disk *disk, struct error *error)
+{
+    FOR_EACH_DRIVE (drive, disk->drives) {
+        if (use_drive(fake_of(disk), drive, error) == CAIRN_DISK_ERROR)
+            return CAIRN_DISK_ERROR;
+    }
+    return CAIRN_OK;
+}
+
 static enum cairn_status sync_extents(struct disk *disk, struct error *error)
 {
     struct fake_disk *fake = fake_of(disk);
-    for (uint64_t page = 0; page < fake->end_page; page++) {
-        if (fake->unsynced[page] && !(fake->faults & FAULT_SYNC))
-            memcpy(fake->durable_pages[page], fake->pages[page], PAGE_BYTES);
-        fake->unsynced[page] = false;
+    if (check(disk, error) != CAIRN_OK)
+        return CAIRN_DISK_ERROR;
+    FOR_EACH_DRIVE (drive, disk->drives) {
+        FOR_EACH_PAGE (page, fake, drive) {
+            if (fake->unsynced[page] && !(fake->faults & FAULT_SYNC))
+                memcpy(fake->durable_pages[page], fake->pages[page], PAGE_BYTES);
+            fake->unsynced[page] = false;
+        }
     }
-    return outcome(fake, FAULT_SYNC, error);
+    if (!fake->has_lost_writes || fake->faults & FAULT_SYNC)
+        return outcome(fake, FAULT_SYNC, error);
+    fake->has_lost_writes = false;
+    return FAIL(error, CAIRN_AGAIN, "a drive has become unavailable");
 }
 
 static void discard_extent(struct disk *disk, uint64_t offset, uint64_t bytes)
 {
     struct fake_disk *fake = fake_of(disk);
-    uint64_t end_page = MIN(fake->end_page, (offset + bytes) / PAGE_BYTES);
-    for (uint64_t page = offset / PAGE_BYTES; page < end_page; page++) {
+    unsigned drive = drive_at(offset);
+    uint64_t end_page = (uint64_t)drive * FAKE_DRIVE_PAGES +
+                        MIN(fake->end_pages[drive], end_in_drive(offset, bytes));
+    for (uint64_t page = page_at(offset); page < end_page; page++) {
         memset(fake->pages[page], 0, PAGE_BYTES);
         memset(fake->durable_pages[page], 0, PAGE_BYTES);
         fake->used_pages -= fake->used[page];
+        fake->withheld_pages += fake->used[page] && fake->withholds_holes;
         fake->used[page] = false;
     }
 }
 
-static enum cairn_status check(struct disk *disk, struct error *error)
-{
-    (void)disk, (void)error;
-    return CAIRN_OK;
-}
-
 static void measure(struct disk *disk, struct disk_room *room)
 {
-    (void)disk, (void)room;
+    const struct fake_disk *fake = fake_of(disk);
+    FOR_EACH_DRIVE (drive, fake->room_pages > 0 ? disk_available_drives(disk) : 0) {
+        room->drives[drive] = (struct drive_room){.file_system = disk_available_drives(disk),
+                                                  .spare_bytes = spare_bytes(fake),
+                                                  .frees_at_once = !fake->withholds_holes};
+        FOR_EACH_PAGE (page, fake, drive)
+            room->drives[drive].file_bytes += fake->used[page] * PAGE_BYTES;
+    }
+    room->table_bytes = fake->table_bytes;
 }
 
 static size_t read_receipts(struct disk *disk, void *into, size_t bytes)
@@ -253,16 +341,17 @@ void fake_disk_init(struct fake_disk *fake)
                                write_receipts,
                                .drives = 1,
                                .measure = measure,
+                               .revive = revive,
                                .stage_deletion = stage_deletion,
                                .stage_prefix_removal = stage_prefix_removal,
                                .read_debt = read_debt,
                                .write_debt = write_debt,
-                               .drive_pages = {DRIVE_PAGES}};
+                               .drive_pages = {DRIVE_PAGES, DRIVE_PAGES, DRIVE_PAGES}};
 }
 
 void fake_disk_tear(struct fake_disk *fake)
 {
-    for (uint64_t page = 0; page < fake->end_page; page++) {
+    for (uint64_t page = 0; page < COUNT_OF(fake->unsynced); page++) {
         for (size_t at = 0; fake->unsynced[page] && at < PAGE_BYTES; at += SECTOR_BYTES) {
             if (one_in(2))
                 memcpy(fake->durable_pages[page] + at, fake->pages[page] + at, SECTOR_BYTES);
@@ -273,8 +362,10 @@ void fake_disk_tear(struct fake_disk *fake)
 void fake_disk_cut_power(struct fake_disk *fake)
 {
     drop_staged(fake);
-    memcpy(fake->pages, fake->durable_pages, fake->end_page * PAGE_BYTES);
-    memset(fake->unsynced, 0, sizeof fake->unsynced);
+    FOR_EACH_DRIVE (drive, fake->disk.drives)
+        lose_unsynced(fake, drive);
+    fake->disk.unavailable_drives = fake->broken_drives;
+    fake->has_lost_writes = false;
     fake->faults = 0;
     fake->needs_repair = false;
 }

@@ -2,11 +2,14 @@
 #ifndef CAIRN_TESTS_FAKE_DISK_H
 #define CAIRN_TESTS_FAKE_DISK_H
 
+#include "base/vector.h"
 #include "storage/environment.h"
 #include "storage/ram/page_allocator.h"
 
 #define FAKE_ROWS_MAX 4096
-#define FAKE_PAGES_MAX 4096
+#define FAKE_DRIVES_MAX 3
+#define FAKE_DRIVE_PAGES 4096
+#define FAKE_PAGES_MAX (FAKE_DRIVES_MAX * FAKE_DRIVE_PAGES)
 
 enum fault {
     FAULT_WRITE = 1,
@@ -41,8 +44,17 @@ struct fake_disk {
     uint8_t receipts[MIB];
     struct rows tables[TABLE_COUNT]; /* in key order */
     struct rows staged;
-    uint64_t end_page;   /* of all that was ever written */
-    uint64_t used_pages; /* written and not discarded */
+    uint32_t broken_drives; /* each becomes unavailable at its next use; never all */
+    bool hangs;             /* their reads then get stuck */
+    bool has_lost_writes;
+    VECTOR(struct extent_io) stuck_reads;
+    /* The drives share a file system. */
+    uint64_t room_pages;                 /* 0: it is not measured */
+    uint64_t table_bytes;                /* that it reports */
+    bool withholds_holes;                /* discarded pages do not come free */
+    uint64_t withheld_pages;             /* those, until the test returns them */
+    uint64_t end_pages[FAKE_DRIVES_MAX]; /* of all that was ever written */
+    uint64_t used_pages;                 /* written and not discarded */
     bool used[FAKE_PAGES_MAX];
     bool unsynced[FAKE_PAGES_MAX];
     uint8_t pages[FAKE_PAGES_MAX][PAGE_BYTES];
@@ -51,9 +63,11 @@ struct fake_disk {
 
 /* For an all-zero disk. */
 void fake_disk_init(struct fake_disk *fake);
+/* Ends the stuck reads, which write to their RAM, and lets the broken drives be revived. */
+void fake_disk_mend_drives(struct fake_disk *fake);
 /* Lets a random share of the unsynced sectors reach the drive. */
 void fake_disk_tear(struct fake_disk *fake);
-/* Loses what is staged or unsynced, and ends all faults. */
+/* Loses what is staged or unsynced, and ends all faults. Broken drives are then absent. */
 void fake_disk_cut_power(struct fake_disk *fake);
 
 #endif

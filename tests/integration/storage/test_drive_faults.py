@@ -1,6 +1,7 @@
-"""One drive of several is absent, fails or fills, and the others go on."""
+"""One drive of several is absent, fails, hangs or fills, and the others go on."""
 
 import contextlib
+import os
 import re
 import shutil
 
@@ -9,7 +10,7 @@ from campaigns import in_full
 from prompts import BLOCK, KIB, MIB, Prompt, counter, get_keys, hybrid, keys, plain, put_keys
 from servers import EXIT_FAILURE, Server, Tool, run_program, wait_until
 from service import HTTP, fetch
-from volumes import Ext4, Tmpfs, fill
+from volumes import Btrfs, Ext4, Tmpfs, fill
 
 SIZE = 64 * KIB
 
@@ -152,8 +153,8 @@ def test_no_store_is_made_in_the_empty_mount_point_of_the_first_drive(server, dr
 
 
 @contextlib.contextmanager
-def server_on(volume, **sizes):
-    with contextlib.closing(Server(HTTP, **sizes)) as server:
+def server_on(volume, *options, **sizes):
+    with contextlib.closing(Server(HTTP, *options, **sizes)) as server:
         (volume.path / "drive").mkdir()
         server.options.append(f"--extent-dir={volume.path / 'drive'}")
         yield server.start()
@@ -200,6 +201,32 @@ def test_the_other_drives_go_on_while_one_fails(connect, fault, found_by):
         assert counter(cache, "damaged_objects") == 0
 
 
+@pytest.mark.parametrize("io", ["auto", in_full("threads")])
+def test_the_other_drives_go_on_while_one_hangs(connect, io):
+    options = ("--drive-timeout=2", f"--disk-io={io}")
+    with (
+        contextlib.closing(Ext4("64M")) as volume,
+        server_on(volume, *options, ram="4MiB", disk="64MiB") as server,
+    ):
+        client = connect(server)
+        cache = client.open(plain(SIZE))
+        assert put_keys(cache, keys(8, "old"), SIZE).ok
+        cache.flush()
+        with volume.frozen():
+            new = store_flushed(cache, "new", 6)
+            assert cache.delete(keys(8, "old")[:2]).ok
+            assert states(client) == ["ok", "unavailable"]
+            assert "has not answered for 2 s" in server.log()
+            assert all(get_keys(cache, batch, SIZE).ok for batch in new)
+        await_states(client, "ok", "ok")
+        pages = (volume.path / "drive" / "extents").read_bytes()
+        written = sum(any(pages[at : at + SIZE]) for at in range(0, len(pages), SIZE))
+        assert written == 3, "the late writes and the deleted object are erased"
+        server.crash_and_restart()
+        assert get_keys(cache, keys(8, "old"), SIZE) == ["miss"] * 2 + ["ok"] * 6
+        assert all(get_keys(cache, batch, SIZE).ok for batch in new)
+
+
 def store_flushed(cache, name, count):
     """Each batch has 1 MiB."""
     batches = [keys(MIB // SIZE, (name, i)) for i in range(count)]
@@ -233,6 +260,32 @@ def test_the_server_evicts_to_fit_its_file_system_and_grows_again(connect, kind)
         store_flushed(cache, "later", 8)
         assert states(client) == ["ok"]
         assert client.status()["disk_bytes"] > 12 * MIB
+
+
+@pytest.mark.parametrize("kind", [in_full(Btrfs)])
+def test_the_server_does_not_evict_for_space_that_a_snapshot_keeps(connect, kind):
+    with (
+        contextlib.closing(kind("512M")) as volume,
+        contextlib.closing(Server(ram="8MiB", disk="256MiB")) as server,
+    ):
+        server.directory = volume.path / "store"
+        client = connect(server.start())
+        cache = client.open(plain(SIZE))
+        store_flushed(cache, "old", 128)
+        volume.btrfs("subvolume snapshot . snapshot")
+        free = os.statvfs(volume.path)
+        with (volume.path / "other").open("wb") as other:
+            os.posix_fallocate(other.fileno(), 0, free.f_bavail * free.f_frsize - 12 * MIB)
+        assert put_keys(cache, keys(16, "new"), SIZE).ok
+        wait_until(lambda: counter(cache, "disk_errors") >= 8, "the server has tried for a while")
+        assert "has not given back the space" in server.log()
+        assert 80 * MIB < client.status()["disk_bytes"] < 128 * MIB
+
+        volume.btrfs("subvolume delete --commit-after snapshot")
+        volume.btrfs("subvolume sync .")
+        volume.btrfs("filesystem sync .")
+        wait_until(lambda: client.status()["unwritten_objects"] == 0, "it writes again")
+        assert client.status()["disk_bytes"] > 80 * MIB
 
 
 def test_the_other_drives_take_what_a_full_one_cannot(connect):
