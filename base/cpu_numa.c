@@ -20,15 +20,10 @@
 /* The file's number at `index`, or 0 for "max", -1 or a missing file. */
 static uint64_t read_number(const char *directory, const char *name, unsigned index)
 {
-    char path[2 * PATH_MAX];
-    char text[64] = {0};
-    snprintf(path, sizeof path, "%s/%s", directory, name);
-    FILE *file = fopen(path, "re");
-    char *next = file ? fgets(text, sizeof text, file) : NULL;
-    if (file)
-        fclose(file);
+    struct kernel_line line = kernel_line_read("%s/%s", directory, name);
+    char *next = line.text;
     long long number = 0;
-    for (unsigned i = 0; next && i <= index; i++)
+    for (unsigned i = 0; i <= index; i++)
         number = strtoll(next, &next, 10);
     return (uint64_t)MAX(number, 0);
 }
@@ -201,14 +196,9 @@ uint64_t numa_allowed_nodes(const char *root)
 
 static bool has_policy(const char *root)
 {
-    char path[PATH_MAX];
-    char policy[16] = "default";
-    snprintf(path, sizeof path, "%s/proc/self/numa_maps", root);
-    FILE *file = fopen(path, "re");
-    bool is_read = file && fscanf(file, "%*s %15s", policy) == 1;
-    if (file)
-        fclose(file);
-    return is_read && strcmp(policy, "default") != 0;
+    char policy[16];
+    struct kernel_line line = kernel_line_read("%s/proc/self/numa_maps", root);
+    return sscanf(line.text, "%*s %15s", policy) == 1 && strcmp(policy, "default") != 0;
 }
 
 uint64_t numa_automatic_nodes(const char *root)

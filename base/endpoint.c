@@ -1,6 +1,7 @@
 /* The addresses of sockets, as the kernel has them. */
 #include "base/endpoint.h"
 
+#include <arpa/inet.h>
 #include <netdb.h>
 
 bool endpoint_parse(struct endpoint *endpoint, const char *host)
@@ -62,6 +63,13 @@ struct ip ip_of(const struct sockaddr *address)
         memcpy(&ip.bytes[sizeof IPV4_PREFIX], &((const struct sockaddr_in *)any)->sin_addr, 4);
     }
     return ip;
+}
+
+void ip_format(struct ip ip, char text[INET6_ADDRSTRLEN])
+{
+    bool is_ipv4 = memcmp(&ip, IPV4_PREFIX, sizeof IPV4_PREFIX) == 0;
+    inet_ntop(is_ipv4 ? AF_INET : AF_INET6, &ip.bytes[is_ipv4 ? sizeof IPV4_PREFIX : 0], text,
+              INET6_ADDRSTRLEN);
 }
 
 struct endpoint ip_endpoint(struct ip ip, uint16_t port)

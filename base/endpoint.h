@@ -34,6 +34,8 @@ bool endpoint_is_wildcard(const struct endpoint *endpoint);
 /* A socket on [::] reports its IPv4 connections as ::ffff:A.B.C.D. This makes them IPv4 again. */
 void endpoint_unmap(struct endpoint *endpoint);
 
+/* Without a port, brackets or a zone. */
+void ip_format(struct ip ip, char text[INET6_ADDRSTRLEN]);
 struct ip ip_of(const struct sockaddr *address);
 struct endpoint ip_endpoint(struct ip ip, uint16_t port);
 

@@ -1,5 +1,5 @@
-/* Building JSON without a check at each step. These take over their values, and pass a lack of
- * memory on as NULL. */
+/* Building and reading JSON without a check at each step. The with_ functions take over their
+ * values, and pass a lack of memory on as NULL. */
 #ifndef CAIRN_BASE_JSON_H
 #define CAIRN_BASE_JSON_H
 
@@ -54,7 +54,19 @@ static inline json_t *with_item(json_t *array, json_t *value)
     return NULL;
 }
 
-/* For free(). */
+/* These two borrow the object. They give "" and 0 for a field that it lacks. */
+static inline const char *field_text(const json_t *object, const char *name)
+{
+    const char *text = json_string_value(json_object_get(object, name));
+    return text ? text : "";
+}
+
+static inline uint64_t field_count(const json_t *object, const char *name)
+{
+    return (uint64_t)json_integer_value(json_object_get(object, name));
+}
+
+/* Takes the value over. The text is for free(). */
 static inline char *json_to_text(json_t *value)
 {
     char *text = value ? json_dumps(value, JSON_COMPACT) : NULL;

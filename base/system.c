@@ -7,10 +7,13 @@
 
 #include <errno.h>
 #include <grp.h>
+#include <limits.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -28,6 +31,28 @@ unsigned core_count(void)
     if (sched_getaffinity(0, sizeof cores, &cores) == 0)
         return (unsigned)CPU_COUNT(&cores);
     return (unsigned)MAX(1, sysconf(_SC_NPROCESSORS_ONLN));
+}
+
+const char *environment_variable(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+struct kernel_line kernel_line_read(const char *path_format, ...)
+{
+    char path[PATH_MAX];
+    va_list arguments;
+    va_start(arguments, path_format);
+    vsnprintf(path, sizeof path, path_format, arguments);
+    va_end(arguments);
+    struct kernel_line line = {.text = ""};
+    FILE *file = fopen(path, "re");
+    if (file && fgets(line.text, sizeof line.text, file))
+        line.text[strcspn(line.text, "\n")] = '\0';
+    if (file)
+        fclose(file);
+    return line;
 }
 
 uint64_t random_u64(void)
@@ -104,6 +129,41 @@ void socket_tune(int fd, bool is_local)
     setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
     /* Nor has it a delay to fill. With less in flight, the reader finds the bytes in the cache. */
     set_option(fd, SOL_SOCKET, SO_SNDBUF, LOOPBACK_SOCKET_BYTES);
+}
+
+union fd_message {
+    struct cmsghdr header;
+    char bytes[CMSG_SPACE(sizeof(int))];
+};
+
+ssize_t socket_send(int fd, struct iovec *from, size_t count, int passed_fd)
+{
+    union fd_message control = {.bytes = {0}};
+    struct msghdr message = {.msg_iov = from, .msg_iovlen = count};
+    if (passed_fd >= 0) {
+        control.header.cmsg_len = CMSG_LEN(sizeof(int));
+        control.header.cmsg_level = SOL_SOCKET;
+        control.header.cmsg_type = SCM_RIGHTS;
+        memcpy(CMSG_DATA(&control.header), &passed_fd, sizeof(int));
+        message.msg_control = &control;
+        message.msg_controllen = sizeof control;
+    }
+    return sendmsg(fd, &message, MSG_NOSIGNAL);
+}
+
+ssize_t socket_receive(int fd, struct iovec *into, size_t count, int flags, int *received_fd)
+{
+    union fd_message control = {.bytes = {0}};
+    struct msghdr message = {.msg_iov = into, .msg_iovlen = count};
+    if (received_fd) {
+        message.msg_control = &control;
+        message.msg_controllen = CMSG_LEN(sizeof(int));
+    }
+    ssize_t bytes = recvmsg(fd, &message, flags | MSG_CMSG_CLOEXEC);
+    if (bytes > 0 && received_fd && control.header.cmsg_len == CMSG_LEN(sizeof(int)) &&
+        control.header.cmsg_level == SOL_SOCKET && control.header.cmsg_type == SCM_RIGHTS)
+        memcpy(received_fd, CMSG_DATA(&control.header), sizeof(int));
+    return bytes;
 }
 
 bool account_find(const char *name, struct account *account)

@@ -8,6 +8,7 @@
 #include <pwd.h>
 #include <stdbool.h>
 #include <sys/mman.h>
+#include <sys/uio.h>
 
 /* The kernel that runs a program may be newer than the headers that built it. */
 #ifndef MADV_POPULATE_WRITE
@@ -23,6 +24,15 @@
 
 /* The cores that this process may run on. */
 unsigned core_count(void);
+/* NULL for an empty one too. */
+const char *environment_variable(const char *name);
+
+struct kernel_line {
+    char text[64];
+};
+/* The first line of a file in /proc or /sys, or "". */
+struct kernel_line kernel_line_read(const char *path_format, ...) PRINTF_LIKE(1);
+
 /* Unpredictable and never 0. */
 uint64_t random_u64(void);
 
@@ -38,6 +48,11 @@ void eventfd_clear(int fd);
 
 /* Sets a connected socket up for requests and payloads, and for noticing a vanished peer. */
 void socket_tune(int fd, bool is_local);
+/* Like writev(), without SIGPIPE. A `passed_fd` other than -1 goes along with the first byte. */
+ssize_t socket_send(int fd, struct iovec *from, size_t count, int passed_fd);
+/* Like readv(), with the flags of recv(). It sets `*received_fd` only if a descriptor has come.
+ * With NULL for that, the kernel discards any. */
+ssize_t socket_receive(int fd, struct iovec *into, size_t count, int flags, int *received_fd);
 
 struct account {
     struct passwd entry;

@@ -1,5 +1,6 @@
 /* Chooses a client's backend by its address. No other file knows of both. */
 #include "base/default_socket.h"
+#include "base/system.h"
 #include "client/api/calls.h"
 #include "client/cluster/cluster.h"
 #include "client/single/server_client.h"
@@ -15,8 +16,8 @@ static enum cairn_status parse_address(struct destination *destination, const ch
                                        struct error *error)
 {
     struct dialer *server = &destination->server;
-    const char *text = given ? given : getenv("CAIRN_SERVER");
-    if (!given && !(text && *text)) {
+    const char *text = given ? given : environment_variable("CAIRN_SERVER");
+    if (!text) {
         _Static_assert(DEFAULT_SOCKETS_MAX <= ADDRESSES_MAX, "a client has room for them all");
         server->address_count = default_socket_addresses(server->addresses);
         server->has_default_addresses = true;

@@ -1,6 +1,7 @@
 /* etcd's v3 API, through its JSON gateway. */
 #include "cluster/etcd.h"
 
+#include "base/system.h"
 #include "base/text.h"
 #include "base/user_path.h"
 
@@ -55,18 +56,11 @@ uint64_t etcd_number(const json_t *object, const char *name)
     return text && number_parse(text, INT64_MAX, &number) ? number : 0;
 }
 
-/* NULL for an empty one too. */
-static const char *variable(const char *name)
-{
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
 /* libcurl opens its files for each connection, so their paths are made absolute. */
 static enum cairn_status find_file(const struct cluster_url *url, const char *name,
                                    char room[PATH_MAX], const char **path, struct error *error)
 {
-    const char *text = variable(name);
+    const char *text = environment_variable(name);
     *path = text ? room : NULL;
     if (!text)
         return CAIRN_OK;
@@ -80,12 +74,12 @@ static enum cairn_status find_file(const struct cluster_url *url, const char *na
 
 static enum cairn_status read_login(struct etcd *etcd, struct error *error)
 {
-    const char *user = variable("CAIRN_ETCD_USER");
+    const char *user = environment_variable("CAIRN_ETCD_USER");
     char room[PATH_MAX];
     const char *path;
     if (find_file(etcd->url, "CAIRN_ETCD_PASSWORD_FILE", room, &path, error) != CAIRN_OK)
         return CAIRN_INVALID;
-    const char *password = variable("CAIRN_ETCD_PASSWORD");
+    const char *password = environment_variable("CAIRN_ETCD_PASSWORD");
     char line[PASSWORD_BYTES_MAX + 1] = "";
     if (path) {
         FILE *file = fopen(path, "re");

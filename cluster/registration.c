@@ -28,23 +28,21 @@ static json_t *erase(json_t *key)
 static enum cairn_status transact(struct etcd *etcd, json_t *conditions, json_t *changes,
                                   struct error *error)
 {
-    json_t *reply;
+    json_auto_t *reply = NULL;
     enum cairn_status status =
         etcd_call(etcd, "kv/txn", json_pack("{so so}", "compare", conditions, "success", changes),
                   &reply, error);
     if (status == CAIRN_OK && !json_is_true(json_object_get(reply, "succeeded")))
         status = CAIRN_MISS;
-    json_decref(reply);
     return status;
 }
 
 enum cairn_status registration_lease(struct registration *registration, struct error *error)
 {
-    json_t *reply;
+    json_auto_t *reply = NULL;
     enum cairn_status status = etcd_call(registration->etcd, "lease/grant",
                                          json_pack("{si}", "TTL", LEASE_S), &reply, error);
     registration->lease = etcd_number(reply, "ID");
-    json_decref(reply);
     return status == CAIRN_OK && registration->lease == 0
                ? FAIL(error, CAIRN_UNAVAILABLE, "etcd has granted no lease")
                : status;
@@ -81,16 +79,14 @@ static json_t *has_our_record(const struct registration *registration)
 static enum cairn_status read_mark(struct registration *registration, struct error *error)
 {
     json_t *key = roster_key(registration->url, "forgotten/", registration->record.id);
-    json_t *reply;
+    json_auto_t *reply = NULL;
     enum cairn_status status =
         etcd_call(registration->etcd, "kv/range", json_pack("{so}", "key", key), &reply, error);
     const json_t *pair = json_array_get(json_object_get(reply, "kvs"), 0);
     char *text = etcd_decode(json_object_get(pair, "value"), MARK_BYTES_MAX);
-    json_t *mark = text ? json_loads(text, 0, NULL) : NULL;
+    json_auto_t *mark = text ? json_loads(text, 0, NULL) : NULL;
     registration->forgotten_at = etcd_number(mark, "forgotten_at");
-    json_decref(mark);
     free(text);
-    json_decref(reply);
     return status == CAIRN_OK && !pair ? CAIRN_MISS : status;
 }
 
@@ -120,12 +116,11 @@ static json_t *name_lease(const struct registration *registration)
 
 enum cairn_status registration_renew(struct registration *registration, struct error *error)
 {
-    json_t *reply;
+    json_auto_t *reply = NULL;
     enum cairn_status status =
         etcd_call(registration->etcd, "lease/keepalive", name_lease(registration), &reply, error);
     if (status == CAIRN_OK && etcd_number(json_object_get(reply, "result"), "TTL") == 0)
         status = FAIL(error, CAIRN_MISS, "the lease has ended");
-    json_decref(reply);
     return status;
 }
 

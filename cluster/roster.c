@@ -1,6 +1,7 @@
 /* Who the members of a cluster are, by a list, by DNS or by etcd. */
 #include "cluster/roster.h"
 
+#include "base/json.h"
 #include "base/text.h"
 #include "cluster/placement/candidates.h"
 
@@ -143,10 +144,9 @@ json_t *member_record_encode(const struct member_record *record)
         json_pack("{si ss so sI sb}", "placement", PLACEMENT_VERSION, "version", CAIRN_VERSION,
                   "addresses", addresses, "capacity_bytes", (json_int_t)record->capacity_bytes,
                   "disk", record->disk == DISK_PRESENT);
-    char *text = value ? json_dumps(value, JSON_COMPACT) : NULL;
+    char *text = json_to_text(value);
     json_t *encoded = etcd_encode(text);
     free(text);
-    json_decref(value);
     return encoded;
 }
 
@@ -154,7 +154,7 @@ json_t *member_record_encode(const struct member_record *record)
 static json_int_t decode_record(const json_t *encoded, struct member_record *record)
 {
     char *text = etcd_decode(encoded, RECORD_BYTES_MAX);
-    json_t *value = text ? json_loads(text, 0, NULL) : NULL;
+    json_auto_t *value = text ? json_loads(text, 0, NULL) : NULL;
     const json_t *addresses = json_object_get(value, "addresses");
     for (size_t i = 0; i < json_array_size(addresses); i++) {
         const char *address = json_string_value(json_array_get(addresses, i));
@@ -170,7 +170,6 @@ static json_int_t decode_record(const json_t *encoded, struct member_record *rec
                    : json_is_false(disk) ? DISK_NONE
                                          : DISK_UNKNOWN;
     json_int_t placement = json_integer_value(json_object_get(value, "placement"));
-    json_decref(value);
     free(text);
     return record->address_count > 0 && record->capacity_bytes > 0 ? MAX(0, placement) : 0;
 }
@@ -227,7 +226,7 @@ static json_t *range_with(const struct cluster_url *url, const char *name, uint6
 enum cairn_status roster_from_etcd(struct etcd *etcd, const struct cluster_url *url,
                                    struct roster *roster, struct error *error)
 {
-    json_t *reply;
+    json_auto_t *reply = NULL;
     enum cairn_status status =
         etcd_call(etcd, "kv/range", range_with(url, "limit", 2 * MEMBERS_MAX), &reply, error);
     *roster =
@@ -237,7 +236,6 @@ enum cairn_status roster_from_etcd(struct etcd *etcd, const struct cluster_url *
         status = FAIL(error, CAIRN_LIMIT, "the cluster has more than %d members", MEMBERS_MAX);
     if (status == CAIRN_OK)
         status = add_pairs(roster, pairs, error);
-    json_decref(reply);
     return finish(roster, status);
 }
 

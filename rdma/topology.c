@@ -1,11 +1,11 @@
 /* Where the NICs are: their addresses, and how near each is to a GPU. */
 #include "rdma/verbs.h"
 
+#include "base/system.h"
 #include "gpu/gpu.h"
 
 #include <ifaddrs.h>
 #include <net/if.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 static bool is_candidate(const struct ifaddrs *interface)
@@ -55,14 +55,8 @@ size_t nic_addresses(struct nic_address found[NIC_ADDRESSES_MAX])
 /* -1 if it is unknown. */
 static int read_numa_node(const char *directory, const char *file)
 {
-    char path[PATH_MAX + 32];
-    char text[16] = "-1";
-    snprintf(path, sizeof path, "%s/%s", directory, file);
-    FILE *in = fopen(path, "re");
-    bool is_read = in && fgets(text, sizeof text, in);
-    if (in)
-        fclose(in);
-    return is_read ? (int)strtol(text, NULL, 10) : -1;
+    struct kernel_line line = kernel_line_read("%s/%s", directory, file);
+    return *line.text ? (int)strtol(line.text, NULL, 10) : -1;
 }
 
 int nic_numa_node(const struct nic *nic)

@@ -38,8 +38,8 @@ static json_t *describe_other(const struct layout *layout, const struct layout *
 static void write_other(FILE *out, const json_t *other)
 {
     if (json_is_object(other))
-        fprintf(out, "the layout %s#%.8s", json_string_value(json_object_get(other, "name")),
-                json_string_value(json_object_get(other, "fingerprint")));
+        fprintf(out, "the layout %s#%.8s", field_text(other, "name"),
+                field_text(other, "fingerprint"));
     else
         fputs("another layout", out);
     const size_t flags = JSON_COMPACT | JSON_ENCODE_ANY | JSON_ENSURE_ASCII;
@@ -47,7 +47,7 @@ static void write_other(FILE *out, const json_t *other)
     for (size_t i = 0; i < json_array_size(differences); i++) {
         const json_t *difference = json_array_get(differences, i);
         fprintf(out, ", %s%s (", i == 0 ? "which differs in " : "",
-                json_string_value(json_object_get(difference, "field")));
+                field_text(difference, "field"));
         json_dumpf(json_object_get(difference, "here"), out, flags);
         fputs(" here, ", out);
         json_dumpf(json_object_get(difference, "there"), out, flags);

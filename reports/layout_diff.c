@@ -62,11 +62,9 @@ static void compare(json_t **found, const char *field, json_t *here, json_t *the
 
 json_t *layout_differences(const struct layout *here, const struct layout *there)
 {
-    json_t *ours = json_loads(here->json, 0, NULL);
-    json_t *theirs = json_loads(there->json, 0, NULL);
+    json_auto_t *ours = json_loads(here->json, 0, NULL);
+    json_auto_t *theirs = json_loads(there->json, 0, NULL);
     json_t *found = ours && theirs ? json_array() : NULL;
     compare(&found, "", ours, theirs);
-    json_decref(ours);
-    json_decref(theirs);
     return found;
 }

@@ -11,8 +11,6 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#define EXIT_USAGE 2
-
 static void prepare_process(void)
 {
     /* A KV cache gives away the prompts that made it. */

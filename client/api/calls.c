@@ -51,9 +51,11 @@ enum cairn_status call_start(struct cairn_client *client, const struct cairn_opt
     return status;
 }
 
-static enum cairn_status start_on_cache(const struct cairn_options *options, struct call_args *args)
+static enum cairn_status start_on_cache(struct cairn_cache *cache,
+                                        const struct cairn_options *options, struct call_args *args)
 {
-    return call_start(args->cache ? args->cache->client : NULL, options, args);
+    args->cache = cache;
+    return call_start(cache ? cache->client : NULL, options, args);
 }
 
 /* ---- Layouts ---- */
@@ -62,50 +64,47 @@ enum cairn_status cairn_open(struct cairn_client *client, const char *layout_jso
                              const struct cairn_shard_size *sizes, size_t size_count,
                              const struct cairn_options *options, struct cairn_cache **cache)
 {
-    return call_start(client, options,
-                      &(struct call_args){.kind = CALL_OPEN,
-                                          .open = {.json = layout_json,
-                                                   .sizes = sizes,
-                                                   .size_count = size_count,
-                                                   .cache = cache}});
+    struct open_args open = {
+        .json = layout_json, .sizes = sizes, .size_count = size_count, .cache = cache};
+    return call_start(client, options, &(struct call_args){.kind = CALL_OPEN, .open = open});
 }
 
 enum cairn_status cairn_flush(struct cairn_cache *cache, const struct cairn_options *options)
 {
-    return start_on_cache(options, &(struct call_args){.kind = CALL_FLUSH, .cache = cache});
+    return start_on_cache(cache, options, &(struct call_args){.kind = CALL_FLUSH});
 }
 
 enum cairn_status cairn_purge(struct cairn_cache *cache, uint64_t *deleted,
                               const struct cairn_options *options)
 {
-    return start_on_cache(
-        options, &(struct call_args){.kind = CALL_PURGE, .cache = cache, .deleted = deleted});
+    return start_on_cache(cache, options,
+                          &(struct call_args){.kind = CALL_PURGE, .deleted = deleted});
 }
 
 enum cairn_status cairn_lookup(struct cairn_cache *cache, const struct cairn_chain *chain,
                                int64_t limit_tokens, const struct cairn_options *options,
                                struct cairn_hit **hit)
 {
-    return start_on_cache(
-        options,
-        &(struct call_args){
-            .kind = CALL_LOOKUP,
-            .cache = cache,
-            .lookup = {.cache = cache, .chain = chain, .limit_tokens = limit_tokens, .hit = hit}});
+    struct lookup_args lookup = {
+        .cache = cache, .chain = chain, .limit_tokens = limit_tokens, .hit = hit};
+    return start_on_cache(cache, options,
+                          &(struct call_args){.kind = CALL_LOOKUP, .lookup = lookup});
 }
 
 enum cairn_status cairn_release_hold(struct cairn_cache *cache, uint64_t hold,
                                      const struct cairn_options *options)
 {
-    return start_on_cache(
-        options, &(struct call_args){.kind = CALL_RELEASE_HOLD, .cache = cache, .hold = hold});
+    return start_on_cache(cache, options,
+                          &(struct call_args){.kind = CALL_RELEASE_HOLD, .hold = hold});
 }
 
 /* ---- Objects ---- */
 
+/* `infos` is for a stat, and `blocks` for a get or put of blocks. */
 static enum cairn_status start_batch(enum op op, struct cairn_cache *cache,
                                      const struct cairn_chain *chain, struct cairn_object *objects,
                                      size_t count, struct cairn_info *infos,
+                                     const struct cairn_block *blocks,
                                      const struct cairn_options *options)
 {
     struct batch_args batch = {.op = op,
@@ -113,61 +112,48 @@ static enum cairn_status start_batch(enum op op, struct cairn_cache *cache,
                                .chain = chain,
                                .objects = objects,
                                .count = count,
-                               .infos = infos};
-    return start_on_cache(options,
-                          &(struct call_args){.kind = CALL_QUERY, .cache = cache, .batch = batch});
-}
-
-static enum cairn_status start_transfer(enum op op, struct cairn_cache *cache,
-                                        const struct cairn_chain *chain,
-                                        struct cairn_object *objects, size_t count,
-                                        const struct cairn_block *blocks,
-                                        const struct cairn_options *options)
-{
-    struct batch_args batch = {.op = op,
-                               .cache = cache,
-                               .chain = chain,
-                               .objects = objects,
-                               .count = count,
+                               .infos = infos,
                                .blocks = blocks};
     return start_on_cache(
-        options,
-        &(struct call_args){.kind = CALL_TRANSFER, .cache = cache, .transfer.request = batch});
+        cache, options,
+        op == OP_GET || op == OP_PUT
+            ? &(struct call_args){.kind = CALL_TRANSFER, .transfer.request = batch}
+            : &(struct call_args){.kind = CALL_QUERY, .batch = batch});
 }
 
 enum cairn_status cairn_exists(struct cairn_cache *cache, const struct cairn_chain *chain,
                                struct cairn_object *objects, size_t count,
                                const struct cairn_options *options)
 {
-    return start_batch(OP_EXISTS, cache, chain, objects, count, NULL, options);
+    return start_batch(OP_EXISTS, cache, chain, objects, count, NULL, NULL, options);
 }
 
 enum cairn_status cairn_release(struct cairn_cache *cache, const struct cairn_chain *chain,
                                 struct cairn_object *objects, size_t count,
                                 const struct cairn_options *options)
 {
-    return start_batch(OP_RELEASE, cache, chain, objects, count, NULL, options);
+    return start_batch(OP_RELEASE, cache, chain, objects, count, NULL, NULL, options);
 }
 
 enum cairn_status cairn_delete(struct cairn_cache *cache, const struct cairn_chain *chain,
                                struct cairn_object *objects, size_t count,
                                const struct cairn_options *options)
 {
-    return start_batch(OP_DELETE, cache, chain, objects, count, NULL, options);
+    return start_batch(OP_DELETE, cache, chain, objects, count, NULL, NULL, options);
 }
 
 enum cairn_status cairn_stat(struct cairn_cache *cache, const struct cairn_chain *chain,
                              struct cairn_object *objects, size_t count, struct cairn_info *infos,
                              const struct cairn_options *options)
 {
-    return start_batch(OP_STAT, cache, chain, objects, count, infos, options);
+    return start_batch(OP_STAT, cache, chain, objects, count, infos, NULL, options);
 }
 
 enum cairn_status cairn_put(struct cairn_cache *cache, const struct cairn_chain *chain,
                             struct cairn_object *objects, size_t count,
                             const struct cairn_options *options)
 {
-    return start_transfer(OP_PUT, cache, chain, objects, count, NULL, options);
+    return start_batch(OP_PUT, cache, chain, objects, count, NULL, NULL, options);
 }
 
 enum cairn_status cairn_put_blocks(struct cairn_cache *cache, const struct cairn_chain *chain,
@@ -176,7 +162,7 @@ enum cairn_status cairn_put_blocks(struct cairn_cache *cache, const struct cairn
                                    const struct cairn_options *options)
 {
     return blocks || count == 0
-               ? start_transfer(OP_PUT, cache, chain, objects, count, blocks, options)
+               ? start_batch(OP_PUT, cache, chain, objects, count, NULL, blocks, options)
                : FAIL(last_error(), CAIRN_INVALID, "the blocks are NULL");
 }
 
@@ -184,7 +170,7 @@ enum cairn_status cairn_get(struct cairn_cache *cache, const struct cairn_chain 
                             struct cairn_object *objects, size_t count,
                             const struct cairn_options *options)
 {
-    return start_transfer(OP_GET, cache, chain, objects, count, NULL, options);
+    return start_batch(OP_GET, cache, chain, objects, count, NULL, NULL, options);
 }
 
 enum cairn_status cairn_get_blocks(struct cairn_cache *cache, const struct cairn_chain *chain,
@@ -193,7 +179,7 @@ enum cairn_status cairn_get_blocks(struct cairn_cache *cache, const struct cairn
                                    const struct cairn_options *options)
 {
     return blocks || count == 0
-               ? start_transfer(OP_GET, cache, chain, objects, count, blocks, options)
+               ? start_batch(OP_GET, cache, chain, objects, count, NULL, blocks, options)
                : FAIL(last_error(), CAIRN_INVALID, "the blocks are NULL");
 }
 
@@ -205,8 +191,8 @@ static enum cairn_status start_scope(enum op op, struct cairn_cache *cache, enum
 {
     struct scope_args change = {
         .op = op, .cache = cache, .scope = scope, .hash = hash, .tally = tally};
-    return start_on_cache(
-        options, &(struct call_args){.kind = CALL_CHANGE_SCOPE, .cache = cache, .scope = change});
+    return start_on_cache(cache, options,
+                          &(struct call_args){.kind = CALL_CHANGE_SCOPE, .scope = change});
 }
 
 enum cairn_status cairn_purge_scope(struct cairn_cache *cache, enum cairn_scope scope,
@@ -238,8 +224,7 @@ enum cairn_status cairn_list(struct cairn_cache *cache, uint64_t cursor,
 {
     struct list_args list = {
         .op = OP_LIST, .cache = cache, .cursor = cursor, .page = (void **)page};
-    return start_on_cache(options,
-                          &(struct call_args){.kind = CALL_LIST, .cache = cache, .list = list});
+    return start_on_cache(cache, options, &(struct call_args){.kind = CALL_LIST, .list = list});
 }
 
 enum cairn_status cairn_list_boundaries(struct cairn_cache *cache, uint64_t cursor,
@@ -248,8 +233,7 @@ enum cairn_status cairn_list_boundaries(struct cairn_cache *cache, uint64_t curs
 {
     struct list_args list = {
         .op = OP_BOUNDARIES, .cache = cache, .cursor = cursor, .page = (void **)page};
-    return start_on_cache(options,
-                          &(struct call_args){.kind = CALL_LIST, .cache = cache, .list = list});
+    return start_on_cache(cache, options, &(struct call_args){.kind = CALL_LIST, .list = list});
 }
 
 static enum cairn_status start_report(enum op op, struct cairn_client *client,

@@ -1,6 +1,7 @@
 /* A client's start and end. */
 #include "client/api/client.h"
 
+#include "base/json.h"
 #include "base/system.h"
 #include "client/transport/transport.h"
 
@@ -174,8 +175,6 @@ enum cairn_status cairn_client_status(struct cairn_client *client, char **json)
         return CAIRN_INVALID;
     if (!json)
         return FAIL(last_error(), CAIRN_INVALID, "the place for the JSON is NULL");
-    json_t *status = describe_client(client);
-    *json = status ? json_dumps(status, JSON_COMPACT) : NULL;
-    json_decref(status);
+    *json = json_to_text(describe_client(client));
     return *json ? CAIRN_OK : FAIL_NO_MEMORY(last_error());
 }

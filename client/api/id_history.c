@@ -19,12 +19,7 @@ void id_history_init(struct id_history *history)
 
 void id_history_clear(struct id_history *history)
 {
-    struct id_record *record = history->records;
-    HASH_CLEAR(by_id, history->records);
-    for (struct id_record *next; record; record = next) {
-        next = record->by_id.next;
-        record_free(record);
-    }
+    HASH_FREE_ALL(by_id, history->records, record_free);
 }
 
 struct id_record *id_history_find(const struct id_history *history, uint64_t id)

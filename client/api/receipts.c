@@ -34,12 +34,7 @@ static void layout_receipts_free(struct layout_receipts *layout)
 
 void receipts_clear(struct receipts *receipts)
 {
-    struct layout_receipts *layout = receipts->layouts;
-    HASH_CLEAR(by_fingerprint, receipts->layouts);
-    for (struct layout_receipts *next; layout; layout = next) {
-        next = layout->by_fingerprint.next;
-        layout_receipts_free(layout);
-    }
+    HASH_FREE_ALL(by_fingerprint, receipts->layouts, layout_receipts_free);
     VECTOR_FREE(&receipts->forgotten);
 }
 

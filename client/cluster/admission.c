@@ -2,7 +2,6 @@
 #include "client/cluster/admission.h"
 
 #include "base/clock.h"
-#include "base/system.h"
 #include "client/cluster/peers.h"
 
 /* How long a lookup waits for servers to record the lists. They have them in RAM meanwhile. */

@@ -1,6 +1,7 @@
 /* Reads the members' lists of each other, and tells each what it lacks. */
 #include "client/cluster/peers.h"
 
+#include "base/json.h"
 #include "client/single/rpc.h"
 
 #include <stdio.h>
@@ -90,15 +91,13 @@ static enum cairn_status ask_old_server(struct call *call, const struct subreque
         return status;
     struct slice text = read_string(&rpc.reply);
     json_t *report = json_loadb((const char *)text.data, text.bytes, 0, NULL);
-    const char *disk = json_string_value(json_object_get(report, "disk"));
-    bool has_disk = !disk || strcmp(disk, "none") != 0;
+    bool has_disk = strcmp(field_text(report, "disk"), "none") != 0;
     uint64_t boot_id = rpc.conn->server.boot_id;
     *answer = (struct peers_answer){.id = has_disk ? sub->member->record.id : boot_id,
                                     .boot_id = boot_id,
                                     .flags = has_disk ? PEERS_REPLY_HAS_DISK : 0,
                                     .keeps_no_list = true,
-                                    .has_objects =
-                                        json_integer_value(json_object_get(report, "objects")) > 0};
+                                    .has_objects = field_count(report, "objects") > 0};
     if (!report)
         reader_fail(&rpc.reply);
     json_decref(report);

@@ -10,17 +10,6 @@ static enum cairn_status fetch_from(struct call *call, struct subrequest *sub, v
     return fetch_json(call, args, &sub->report);
 }
 
-static const char *text_of(const json_t *object, const char *name)
-{
-    const char *text = json_string_value(json_object_get(object, name));
-    return text ? text : "";
-}
-
-static json_int_t count_of(const json_t *object, const char *name)
-{
-    return json_integer_value(json_object_get(object, name));
-}
-
 /* Both are in order, the newest first. It takes over the first. */
 static json_t *merge_lookups(json_t *sum, const json_t *more)
 {
@@ -28,7 +17,7 @@ static json_t *merge_lookups(json_t *sum, const json_t *more)
     for (size_t i = 0, k = 0; i < json_array_size(sum) || k < json_array_size(more);) {
         json_t *ours = json_array_get(sum, i);
         json_t *theirs = json_array_get(more, k);
-        bool is_theirs = !ours || strcmp(text_of(theirs, "time"), text_of(ours, "time")) > 0;
+        bool is_theirs = !ours || strcmp(field_text(theirs, "time"), field_text(ours, "time")) > 0;
         merged = with_item(merged, json_incref(is_theirs ? theirs : ours));
         *(is_theirs ? &k : &i) += 1;
     }
@@ -41,11 +30,11 @@ static bool explains_better(const json_t *report, const json_t *other)
 {
     static const char *const REACHES[] = {"hit_tokens", "attention_tokens"};
     for (size_t i = 0; i < COUNT_OF(REACHES); i++) {
-        if (count_of(report, REACHES[i]) != count_of(other, REACHES[i]))
-            return count_of(report, REACHES[i]) > count_of(other, REACHES[i]);
+        if (field_count(report, REACHES[i]) != field_count(other, REACHES[i]))
+            return field_count(report, REACHES[i]) > field_count(other, REACHES[i]);
     }
-    return count_of(json_object_get(report, "lost_tokens"), "never_stored") <
-           count_of(json_object_get(other, "lost_tokens"), "never_stored");
+    return field_count(json_object_get(report, "lost_tokens"), "never_stored") <
+           field_count(json_object_get(other, "lost_tokens"), "never_stored");
 }
 
 /* A trace must tell of the members that it lacks. It takes over the pages. */
@@ -54,7 +43,6 @@ static json_t *add_trace_page(json_t *pages, const struct subrequest *sub)
     struct error cause;
     error_set(&cause, "member %s: %s", member_id_format(sub->member->record.id).text,
               sub->error.text);
-    text_make_printable(cause.text);
     return with_item(pages ? pages : json_array(),
                      sub->status == CAIRN_OK ? json_incref(json_array_get(sub->report, 0))
                                              : with_text(json_object(), "error", cause.text));

@@ -1,6 +1,8 @@
 /* Requests and replies on one connection. Its socket blocks, for one wait step at a time. */
 #include "client/net/connection.h"
 
+#include "base/system.h"
+
 #include <assert.h>
 #include <errno.h>
 #include <poll.h>
@@ -43,42 +45,21 @@ bool connection_close(struct client_connection *conn)
     return told;
 }
 
-static ssize_t send_some(struct client_connection *conn, struct msghdr *message)
+static ssize_t send_some(struct client_connection *conn, struct iovec *from, size_t count)
 {
-    if (conn->passed_fd < 0)
-        return sendmsg(conn->fd, message, MSG_NOSIGNAL);
-    union {
-        struct cmsghdr header;
-        char bytes[CMSG_SPACE(sizeof(int))];
-    } control = {.header = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS}};
-    memcpy(CMSG_DATA(&control.header), &conn->passed_fd, sizeof(int));
-    struct msghdr with_fd = *message;
-    with_fd.msg_control = &control;
-    with_fd.msg_controllen = sizeof control;
-    ssize_t bytes = sendmsg(conn->fd, &with_fd, MSG_NOSIGNAL);
-    if (bytes < 0 && (errno == EAGAIN || errno == EINTR))
+    ssize_t bytes = socket_send(conn->fd, from, count, conn->passed_fd);
+    if (conn->passed_fd < 0 || (bytes < 0 && (errno == EAGAIN || errno == EINTR)))
         return bytes;
     conn->passed_fd = -1;
     /* A sandbox may forbid passing descriptors. */
-    return bytes >= 0 ? bytes : sendmsg(conn->fd, message, MSG_NOSIGNAL);
+    return bytes >= 0 ? bytes : socket_send(conn->fd, from, count, -1);
 }
 
-static ssize_t receive_some(struct client_connection *conn, struct msghdr *message, int flags)
+static ssize_t receive_some(struct client_connection *conn, struct iovec *into, size_t count,
+                            int flags)
 {
-    union {
-        struct cmsghdr header;
-        char bytes[CMSG_SPACE(sizeof(int))];
-    } control = {0};
-    if (!conn->transport && conn->received_fd < 0) {
-        message->msg_control = &control;
-        message->msg_controllen = CMSG_LEN(sizeof(int));
-    }
-    ssize_t bytes = recvmsg(conn->fd, message, flags | MSG_CMSG_CLOEXEC);
-    if (bytes > 0 && message->msg_controllen >= CMSG_LEN(sizeof(int)) &&
-        control.header.cmsg_level == SOL_SOCKET && control.header.cmsg_type == SCM_RIGHTS)
-        memcpy(&conn->received_fd, CMSG_DATA(&control.header), sizeof(int));
-    message->msg_control = NULL;
-    return bytes;
+    bool takes_fd = !conn->transport && conn->received_fd < 0;
+    return socket_receive(conn->fd, into, count, flags, takes_fd ? &conn->received_fd : NULL);
 }
 
 static enum cairn_status fail_for_socket(struct client_connection *conn, struct call *call,
@@ -127,13 +108,15 @@ static ssize_t move_some(struct client_connection *conn, const struct spans *spa
 {
     assert(spans->bytes > 0);
     size_t available;
-    struct msghdr message = {.msg_iov = spans_window(spans, &available)};
-    for (uint64_t bytes = 0; message.msg_iovlen < available && bytes < STEP_BYTES_MAX;)
-        bytes += message.msg_iov[message.msg_iovlen++].iov_len;
-    struct iovec *last = &message.msg_iov[message.msg_iovlen - 1];
+    size_t count = 0;
+    struct iovec *window = spans_window(spans, &available);
+    for (uint64_t bytes = 0; count < available && bytes < STEP_BYTES_MAX;)
+        bytes += window[count++].iov_len;
+    struct iovec *last = &window[count - 1];
     size_t last_bytes = last->iov_len;
     last->iov_len = MIN(last_bytes, STEP_BYTES_MAX);
-    ssize_t moved = sending ? send_some(conn, &message) : receive_some(conn, &message, MSG_WAITALL);
+    ssize_t moved =
+        sending ? send_some(conn, window, count) : receive_some(conn, window, count, MSG_WAITALL);
     last->iov_len = last_bytes;
     return moved;
 }
@@ -146,7 +129,7 @@ static ssize_t receive_buffered(struct client_connection *conn, const struct spa
         if (conn->address->scheme == SCHEME_UNIX && !await_step(conn, POLLIN))
             return -1;
         struct iovec room = {.iov_base = conn->ahead, .iov_len = sizeof conn->ahead};
-        ssize_t bytes = receive_some(conn, &(struct msghdr){.msg_iov = &room, .msg_iovlen = 1}, 0);
+        ssize_t bytes = receive_some(conn, &room, 1, 0);
         if (bytes <= 0)
             return bytes;
         conn->unread = (struct slice){.data = conn->ahead, .bytes = (size_t)bytes};

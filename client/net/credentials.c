@@ -1,6 +1,7 @@
 /* The secret that a client proves, and the authority that it trusts. */
 #include "client/net/credentials.h"
 
+#include "base/system.h"
 #include "base/text.h"
 #include "base/user_path.h"
 
@@ -8,13 +9,6 @@
 #include <stdlib.h>
 
 #define SECRET_FILE_BYTES_MAX 1024
-
-/* NULL for an empty one too. */
-static const char *variable(const char *name)
-{
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
 
 /* Editors and shells put marks, quotes and line ends around it. */
 static enum cairn_status take_secret(struct credentials *credentials, const char *text,
@@ -60,10 +54,11 @@ enum cairn_status credentials_load(struct credentials *credentials,
                                    const struct cairn_config *config, bool needs_tls,
                                    struct error *error)
 {
-    const char *path = config->secret_file ? config->secret_file : variable("CAIRN_SECRET_FILE");
-    const char *secret = path ? NULL : variable("CAIRN_SECRET");
+    const char *path =
+        config->secret_file ? config->secret_file : environment_variable("CAIRN_SECRET_FILE");
+    const char *secret = path ? NULL : environment_variable("CAIRN_SECRET");
     const char *authority =
-        config->tls_ca_file ? config->tls_ca_file : variable("CAIRN_TLS_CA_FILE");
+        config->tls_ca_file ? config->tls_ca_file : environment_variable("CAIRN_TLS_CA_FILE");
     /* The path is left out, since a secret given in its place by mistake would show. */
     if (path && read_secret(credentials, path, error) != CAIRN_OK) {
         error_prefix(error, "%s", config->secret_file ? "the secret's file" : "CAIRN_SECRET_FILE");

@@ -3,7 +3,6 @@
 #include "client/single/operations.h"
 #include "client/single/rpc.h"
 
-#include <arpa/inet.h>
 #include <assert.h>
 #include <stdio.h>
 
@@ -81,10 +80,9 @@ static enum cairn_status server_await(struct client_await *await)
 
 static json_t *describe_ip(struct ip ip)
 {
-    struct endpoint endpoint = ip_endpoint(ip, 0);
-    const void *bytes = endpoint.any.sa_family == AF_INET ? (void *)&endpoint.v4.sin_addr : &ip;
     char text[INET6_ADDRSTRLEN];
-    return json_string(inet_ntop(endpoint.any.sa_family, bytes, text, sizeof text));
+    ip_format(ip, text);
+    return json_string(text);
 }
 
 static void add_rails(json_t *list, const struct rails *rails)

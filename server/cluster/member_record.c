@@ -1,7 +1,6 @@
 /* What a server tells its cluster about itself. */
 #include "server/cluster/member_record.h"
 
-#include "base/system.h"
 #include "base/text.h"
 #include "base/user_path.h"
 #include "base/xxh3.h"

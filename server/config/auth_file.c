@@ -5,7 +5,6 @@
 #include "server/config/ini_file.h"
 #include "storage/store.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 

@@ -1,6 +1,7 @@
 /* Reads and writes of a socket, plain or through TLS. */
 #include "server/net/channel.h"
 
+#include "base/system.h"
 #include "server/net/peer_process.h"
 #include "wire/frame.h"
 
@@ -8,43 +9,15 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-union fd_message {
-    struct cmsghdr header;
-    char bytes[CMSG_SPACE(sizeof(int))];
-};
-
 static ssize_t read_plain(struct channel *channel, struct iovec *into, size_t count)
 {
-    union fd_message control = {.bytes = {0}};
-    struct msghdr message = {.msg_iov = into, .msg_iovlen = count};
-    if (channel->takes_fd && !channel->sent_process) {
-        message.msg_control = &control;
-        message.msg_controllen = CMSG_LEN(sizeof(int));
-    }
-    ssize_t bytes = recvmsg(channel->fd, &message, MSG_CMSG_CLOEXEC);
-    if (bytes > 0 && control.header.cmsg_len == CMSG_LEN(sizeof(int)) &&
-        control.header.cmsg_level == SOL_SOCKET && control.header.cmsg_type == SCM_RIGHTS) {
-        int fd;
-        memcpy(&fd, CMSG_DATA(&control.header), sizeof fd);
-        /* Checked at once: holding the peer's own socket would keep the connection from ending. */
-        channel->sent_process = process_from_stat_file(fd);
-    }
+    int sent_fd = -1;
+    bool takes_fd = channel->takes_fd && !channel->sent_process;
+    ssize_t bytes = socket_receive(channel->fd, into, count, 0, takes_fd ? &sent_fd : NULL);
+    /* Checked at once: holding the peer's own socket would keep the connection from ending. */
+    if (sent_fd >= 0)
+        channel->sent_process = process_from_stat_file(sent_fd);
     return bytes;
-}
-
-static ssize_t write_plain(struct channel *channel, struct iovec *from, size_t count, int passed_fd)
-{
-    union fd_message control = {.bytes = {0}};
-    struct msghdr message = {.msg_iov = from, .msg_iovlen = count};
-    if (passed_fd >= 0) {
-        control.header.cmsg_len = CMSG_LEN(sizeof(int));
-        control.header.cmsg_level = SOL_SOCKET;
-        control.header.cmsg_type = SCM_RIGHTS;
-        memcpy(CMSG_DATA(&control.header), &passed_fd, sizeof(int));
-        message.msg_control = &control;
-        message.msg_controllen = sizeof control;
-    }
-    return sendmsg(channel->fd, &message, MSG_NOSIGNAL);
 }
 
 bool channel_open(struct channel *channel, int fd, struct tls_context *tls)
@@ -138,7 +111,7 @@ ssize_t channel_write(struct channel *channel, struct iovec *from, size_t count,
 {
     /* Only local sockets pass descriptors, and those have no TLS. */
     return channel->tls ? tls_write(channel->tls, from, count)
-                        : write_plain(channel, from, count, passed_fd);
+                        : socket_send(channel->fd, from, count, passed_fd);
 }
 
 void send_goodbye(int fd, struct tls *tls, enum cairn_status status, const char *text)

@@ -1,28 +1,13 @@
 /* A connection's greeting and proof. */
 #include "server/net/handshake.h"
 
+#include "base/system.h"
 #include "base/text.h"
 #include "server/log.h"
 #include "storage/store.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <netdb.h>
-#include <unistd.h>
-
-/* It stays empty for a process that our /proc does not show. */
-static void read_process_name(struct caller *caller, pid_t pid)
-{
-    char path[32];
-    snprintf(path, sizeof path, "/proc/%d/comm", (int)pid);
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return;
-    ssize_t bytes = read(fd, caller->process_name, sizeof caller->process_name);
-    close(fd);
-    caller->process_name[MAX(bytes, 1) - 1] = '\0'; /* in place of the line's end */
-    text_make_printable(caller->process_name);
-}
 
 void handshake_begin(struct handshake *handshake, int fd, bool is_local)
 {
@@ -33,7 +18,10 @@ void handshake_begin(struct handshake *handshake, int fd, bool is_local)
         getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &process, &(socklen_t){sizeof process});
         snprintf(caller->peer, sizeof caller->peer, "process %d", (int)process.pid);
         caller->user = process.uid;
-        read_process_name(caller, process.pid);
+        /* The name stays empty for a process that our /proc does not show. */
+        snprintf(caller->process_name, sizeof caller->process_name, "%.*s", PROCESS_NAME_BYTES - 1,
+                 kernel_line_read("/proc/%d/comm", (int)process.pid).text);
+        text_make_printable(caller->process_name);
         return;
     }
     struct endpoint peer = {.bytes = sizeof peer.local};

@@ -1,5 +1,4 @@
 /* TRACE (docs/protocol.md). The store thread hands a page over, and the codec thread renders it. */
-#include "base/clock.h"
 #include "server/ops/replies.h"
 
 static enum cairn_status run_trace(struct store_command *command)

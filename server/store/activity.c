@@ -28,12 +28,7 @@ void activity_init(struct activity *activity)
 
 void activity_free(struct activity *activity)
 {
-    struct tenant_activity *tenant = activity->tenants;
-    HASH_CLEAR(by_tenant, activity->tenants);
-    for (struct tenant_activity *next; tenant; tenant = next) {
-        next = tenant->by_tenant.next;
-        free(tenant);
-    }
+    HASH_FREE_ALL(by_tenant, activity->tenants, free);
 }
 
 static struct tenant_activity *activity_of(struct activity *activity, const struct tenant *tenant)

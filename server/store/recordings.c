@@ -4,7 +4,6 @@
 #include "base/clock.h"
 #include "base/system.h"
 #include "base/xxh3.h"
-#include "keys/chain.h"
 
 /* A transfer may end this many alignments after the hit that it belongs to: one for a lookahead,
  * and one for a prompt whose last token ends a block. */

@@ -81,22 +81,6 @@ void doctor_report(struct doctor *doctor, enum finding finding, const char *cure
     fflush(stdout);
 }
 
-struct setting doctor_setting(const char *path_format, ...)
-{
-    char path[PATH_MAX];
-    va_list arguments;
-    va_start(arguments, path_format);
-    vsnprintf(path, sizeof path, path_format, arguments);
-    va_end(arguments);
-    struct setting setting = {.text = ""};
-    FILE *file = fopen(path, "re");
-    if (file && fgets(setting.text, sizeof setting.text, file))
-        setting.text[strcspn(setting.text, "\n")] = '\0';
-    if (file)
-        fclose(file);
-    return setting;
-}
-
 static enum cairn_status choose(struct invocation *run, const char *name, bool *chosen)
 {
     struct text_nearest nearest = {.given = name};

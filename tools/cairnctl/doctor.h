@@ -35,13 +35,6 @@ void doctor_report(struct doctor *doctor, enum finding finding, const char *cure
 /* The server's status, or NULL if none answers. It is asked once, over `run->client`. */
 const json_t *doctor_server(struct doctor *doctor);
 
-struct setting {
-    char text[64];
-};
-
-/* The first line of a file in /proc or /sys, or "". */
-struct setting doctor_setting(const char *path_format, ...) PRINTF_LIKE(1);
-
 /* The RDMA NICs that this process can open. */
 size_t doctor_nic_count(void);
 

@@ -85,7 +85,8 @@ void check_memlock(struct doctor *doctor)
 
 static uint64_t reserved_bytes(const char *counter)
 {
-    return strtoull(doctor_setting(RESERVED_PAGES "/%s", counter).text, NULL, 10) * HUGE_PAGE_BYTES;
+    return strtoull(kernel_line_read(RESERVED_PAGES "/%s", counter).text, NULL, 10) *
+           HUGE_PAGE_BYTES;
 }
 
 /* True if a server would get reserved pages, and so needs no transparent ones. */
@@ -124,7 +125,8 @@ static const char *why_no_transparent_pages(void)
         return "this kernel's are larger than 2 MiB, since its base pages are larger than 4 KiB";
     if (prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0) > 0)
         return "a parent of this process has turned them off with PR_SET_THP_DISABLE";
-    if (strstr(doctor_setting("/sys/kernel/mm/transparent_hugepage/shmem_enabled").text, "[deny]"))
+    if (strstr(kernel_line_read("/sys/kernel/mm/transparent_hugepage/shmem_enabled").text,
+               "[deny]"))
         return "/sys/kernel/mm/transparent_hugepage/shmem_enabled says deny";
     return "they need Linux 6.1, and free memory that is not fragmented";
 }
@@ -231,7 +233,7 @@ void check_direct_io(struct doctor *doctor)
 void check_io_uring(struct doctor *doctor)
 {
     struct uring *ring = uring_open();
-    struct setting disabled = doctor_setting("/proc/sys/kernel/io_uring_disabled");
+    struct kernel_line disabled = kernel_line_read("/proc/sys/kernel/io_uring_disabled");
     if (ring)
         doctor_report(doctor, FINDING_OK, NULL, "it works");
     else if (strtol(disabled.text, NULL, 10) > 0)

@@ -1,9 +1,9 @@
 /* The doctor's check of RDMA. The ports come from sysfs, which needs no library and no rights. */
 #include "tools/cairnctl/doctor.h"
 
+#include "base/system.h"
 #include "rdma/transport.h"
 
-#include <arpa/inet.h>
 #include <glob.h>
 #include <string.h>
 
@@ -12,7 +12,7 @@
 struct port {
     char nic[64];
     char number[16];
-    struct setting state; /* such as "4: ACTIVE" */
+    struct kernel_line state; /* such as "4: ACTIVE" */
     bool is_active;
     char address[INET6_ADDRSTRLEN]; /* its NIC's first; "": it has none */
 };
@@ -26,21 +26,18 @@ size_t doctor_nic_count(void)
 /* The kernel's name for EFA's kind is "unspecified". */
 static bool has_reliable_connections(const char *port_path)
 {
-    struct setting type = doctor_setting("%s/../../node_type", port_path);
+    struct kernel_line type = kernel_line_read("%s/../../node_type", port_path);
     return !strstr(type.text, "unspecified") && !strstr(type.text, "usNIC");
 }
 
 static struct port read_port(const char *path, const struct nic_address *addresses, size_t count)
 {
-    struct port port = {.state = doctor_setting("%s/state", path)};
+    struct port port = {.state = kernel_line_read("%s/state", path)};
     sscanf(path, DEVICES "%63[^/]/ports/%15s", port.nic, port.number);
     port.is_active = strstr(port.state.text, "ACTIVE") != NULL;
     for (size_t i = 0; i < count && !*port.address; i++) {
-        struct endpoint at = ip_endpoint(addresses[i].ip, 0);
         if (strcmp(nic_name(addresses[i].nic), port.nic) == 0)
-            inet_ntop(at.any.sa_family,
-                      at.any.sa_family == AF_INET ? (void *)&at.v4.sin_addr : &at.v6.sin6_addr,
-                      port.address, sizeof port.address);
+            ip_format(addresses[i].ip, port.address);
     }
     return port;
 }
@@ -51,8 +48,8 @@ static void report_port(struct doctor *doctor, const char *path, const struct po
     const char *state = port->state.text + strspn(port->state.text, "0123456789: ");
     if (port->is_active && *port->address)
         doctor_report(doctor, FINDING_OK, NULL, "%s port %s is active at %s: %s, %s", port->nic,
-                      port->number, port->address, doctor_setting("%s/link_layer", path).text,
-                      doctor_setting("%s/rate", path).text);
+                      port->number, port->address, kernel_line_read("%s/link_layer", path).text,
+                      kernel_line_read("%s/rate", path).text);
     else if (port->is_active)
         doctor_report(doctor, if_unusable,
                       "give its interface an address with `ip address add` (on InfiniBand, after "

@@ -1,5 +1,4 @@
 /* cairnctl explain */
-#include "base/text.h"
 #include "tools/cairnctl/catalog.h"
 #include "tools/cairnctl/commands.h"
 #include "tools/cairnctl/coverage.h"

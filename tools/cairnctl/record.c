@@ -10,7 +10,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
-#include <unistd.h>
 
 #define POLL_MS 100
 
@@ -61,7 +60,6 @@ static void note_gap(struct recorder *recorder, const char *cause)
     if (cause && !recorder->is_in_gap) {
         struct error warning;
         error_set(&warning, "%s", cause);
-        text_make_printable(warning.text);
         fprintf(stderr, "cairnctl: the trace may have a gap: %s\n", warning.text);
         recorder->gaps++;
     }

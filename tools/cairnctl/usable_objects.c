@@ -236,11 +236,6 @@ enum cairn_status usable_objects_load(struct invocation *run, const struct layou
         one->possible_groups |= tails ? tails->boundary.possible_groups & one->whole_groups : 0;
         one->resumes |= snapshots != 0 && (one->possible_groups & snapshots) == snapshots;
     }
-    struct merged_tails *tails = walk.tails;
-    HASH_CLEAR(hh, walk.tails);
-    for (struct merged_tails *next; tails; tails = next) {
-        next = tails->hh.next;
-        free(tails);
-    }
+    HASH_FREE_ALL(hh, walk.tails, free);
     return is_done ? CAIRN_OK : FAIL_NO_MEMORY(&run->error);
 }

@@ -3,7 +3,6 @@
 #include "tools/cairnctl/catalog.h"
 #include "tools/cairnctl/commands.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 
 static const char *selector;

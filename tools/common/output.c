@@ -33,17 +33,6 @@ enum cairn_status report_fetch(struct invocation *run, report_call_fn *call, jso
     return report_parse(run, status, text, report);
 }
 
-const char *field_text(const json_t *object, const char *name)
-{
-    const char *text = json_string_value(json_object_get(object, name));
-    return text ? text : "";
-}
-
-uint64_t field_count(const json_t *object, const char *name)
-{
-    return (uint64_t)json_integer_value(json_object_get(object, name));
-}
-
 enum cairn_status output_json(struct invocation *run, json_t *value)
 {
     if (!value)

@@ -7,9 +7,8 @@
 #ifndef CAIRN_TOOLS_COMMON_OUTPUT_H
 #define CAIRN_TOOLS_COMMON_OUTPUT_H
 
+#include "base/json.h"
 #include "tools/common/cli.h"
-
-#include <jansson.h>
 
 enum cairn_status output_json(struct invocation *run, json_t *value);
 /* As text, an object is one field a line. */
@@ -45,9 +44,5 @@ enum cairn_status report_fetch(struct invocation *run, report_call_fn *call, jso
 /* Takes over the text of such a call, which has just returned `status`. */
 enum cairn_status report_parse(struct invocation *run, enum cairn_status status, char *text,
                                json_t **report);
-
-/* These two borrow the object. They give "" and 0 for a field that it lacks. */
-const char *field_text(const json_t *object, const char *name);
-uint64_t field_count(const json_t *object, const char *name);
 
 #endif
