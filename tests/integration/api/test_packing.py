@@ -10,7 +10,7 @@ import pytest
 from clusters import list_of
 from prompts import BLOCK, KIB, MIB, Turn, counter, group, key, keys, layout, noise
 from protocol import Code, Op, RawClient, get_body, put_body
-from servers import Tool, run_program
+from servers import PATIENCE_S, Tool, await_gauges, run_program
 
 CHUNK = 256 * KIB
 SIZE = 5 * CHUNK + 1001
@@ -227,13 +227,38 @@ class PackedTurn(Turn):
         return values(self.key(position), 16 * KIB)
 
 
+PACKED_HYBRID = layout(*(group(kind, 16 * KIB, **PACK) for kind in ("recurrent", "attention")))
+
+
+def test_a_decode_client_waits_for_a_packed_prefix(open_cache, transport):
+    prefill, decode = (PackedTurn(open_cache(PACKED_HYBRID), ("prompt", 3)) for _ in range(2))
+    lookup = decode.cache.start().lookup(decode.chain, wait=PATIENCE_S)
+    *first, last = prefill.whole()
+    prefill.store(first)
+    await_gauges(decode.cache.client, waiters=1)
+    prefill.store([last])
+    with lookup.result() as hit:
+        assert hit.tokens == decode.restore() == 3 * BLOCK
+    assert all(packed_bytes(decode.cache, decode.key(one)) > 0 for one in decode.whole())
+
+
+def test_a_hold_keeps_a_packed_prefix_while_the_pool_turns_over(start_server, connect):
+    client = connect(start_server(ram="16MiB"))
+    held, other = (PackedTurn(client.open(PACKED_HYBRID), (name, 3)) for name in ("held", "other"))
+    filler, content = client.open(packed(MIB)), values(1, MIB)
+    with held.store().cache.lookup(held.chain, hold=PATIENCE_S):
+        other.store()
+        for one in keys(100):
+            assert filler.put_keys([(one, content)]) == ["ok"]
+        assert (held.restore(), other.hit_tokens()) == (3 * BLOCK, 0)
+
+
 def test_a_cluster_copies_a_packed_head_to_each_new_home(fleet):
     members = fleet.members(2, ram="32MiB")
-    both = layout(*(group(kind, 16 * KIB, **PACK) for kind in ("recurrent", "attention")))
-    cache = fleet.connect(list_of(members)).open(both)
+    cache = fleet.connect(list_of(members)).open(PACKED_HYBRID)
     prompts = [PackedTurn(cache, ("head", 12), (number, 3)) for number in range(24)]
     assert [prompt.serve() for prompt in prompts][1:] == [12 * BLOCK] * 23
     assert [prompt.restore() for prompt in prompts] == [15 * BLOCK] * 24
     for member in members:
-        alone = fleet.connect(member.reachable_address()).open(both)
+        alone = fleet.connect(member.reachable_address()).open(PACKED_HYBRID)
         assert packed_bytes(alone, prompts[0].key((1, 0, BLOCK))) > 0
