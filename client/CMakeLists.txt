@@ -1,7 +1,8 @@
 # Each folder includes only those that come before it here.
 add_library(cairn_client STATIC
     call/call.c call/call_pool.c call/liveness.c
-    memory/dma.c memory/mapping.c memory/memory_registry.c memory/packing.c memory/staging.c
+    memory/dma.c memory/gpu_packing.c memory/mapping.c memory/memory_registry.c memory/packing.c
+    memory/staging.c
     net/connection.c net/credentials.c net/dial.c net/pipeline.c
     transport/mapped.c transport/rails.c transport/rdma.c transport/routes.c transport/stream.c
     transport/transport.c

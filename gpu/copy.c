@@ -55,6 +55,7 @@ struct gpu_batch {
 /* Neighbouring copies of a batch that all are one device's. */
 struct copy_run {
     int device;
+    bool is_within_gpu;
     size_t count;
     CUdeviceptr *to;
     CUdeviceptr *from;
@@ -132,8 +133,9 @@ static bool suits_kernel(const struct copy_run *run)
         bytes += run->bytes[i];
         low_bits |= run->to[i] | run->from[i] | run->bytes[i];
     }
-    return run->count > 1 && bytes / run->count < kernel_threshold_bytes() &&
-           low_bits % sizeof(kernel_word) == 0 &&
+    bool are_small = run->count > 1 && bytes / run->count < kernel_threshold_bytes();
+    /* Within a GPU, the copy engine is better left to the link. */
+    return (run->is_within_gpu || are_small) && low_bits % sizeof(kernel_word) == 0 &&
            kernel_await(run->device, 0, &(struct error){{0}}) == CAIRN_OK;
 }
 
@@ -215,6 +217,8 @@ static CUresult issue_to_copy_engine(CUstream stream, const struct copy_run *run
 static CUresult begin_on(struct gpu_batch *batch, int device)
 {
     struct issued_copies *issued = &batch->issued[device];
+    if (batch->busy >> device & 1)
+        return CUDA_SUCCESS;
     *issued = (struct issued_copies){0};
     CUresult result = next_stream(device, batch->to_gpu, &issued->stream);
     if (result == CUDA_SUCCESS)
@@ -224,18 +228,23 @@ static CUresult begin_on(struct gpu_batch *batch, int device)
     return result;
 }
 
-static CUresult issue_run(struct gpu_batch *batch, const struct copy_run *run)
+/* `result` is that of issuing the work. */
+static CUresult record_end(struct issued_copies *issued, CUresult result)
 {
-    struct issued_copies *issued = &batch->issued[run->device];
-    CUresult result = batch->busy >> run->device & 1 ? CUDA_SUCCESS : begin_on(batch, run->device);
-    if (result != CUDA_SUCCESS)
-        return result;
-    result = suits_kernel(run) ? issue_to_kernel(issued, run)
-                               : issue_to_copy_engine(issued->stream, run);
     if (result == CUDA_SUCCESS)
         result = driver.cuEventRecord(issued->end, issued->stream);
     issued->is_end_recorded = result == CUDA_SUCCESS;
     return result;
+}
+
+static CUresult issue_run(struct gpu_batch *batch, const struct copy_run *run)
+{
+    struct issued_copies *issued = &batch->issued[run->device];
+    CUresult result = begin_on(batch, run->device);
+    if (result != CUDA_SUCCESS)
+        return result;
+    return record_end(issued, suits_kernel(run) ? issue_to_kernel(issued, run)
+                                                : issue_to_copy_engine(issued->stream, run));
 }
 
 static CUresult await_issued(const struct issued_copies *issued)
@@ -269,13 +278,15 @@ bool gpu_batch_add(struct gpu_batch *batch, int device, void *on_gpu, void *on_h
     return true;
 }
 
-enum cairn_status gpu_batch_issue(struct gpu_batch *batch, struct error *error)
+static enum cairn_status issue_added(struct gpu_batch *batch, bool is_within_gpu,
+                                     struct error *error)
 {
     CUresult result = CUDA_SUCCESS;
     for (size_t first = 0, end = 0; result == CUDA_SUCCESS && first < batch->count; first = end) {
         while (end < batch->count && batch->devices[end] == batch->devices[first])
             end++;
         struct copy_run run = {.device = batch->devices[first],
+                               .is_within_gpu = is_within_gpu,
                                .count = end - first,
                                .to = &batch->to[first],
                                .from = &batch->from[first],
@@ -287,6 +298,30 @@ enum cairn_status gpu_batch_issue(struct gpu_batch *batch, struct error *error)
     }
     batch->count = 0;
     return driver_check(result, "copy to or from the GPU", error);
+}
+
+enum cairn_status gpu_batch_issue(struct gpu_batch *batch, struct error *error)
+{
+    return issue_added(batch, false, error);
+}
+
+enum cairn_status gpu_batch_issue_within_gpu(struct gpu_batch *batch, struct error *error)
+{
+    return issue_added(batch, true, error);
+}
+
+enum cairn_status gpu_batch_issue_jobs(struct gpu_batch *batch, int device, enum pack_job_kind kind,
+                                       struct pack_job *jobs, uint32_t count, struct error *error)
+{
+    struct issued_copies *issued = &batch->issued[device];
+    CUresult result = context_enter(device);
+    if (result == CUDA_SUCCESS) {
+        if ((result = begin_on(batch, device)) == CUDA_SUCCESS)
+            result =
+                record_end(issued, kernel_launch_jobs(device, kind, jobs, count, issued->stream));
+        context_leave();
+    }
+    return driver_check(result, "pack or unpack on the GPU", error);
 }
 
 enum cairn_status gpu_batch_wait(struct gpu_batch *batch, struct error *error)

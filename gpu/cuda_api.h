@@ -77,6 +77,8 @@ typedef struct CUstream_st *CUstream;
     X(cuGetErrorName, , unsigned, const char **)                                                   \
     X(cuLaunchKernel, , CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,    \
       unsigned, CUstream, void **, void **)                                                        \
+    X(cuMemAlloc, _v2, CUdeviceptr *, size_t)                                                      \
+    X(cuMemFree, _v2, CUdeviceptr)                                                                 \
     X(cuMemGetHandleForAddressRange, , void *, CUdeviceptr, size_t, unsigned, unsigned long long)  \
     X(cuMemGetInfo, _v2, size_t *, size_t *)                                                       \
     X(cuMemHostAlloc, , void **, size_t, unsigned)                                                 \

@@ -8,6 +8,7 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/vector.h"
+#include "gpu/pack_job.h"
 
 #define GPUS_MAX 64 /* a set of devices is one uint64_t */
 #define NO_GPU (-1)
@@ -60,6 +61,10 @@ static inline void gpu_map_free(struct gpu_map *map)
 /* The device of any address, or NO_GPU. */
 int gpu_locate(const void *address);
 
+/* NULL on failure. Freeing waits for all of the device's work, the model's too. */
+void *gpu_allocate(int device, size_t bytes);
+void gpu_free(int device, void *address);
+
 /* ---- Page-locked host memory ---- */
 
 /* Page locking delays the model's launches, so beside an engine it gets a third of the time. */
@@ -105,6 +110,11 @@ struct gpu_batch *gpu_batch_create(bool to_gpu);
 bool gpu_batch_add(struct gpu_batch *batch, int device, void *on_gpu, void *on_host, size_t bytes);
 /* Issued copies cannot be stopped, and some may be running even if this fails. */
 enum cairn_status gpu_batch_issue(struct gpu_batch *batch, struct error *error);
+/* The same where `on_host` lies on the GPU too. The kernel then takes copies of any size. */
+enum cairn_status gpu_batch_issue_within_gpu(struct gpu_batch *batch, struct error *error);
+/* Runs page-locked jobs (workspace.h) after what the batch has issued, and before what it will. */
+enum cairn_status gpu_batch_issue_jobs(struct gpu_batch *batch, int device, enum pack_job_kind kind,
+                                       struct pack_job *jobs, uint32_t count, struct error *error);
 /* Afterwards nothing of the batch touches memory, and work queued later sees its bytes. */
 enum cairn_status gpu_batch_wait(struct gpu_batch *batch, struct error *error);
 /* Waits too. */

@@ -31,7 +31,8 @@ enum kernel_state { KERNEL_UNTRIED, KERNEL_LOADING, KERNEL_READY, KERNEL_REFUSED
 
 static struct kernel {
     _Atomic enum kernel_state state; /* changes under the mutex */
-    CUfunction function;
+    CUfunction copy;
+    CUfunction pack; /* workspace.c checks this one */
     struct error refusal;
 } kernels[GPUS_MAX];
 
@@ -58,8 +59,15 @@ CUresult kernel_launch(int device, const struct kernel_copy *copies, uint32_t co
                        CUstream stream)
 {
     unsigned blocks = MIN(GRID_BLOCKS, (count - 1) / (BLOCK_THREADS / WARP_THREADS) + 1);
-    return driver.cuLaunchKernel(kernels[device].function, blocks, 1, 1, BLOCK_THREADS, 1, 1, 0,
-                                 stream, (void *[]){&copies, &count}, NULL);
+    return driver.cuLaunchKernel(kernels[device].copy, blocks, 1, 1, BLOCK_THREADS, 1, 1, 0, stream,
+                                 (void *[]){&copies, &count}, NULL);
+}
+
+CUresult kernel_launch_jobs(int device, enum pack_job_kind kind, struct pack_job *jobs,
+                            uint32_t count, CUstream stream)
+{
+    return driver.cuLaunchKernel(kernels[device].pack, count, 1, 1, PACK_BLOCK_THREADS, 1, 1, 0,
+                                 stream, (void *[]){&jobs, &kind}, NULL);
 }
 
 /* In page-locked host memory. Neither it nor the stream is freed, which would wait for the model.
@@ -136,7 +144,9 @@ static struct self_check *load(int device, struct error *refusal)
     CUdeviceptr scratch;
     CUresult result = driver.cuModuleLoadData(&module, copy_kernel_ptx);
     if (result == CUDA_SUCCESS)
-        result = driver.cuModuleGetFunction(&kernels[device].function, module, "cairn_copy");
+        result = driver.cuModuleGetFunction(&kernels[device].copy, module, "cairn_copy");
+    if (result == CUDA_SUCCESS)
+        result = driver.cuModuleGetFunction(&kernels[device].pack, module, "cairn_pack");
     if (result == CUDA_SUCCESS)
         result = driver.cuModuleGetGlobal(&scratch, &(size_t){0}, module, "cairn_scratch");
     if (result == CUDA_SUCCESS)

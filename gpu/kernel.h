@@ -1,4 +1,4 @@
-/* The copy kernel, as the batches use it. */
+/* The kernels that copy and pack, as the batches use them. */
 #ifndef CAIRN_GPU_KERNEL_H
 #define CAIRN_GPU_KERNEL_H
 
@@ -14,6 +14,8 @@ enum cairn_status kernel_await(int device, uint64_t deadline_ns, struct error *f
  * runs. */
 CUresult kernel_launch(int device, const struct kernel_copy *copies, uint32_t count,
                        CUstream stream);
+CUresult kernel_launch_jobs(int device, enum pack_job_kind kind, struct pack_job *jobs,
+                            uint32_t count, CUstream stream);
 
 /* False where a GPU has other addresses for page-locked memory than the CPU, as under WSL2. Only
  * single copies translate them: a batch or a kernel would fault, and end the process's use of CUDA.

@@ -1,4 +1,4 @@
-/* Tells GPU memory from host memory, and notices when GPU memory is freed or mapped anew. */
+/* Allocates GPU memory, tells it from host memory, and notices when it is freed or mapped anew. */
 #include "gpu/driver.h"
 
 #include <stdatomic.h>
@@ -55,6 +55,24 @@ int gpu_locate(const void *address)
 {
     int device = gpu_driver_is_loaded() ? ask_driver(address, &(CUresult){0}).device : NO_GPU;
     return device < GPUS_MAX ? device : NO_GPU;
+}
+
+void *gpu_allocate(int device, size_t bytes)
+{
+    CUdeviceptr address;
+    if (context_enter(device) != CUDA_SUCCESS)
+        return NULL;
+    CUresult result = driver.cuMemAlloc(&address, bytes);
+    context_leave();
+    return result == CUDA_SUCCESS ? as_pointer(address) : NULL;
+}
+
+void gpu_free(int device, void *address)
+{
+    if (context_enter(device) == CUDA_SUCCESS) {
+        driver.cuMemFree((uintptr_t)address);
+        context_leave();
+    }
 }
 
 /* The number of ranges that start at or before the address. */

@@ -142,7 +142,7 @@ static uint32_t count_escapes(struct cursor plain, uint32_t plain_bytes, uint8_t
     return state.escape_count;
 }
 
-static uint32_t size_with_escapes(uint32_t plain_bytes, uint32_t escapes)
+uint32_t chunk_size_with_escapes(uint32_t plain_bytes, uint32_t escapes)
 {
     uint32_t bytes = rows_bytes(plain_bytes) +
                      (uint32_t)round_up(escapes + sizeof(struct footer_end), PACK_ALIGN_BYTES);
@@ -158,10 +158,10 @@ struct chunk_plan chunk_make_plan(struct cursor plain, uint32_t plain_bytes, boo
     uint32_t values = plain_bytes / 2;
     uint32_t expected = values * (sampled - coded) / MAX(sampled, 1);
     /* What plainly does not pack is not worth counting. */
-    uint32_t escapes = is_exact && size_with_escapes(plain_bytes, expected) < plain_bytes
+    uint32_t escapes = is_exact && chunk_size_with_escapes(plain_bytes, expected) < plain_bytes
                            ? count_escapes(plain, plain_bytes, base)
                            : 2 * expected + values / SPARE_ESCAPE_SHARE;
-    return (struct chunk_plan){.stored_bytes = size_with_escapes(plain_bytes, escapes),
+    return (struct chunk_plan){.stored_bytes = chunk_size_with_escapes(plain_bytes, escapes),
                                .base = base};
 }
 

@@ -31,6 +31,8 @@ struct chunk {
 /* Reads a sample of 1 KiB, and leaves room for more escapes than that suggests. With `is_exact` it
  * reads all, and leaves room for just those that there are. */
 struct chunk_plan chunk_make_plan(struct cursor plain, uint32_t plain_bytes, bool is_exact);
+/* The least stored size with room for so many escapes, or the plain size if they are too many. */
+uint32_t chunk_size_with_escapes(uint32_t plain_bytes, uint32_t escapes);
 /* Whether a chunk may be stored in so many bytes. The next two functions rely on that. */
 bool chunk_size_is_valid(uint32_t plain_bytes, uint32_t stored_bytes);
 

@@ -11,6 +11,11 @@ static uint32_t header_bytes(const struct pack_object *object)
     return (uint32_t)round_up(bytes, PACK_ALIGN_BYTES);
 }
 
+uint32_t pack_stored_header_bytes(const struct pack_object *object)
+{
+    return MIN(header_bytes(object), object->packed_bytes);
+}
+
 static uint32_t chunk_plain_bytes(const struct pack_object *object, size_t number)
 {
     return (uint32_t)MIN(CHUNK_PLAIN_BYTES, object->plain_bytes - number * CHUNK_PLAIN_BYTES);
@@ -71,7 +76,7 @@ static struct cursor take_stored(struct pack_window *window, uint64_t bytes)
 static bool begin_object(struct pack_pass *pass, struct pack_window *window)
 {
     struct pack_object *object = pass->objects[0];
-    uint32_t bytes = is_planning(pass) ? 0 : MIN(header_bytes(object), object->packed_bytes);
+    uint32_t bytes = is_planning(pass) ? 0 : pack_stored_header_bytes(object);
     if (bytes > window->bytes)
         return false;
     struct cursor header = take_stored(window, bytes);

@@ -33,6 +33,9 @@ static inline uint64_t pack_stored_bytes(const struct pack_object *object)
     return object->packed_bytes ? object->packed_bytes : object->plain_bytes;
 }
 
+/* How many of the stored bytes a pass itself reads or writes, before the first chunk. */
+uint32_t pack_stored_header_bytes(const struct pack_object *object);
+
 enum pass_kind {
     PASS_PLAN_BY_SAMPLE, /* these two need no stored bytes, and objects that all have `plans` */
     PASS_PLAN_EXACTLY,

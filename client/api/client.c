@@ -155,7 +155,7 @@ static json_t *describe_client(struct cairn_client *client)
     client->backend->ops->add_stats(client->backend, &sum);
     const struct client_memory *memory = &client->context.memory;
     // clang-format off
-    return json_pack("{ss sb sI sI sI sI sI sI sI so}",
+    return json_pack("{ss sb sI sI sI sI sI sI sI ss? so}",
                      "data_path", cairn_data_path(client),
                      "gpu_support", true,
                      "idle_links", sum.idle_count,
@@ -165,6 +165,7 @@ static json_t *describe_client(struct cairn_client *client)
                      "exposures", (json_int_t)memory->registry.ref_count,
                      "pinned_bytes", (json_int_t)memory->mappings.locked_bytes,
                      "staging_bytes", (json_int_t)memory->staging.bytes,
+                     "gpu_packing_fallback", atomic_load(&memory->gpu_packing_fallback),
                      "rails", sum.rails);
     // clang-format on
 }

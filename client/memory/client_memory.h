@@ -12,7 +12,9 @@ struct client_memory {
     struct memory_registry registry;
     struct mappings mappings;
     struct staging staging;
-    struct staging packing_staging; /* for packed bytes on their way; it needs no GPU */
+    struct staging packing_staging; /* for what the CPU packs; it is not page-locked */
+    /* Why the CPU has packed the latest buffers on GPUs, or NULL if it has not. */
+    const char *_Atomic gpu_packing_fallback;
 };
 
 #endif

@@ -5,11 +5,15 @@
 #include <sys/mman.h>
 
 #define STAGE_BYTES (2 * STAGING_CHUNK_BYTES)
+#define MIRRORS_BYTES_MAX (8 * STAGE_BYTES)
 
 struct staging_buffer {
     uint8_t *memory;
     int device; /* whose context page-locked it */
     struct region *regions[NICS_MAX];
+    uint8_t *mirror;
+    int mirror_device;
+    struct region *mirror_regions[NICS_MAX];
     struct staging_buffer *next_idle;
 };
 
@@ -17,8 +21,12 @@ void staging_clear(struct staging *staging)
 {
     for (struct staging_buffer *stage; (stage = staging->idle);) {
         staging->idle = stage->next_idle;
-        for (size_t i = 0; i < NICS_MAX; i++)
+        for (size_t i = 0; i < NICS_MAX; i++) {
             region_deregister(stage->regions[i]);
+            region_deregister(stage->mirror_regions[i]);
+        }
+        if (stage->mirror)
+            gpu_free(stage->mirror_device, stage->mirror);
         if (stage->device != NO_GPU)
             gpu_page_unlock(stage->device, stage->memory, PACE_FULL);
         munmap(stage->memory, STAGE_BYTES);
@@ -77,6 +85,36 @@ void staging_reserve(struct staging *staging, int device, unsigned count)
         staging_return(staging, stage);
 }
 
+static void allocate_mirror(struct staging *staging, struct staging_buffer *stage, int device)
+{
+    stage->mirror_device = device;
+    if (atomic_fetch_add(&staging->gpu_bytes, STAGE_BYTES) >= MIRRORS_BYTES_MAX ||
+        !(stage->mirror = gpu_allocate(device, STAGE_BYTES)))
+        staging->gpu_bytes -= STAGE_BYTES;
+}
+
+uint8_t *staging_gpu_mirror(struct staging *staging, struct staging_buffer *stage, int device,
+                            struct nic *nic)
+{
+    uint64_t nic_bit = UINT64_C(1) << nic_index(nic);
+    struct region **region = &stage->mirror_regions[nic_index(nic)];
+    if (staging->refusing_nics & nic_bit)
+        return NULL;
+    if (!stage->mirror)
+        allocate_mirror(staging, stage, device);
+    if (!stage->mirror || stage->mirror_device != device)
+        return NULL;
+    struct gpu_export range;
+    struct error ignored;
+    if (!*region && gpu_export(device, stage->mirror, STAGE_BYTES, &range, &ignored) == CAIRN_OK) {
+        region_register_gpu(nic, &range, region, &ignored);
+        gpu_export_close(&range);
+    }
+    if (!*region)
+        staging->refusing_nics |= nic_bit;
+    return *region ? stage->mirror : NULL;
+}
+
 struct staging_chunk staging_chunk_of(struct staging_buffer *stage, unsigned turn,
                                       size_t chunk_bytes, uint64_t left_bytes)
 {
@@ -86,15 +124,26 @@ struct staging_chunk staging_chunk_of(struct staging_buffer *stage, unsigned tur
                                   .is_last = left_bytes <= chunk_bytes};
 }
 
-enum cairn_status staging_chunk_region(const struct staging_chunk *chunk, struct nic *nic,
-                                       const struct region **region, struct error *error)
+enum cairn_status staging_chunk_expose(const struct staging_chunk *chunk,
+                                       struct remote_segments *exposed, struct error *error)
 {
-    struct region **kept = &chunk->stage->regions[nic_index(nic)];
-    enum cairn_status status =
-        *kept ? CAIRN_OK
-              : region_register(nic, chunk->stage->memory, STAGE_BYTES,
-                                ACCESS_REMOTE_READ | ACCESS_REMOTE_WRITE, kept, error);
-    *region = *kept;
+    struct staging_buffer *stage = chunk->stage;
+    size_t nic = nic_index(exposed->nic);
+    enum cairn_status status = stage->regions[nic]
+                                   ? CAIRN_OK
+                                   : region_register(exposed->nic, stage->memory, STAGE_BYTES,
+                                                     ACCESS_REMOTE_READ | ACCESS_REMOTE_WRITE,
+                                                     &stage->regions[nic], error);
+    struct iovec whole = {.iov_base = chunk->data, .iov_len = chunk->bytes};
+    struct spans ranges = chunk->ranges ? *chunk->ranges : spans_of(&whole);
+    for (size_t i = 0; status == CAIRN_OK && i < ranges.count; i++) {
+        const struct iovec *range = &ranges.all[i];
+        bool is_mirror = (uintptr_t)range->iov_base - (uintptr_t)stage->memory >= STAGE_BYTES;
+        const struct region *region = (is_mirror ? stage->mirror_regions : stage->regions)[nic];
+        exposed->devices |= is_mirror ? UINT64_C(1) << stage->mirror_device : 0;
+        status =
+            remote_segments_add_region(exposed, region, range->iov_base, range->iov_len, error);
+    }
     return status;
 }
 

@@ -3,7 +3,7 @@
 #define CAIRN_CLIENT_MEMORY_STAGING_H
 
 #include "client/memory/dma.h"
-#include "rdma/transport.h"
+#include "client/memory/memory_registry.h"
 
 #include <pthread.h>
 
@@ -15,6 +15,8 @@ struct staging {
     pthread_mutex_t mutex;
     struct staging_buffer *idle;
     _Atomic uint64_t bytes;
+    _Atomic uint64_t gpu_bytes;     /* of the buffers' mirrors */
+    _Atomic uint64_t refusing_nics; /* those that could not reach a mirror */
 };
 
 void staging_clear(struct staging *staging);
@@ -25,9 +27,16 @@ enum cairn_status staging_borrow(struct staging *staging, int device, struct sta
                                  struct error *error);
 void staging_return(struct staging *staging, struct staging_buffer *stage);
 
+/* The buffer's *mirror*: as many bytes on the device, which the NIC reaches directly. NULL if the
+ * NIC cannot, or the client's mirrors have reached their limit, or the GPU has no room. */
+uint8_t *staging_gpu_mirror(struct staging *staging, struct staging_buffer *stage, int device,
+                            struct nic *nic);
+
 struct staging_chunk {
     struct staging_buffer *stage;
     uint8_t *data;
+    /* Not NULL: the bytes lie in these ranges instead, in the buffer and in its mirror. */
+    const struct spans *ranges;
     size_t bytes;
     bool is_last;
 };
@@ -43,8 +52,8 @@ typedef enum cairn_status carry_fn(void *context, const struct staging_chunk *ch
 /* Moves all of the DMA's buffers. One chunk is copied while the other is carried. */
 enum cairn_status staging_move(struct staging *staging, struct dma *dma, struct call *call,
                                carry_fn *carry, void *context);
-/* The registration of the chunk's memory, which lasts as long as the client. */
-enum cairn_status staging_chunk_region(const struct staging_chunk *chunk, struct nic *nic,
-                                       const struct region **region, struct error *error);
+/* Lets the NIC reach the chunk. Its memory stays registered as long as the client lasts. */
+enum cairn_status staging_chunk_expose(const struct staging_chunk *chunk,
+                                       struct remote_segments *exposed, struct error *error);
 
 #endif

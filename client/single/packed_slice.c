@@ -2,6 +2,7 @@
 #include "client/single/packed_slice.h"
 
 #include "client/single/operations.h"
+#include "gpu/workspace.h"
 
 /* Data that has misled one sample will mislead others, and an abort costs more than counting. */
 #define EXACT_SLICES_AFTER_OVERFLOW 256
@@ -31,7 +32,8 @@ static void begin_pass(struct packed_slice *slice, enum pass_kind kind)
         .pass = {.kind = kind, .objects = slice->chosen, .bypass_cache = slice->is_bulk},
         .memory = memory_of(slice),
         .call = slice->call,
-        .threads = slice->threads};
+        .threads = slice->threads,
+        .device = slice->device};
 }
 
 static void choose(struct packed_slice *slice, struct pack_object *object)
@@ -41,6 +43,28 @@ static void choose(struct packed_slice *slice, struct pack_object *object)
 }
 
 /* ---- Buffers on GPUs ---- */
+
+/* Sets the device that packs. False if the CPU has to, in a copy of buffers that lie on GPUs. */
+static bool choose_device(struct packed_slice *slice)
+{
+    const struct spans *plain = &slice->plain;
+    slice->device = NO_GPU;
+    if (!slice->gpus || plain->count == 0)
+        return true;
+    int device = gpu_map_find(slice->gpus, plain->all->iov_base);
+    const char *obstacle = NULL;
+    for (size_t i = 1; !obstacle && i < plain->count; i++) {
+        if (gpu_map_find(slice->gpus, plain->all[i].iov_base) != device)
+            obstacle = "the buffers do not all lie on one GPU";
+    }
+    if (!obstacle && device != NO_GPU)
+        obstacle = workspaces_prepare(device);
+    if (obstacle || device != NO_GPU)
+        memory_of(slice)->gpu_packing_fallback = obstacle;
+    if (!obstacle)
+        slice->device = device;
+    return !obstacle;
+}
 
 struct host_copy {
     struct cursor cursor;
@@ -87,7 +111,7 @@ enum cairn_status packed_slice_deliver(struct packed_slice *slice)
 {
     size_t count =
         (size_t)(slice->packing.pass.objects - slice->chosen) + slice->packing.pass.count;
-    return slice->gpus ? copy_with_gpus(slice, slice->chosen, count) : CAIRN_OK;
+    return slice->host_copy ? copy_with_gpus(slice, slice->chosen, count) : CAIRN_OK;
 }
 
 /* ---- A put's plans ---- */
@@ -128,13 +152,15 @@ static enum cairn_status begin_put(struct packed_slice *slice)
     slice->has_exact_plans = cache->exact_slices_left > 0;
     if (slice->has_exact_plans)
         cache->exact_slices_left--;
+    slice->has_exact_plans |= slice->device != NO_GPU;
     bool has_packable = false;
     for (size_t i = 0; i < slice->count; i++) {
         slice->chosen[i] = &slice->objects[i];
         has_packable |= slice->objects[i].plans != NULL;
     }
-    enum cairn_status status =
-        slice->gpus && has_packable ? copy_with_gpus(slice, slice->chosen, slice->count) : CAIRN_OK;
+    enum cairn_status status = slice->host_copy && has_packable
+                                   ? copy_with_gpus(slice, slice->chosen, slice->count)
+                                   : CAIRN_OK;
     return status == CAIRN_OK ? plan(slice) : status;
 }
 
@@ -150,11 +176,14 @@ static bool allocate(struct packed_slice *slice)
         uint64_t bytes = plain_bytes(slice, object);
         total_bytes += bytes;
         chunk_count += pack_chunk_count(bytes);
-        if (bytes > 0 && !slice->gpus)
-            object_add_spans(slice->request, object, true, &slice->plain);
+        if (bytes > 0)
+            object_add_spans(slice->request, object, !slice->gpus, &slice->plain);
     }
-    if (slice->gpus && (slice->host_copy = malloc(total_bytes + 1)))
-        spans_add(&slice->plain, slice->host_copy, total_bytes);
+    if (!choose_device(slice)) {
+        spans_free(&slice->plain);
+        if ((slice->host_copy = malloc(total_bytes + 1)))
+            spans_add(&slice->plain, slice->host_copy, total_bytes);
+    }
     slice->objects = calloc(slice->count + 1, sizeof *slice->objects);
     slice->chosen = calloc(slice->count + 1, sizeof(struct pack_object *));
     slice->plans = calloc(chunk_count + 1, sizeof *slice->plans);

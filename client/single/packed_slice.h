@@ -23,7 +23,8 @@ struct packed_slice {
     struct pack_object *objects;
     struct chunk_plan *plans;
     struct spans plain;
-    uint8_t *host_copy; /* of buffers that lie on GPUs */
+    int device;         /* the GPU that packs, or NO_GPU */
+    uint8_t *host_copy; /* of buffers on GPUs, if the CPU has to pack them */
     bool has_exact_plans;
     struct pack_object **chosen; /* for `packing` */
     struct packing packing;
@@ -45,7 +46,7 @@ struct packing *packed_slice_grant(struct packed_slice *slice, struct cairn_obje
                                    struct slice statuses, struct reader *reply);
 /* After a round that has overflowed. */
 enum cairn_status packed_slice_plan_again(struct packed_slice *slice);
-/* After a get's round: takes the granted objects to their GPUs, if they lie on any. */
+/* After a get's round: takes the granted objects from the host's copy, if there is one. */
 enum cairn_status packed_slice_deliver(struct packed_slice *slice);
 /* After a get: deletes the objects that could not be unpacked, so that they can be stored again.
  * False if there are none, and otherwise `reason` names the first. */

@@ -238,7 +238,7 @@ static enum cairn_status run_round(struct slice_request *round)
                                         .copy_threads = round->transfer->copy_threads,
                                         .gpus = round->transfer->gpus};
     status = read_grants(round, statuses);
-    /* Empty blobs need no GPU, and packed objects have a copy in host memory. */
+    /* Empty blobs need no GPU, and packing deals with GPUs by itself. */
     if (round->movement.buffers.bytes == 0)
         round->movement.gpus = NULL;
     if (status == CAIRN_OK && memchr(statuses, CAIRN_PENDING, round->count))

@@ -194,12 +194,26 @@ static enum cairn_status move_mapped_with_gpus(struct movement *movement)
     return status;
 }
 
+/* A GPU reaches the pool only where it is page-locked. */
+static enum cairn_status move_packed(struct movement *movement)
+{
+    struct packing *packing = movement->packing;
+    if (packing->device == NO_GPU)
+        return packing_run_over(packing, &movement->pool);
+    struct spans locked = {0};
+    enum cairn_status status =
+        mapping_find_locked(movement->state->mapping, packing->device, &movement->pool, &locked)
+            ? packing_run_over(packing, &locked)
+            : packing_relay(packing, STAGING_CHUNK_BYTES, carry_mapped, movement);
+    spans_free(&locked);
+    return status;
+}
+
 static enum cairn_status copy_granted(struct movement *movement)
 {
     struct spans *pool = &movement->pool;
     if (movement->packing)
-        return packing_run(movement->packing,
-                           &(struct pack_window){.start.range = pool->all, .bytes = pool->bytes});
+        return move_packed(movement);
     return movement->gpus ? move_mapped_with_gpus(movement)
                           : copy_with_pool(movement, &movement->buffers, pool, movement->is_bulk);
 }

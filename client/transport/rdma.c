@@ -131,17 +131,27 @@ static enum cairn_status ask_to_move(const struct movement *movement, enum op op
     return status;
 }
 
+/* After a failure too, so that no write that was on its way lands behind the GPU's own. */
+static enum cairn_status flush_writes(const struct movement *movement,
+                                      const struct remote_segments *exposed,
+                                      enum cairn_status status)
+{
+    if (movement->is_put)
+        return status;
+    struct error ignored;
+    enum cairn_status flushed = gpu_flush_remote_writes(
+        exposed->devices, status == CAIRN_OK ? &movement->call->error : &ignored);
+    return status == CAIRN_OK ? flushed : status;
+}
+
 static enum cairn_status move_chunk(void *context, const struct staging_chunk *chunk)
 {
     const struct movement *movement = context;
-    struct error *error = &movement->call->error;
     struct remote_segments exposed = {.nic = target_nic(movement->conn->target)};
-    const struct region *region;
-    enum cairn_status status = staging_chunk_region(chunk, exposed.nic, &region, error);
-    if (status == CAIRN_OK)
-        status = remote_segments_add_region(&exposed, region, chunk->data, chunk->bytes, error);
+    enum cairn_status status = staging_chunk_expose(chunk, &exposed, &movement->call->error);
     if (status == CAIRN_OK)
         status = ask_to_move(movement, chunk->is_last ? OP_FINISH : OP_MOVE, &exposed);
+    status = flush_writes(movement, &exposed, status);
     remote_segments_release(&exposed);
     return status;
 }
@@ -159,13 +169,8 @@ static enum cairn_status move_by_rdma(struct movement *movement)
     bool is_direct = status != CAIRN_AGAIN;
     if (status == CAIRN_OK)
         status = ask_to_move(movement, OP_FINISH, &exposed);
-    /* After a failure too, so that no write that was on its way lands behind the GPU's own. */
-    if (is_direct && !movement->is_put) {
-        struct error ignored;
-        enum cairn_status flushed =
-            gpu_flush_remote_writes(exposed.devices, status == CAIRN_OK ? error : &ignored);
-        status = status == CAIRN_OK ? flushed : status;
-    }
+    if (is_direct)
+        status = flush_writes(movement, &exposed, status);
     remote_segments_release(&exposed);
     return is_direct ? status : movement_stage(movement, move_chunk);
 }
@@ -174,6 +179,8 @@ static enum cairn_status move_by_rdma(struct movement *movement)
 static enum cairn_status move(struct movement *movement)
 {
     struct rail *rail = movement->conn->rail;
+    if (movement->packing)
+        movement->packing->nic = target_nic(movement->conn->target);
     enum cairn_status status =
         movement->packing
             ? packing_relay(movement->packing, STAGING_CHUNK_BYTES, move_chunk, movement)

@@ -33,10 +33,12 @@ static enum cairn_status carry_streamed(void *context, const struct staging_chun
 /* The socket's own buffer keeps the link busy while a part is packed or unpacked. */
 static enum cairn_status stream_in_parts(struct movement *movement)
 {
-    size_t part_bytes = MIN(STAGING_CHUNK_BYTES, movement->copy_threads * THREAD_PART_BYTES);
-    return movement->packing
-               ? packing_relay(movement->packing, part_bytes, carry_streamed, movement)
-               : movement_stage(movement, carry_streamed);
+    if (!movement->packing)
+        return movement_stage(movement, carry_streamed);
+    size_t part_bytes = movement->packing->device == NO_GPU
+                            ? MIN(STAGING_CHUNK_BYTES, movement->copy_threads * THREAD_PART_BYTES)
+                            : STAGING_CHUNK_BYTES;
+    return packing_relay(movement->packing, part_bytes, carry_streamed, movement);
 }
 
 static enum cairn_status get_streamed(struct movement *movement)

@@ -1,7 +1,8 @@
 /* A u32 plain size, and a packed object. Whatever the bytes are, unpacking stays within its buffers
- * and both codecs agree. Taken as plain data, they survive a round trip. */
+ * and the codecs and the GPU's kernel agree. Taken as plain data, they survive a round trip. */
 #include "pack/rows.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/support/kernel_chunks.h"
 #include "tests/support/pack_passes.h"
 
 static void unpack(struct slice packed, size_t plain_bytes)
@@ -18,6 +19,15 @@ static void unpack(struct slice packed, size_t plain_bytes)
     assert(!is_sound || memcmp(whole, cut.plain, plain_bytes) == 0);
     free(whole);
     free(cut.plain);
+}
+
+/* Takes what follows the shortest header as one coded chunk. */
+static void compare_with_kernel(struct slice packed, uint32_t plain_bytes)
+{
+    uint32_t stored_bytes = (uint32_t)(packed.bytes - MIN(packed.bytes, PACK_ALIGN_BYTES));
+    if (plain_bytes <= CHUNK_PLAIN_BYTES && chunk_size_is_valid(plain_bytes, stored_bytes))
+        assert(unpack_both_ways(packed.data + PACK_ALIGN_BYTES, stored_bytes, plain_bytes, 1) !=
+               DECODERS_DISAGREE);
 }
 
 static void compare_codecs(struct slice input)
@@ -57,8 +67,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
     struct slice rest = read_raw(&in, in.left);
     if (in.failed || rest.bytes == 0)
         return 0;
-    if (rest.bytes < plain_bytes)
+    if (rest.bytes < plain_bytes) {
         unpack(rest, plain_bytes);
+        compare_with_kernel(rest, (uint32_t)plain_bytes);
+    }
     compare_codecs(rest);
     round_trip(rest);
     return 0;

@@ -35,8 +35,7 @@ target_link_libraries(gpu_support PUBLIC cairn_static cuda_double Threads::Threa
 
 add_executable(gpu-suite
     main.c rig.c test_bytes.c test_faults.c test_kernel.c test_order.c test_packed.c
-    test_page_lock.c
-    test_transports.c)
+    test_page_lock.c test_transports.c)
 target_link_libraries(gpu-suite PRIVATE gpu_support cairn_gpu dependency::jansson)
 add_executable(gpu-bench bench.c)
 target_link_libraries(gpu-bench PRIVATE gpu_support)

@@ -3,8 +3,9 @@
  *
  * Stores and restores a prefix of so many MiB that lies in a paged cache on the GPU, with
  * pages of three sizes. Each round also times one page-locked copy of as many bytes, and the
- * figures are ratios to that. A last row has pages that are cut into two shards, as engines of
- * different TP sizes share them. SCHEME is unix, which has targets, tcp or rdma.
+ * figures are ratios to that. Further rows have a packed layout, and pages that are cut into two
+ * shards, as engines of different TP sizes share them. All rates count plain bytes.
+ * SCHEME is unix, which has targets, tcp or rdma.
  */
 #include "tests/gpu/devices.h"
 #include "tests/gpu/server.h"
@@ -16,6 +17,7 @@
 #define ROUNDS 6 /* the first is reported apart */
 #define TARGET 0.9
 #define SLICED_TARGET 0.85 /* of the restore of whole pages */
+#define PACKED_TARGET 1.15 /* of a restore */
 #define SHARDS_MAX 2
 #define EXIT_BELOW_TARGET 3
 
@@ -24,11 +26,12 @@ static const struct shape {
     size_t layer_count;
     size_t page_bytes;
     uint32_t shards;
-} SHAPES[] = {{80, 8 * KIB, 1}, {32, 32 * KIB, 1}, {16, MIB, 1}};
+    bool is_packed;
+} SHAPES[] = {{80, 8 * KIB, 1, false}, {32, 32 * KIB, 1, false}, {16, MIB, 1, false}};
 
 /* The last shape again, like Qwen3-Next at TP1, where each token has two heads of 1 KiB side by
  * side. */
-static const struct shape SLICED = {16, MIB, 2};
+static const struct shape SLICED = {16, MIB, 2, false};
 #define HEAD_BYTES KIB
 
 enum direction { RESTORE, STORE };
@@ -169,22 +172,24 @@ static struct cairn_cache *open_layout(struct cairn_client *client, const struct
     struct cairn_cache *cache;
     snprintf(layout, sizeof layout,
              "{\"name\": \"gpu-bench\", \"unit_tokens\": %d, \"groups\": [{\"kind\": "
-             "\"attention\", \"block_tokens\": %d, \"shards\": %u, \"bytes\": %ju}]}",
+             "\"attention\", \"block_tokens\": %d, \"shards\": %u, \"bytes\": %ju, \"pack\": %s}]}",
              BLOCK_TOKENS, BLOCK_TOKENS, prefix->shape.shards,
-             (uintmax_t)(prefix->bytes / prefix->count));
+             (uintmax_t)(prefix->bytes / prefix->count),
+             prefix->shape.is_packed ? "\"bf16-v1\"" : "false");
     OK(cairn_open(client, layout, NULL, 0, NULL, &cache));
     return cache;
 }
 
 /* Each round stores what the last has restored, so one check at the end covers them all. Sets the
  * ratio of each direction. */
-static void measure(struct cairn_client *client, const char *scheme, const struct prefix *prefix,
-                    double ratios[2])
+static void measure_prefix(struct cairn_client *client, const char *scheme,
+                           const struct prefix *prefix, double ratios[2])
 {
     struct cairn_cache *cache = open_layout(client, prefix);
     double ours[2][ROUNDS];
     double plain[2][ROUNDS];
-    fill(prefix->layers, prefix->shape.layer_count, prefix->count);
+    uint64_t seed = PACKABLE(prefix->count);
+    fill(prefix->layers, prefix->shape.layer_count, seed);
     for (size_t round = 0; round < ROUNDS; round++) {
         plain[STORE][round] = copy_once(prefix->bytes, STORE);
         ours[STORE][round] = transfer_once(cache, prefix, STORE);
@@ -194,19 +199,41 @@ static void measure(struct cairn_client *client, const char *scheme, const struc
         ours[RESTORE][round] = transfer_once(cache, prefix, RESTORE);
         OK(cairn_purge(cache, NULL, NULL));
     }
-    EXPECT_PATTERN(prefix->layers, prefix->shape.layer_count, prefix->count);
+    EXPECT_PATTERN(prefix->layers, prefix->shape.layer_count, seed);
+    const char *variant = prefix->shape.shards > 1  ? "sliced"
+                          : prefix->shape.is_packed ? "packed"
+                                                    : "";
     for (int way = RESTORE; way <= STORE; way++) {
         ratios[way] = warm_median(ours[way]) / warm_median(plain[way]);
         printf("%-5s %4ju KiB %-6s  %-8s %7.2f %7.2f %12.2f %6.2f\n", scheme,
-               (uintmax_t)(prefix->shape.page_bytes / KIB),
-               prefix->shape.shards > 1 ? "sliced" : "", way == STORE ? "store" : "restore",
-               ours[way][0], warm_median(ours[way]), warm_median(plain[way]), ratios[way]);
+               (uintmax_t)(prefix->shape.page_bytes / KIB), variant,
+               way == STORE ? "store" : "restore", ours[way][0], warm_median(ours[way]),
+               warm_median(plain[way]), ratios[way]);
     }
+}
+
+static void measure(struct cairn_client *client, const char *scheme, struct shape shape,
+                    struct buffer memory, double ratios[2])
+{
+    struct prefix prefix = prefix_create(shape, memory);
+    measure_prefix(client, scheme, &prefix, ratios);
+    prefix_free(&prefix);
+}
+
+/* Says so if the CPU has packed, since the packed rows then do not measure the kernel. */
+static void print_packing_fallback(struct cairn_client *client)
+{
+    char *status;
+    OK(cairn_client_status(client, &status));
+    if (!strstr(status, "\"gpu_packing_fallback\":null"))
+        printf("The CPU has packed in the GPU's place: %s\n", status);
+    cairn_free(status);
 }
 
 struct outcome {
     double lowest; /* ratio of whole pages */
     double sliced; /* the restore of slices, over that of the same pages whole */
+    double packed; /* the lowest ratio of a packed restore */
 };
 
 static struct outcome measure_shapes(const char *scheme, const char *address, struct buffer memory)
@@ -219,20 +246,24 @@ static struct outcome measure_shapes(const char *scheme, const char *address, st
     double seconds = (double)(monotonic_ns() - start_ns) / NS_PER_S;
     OK(cairn_explain_path(client, memory.address, NULL, &path));
     printf("%s: registered in %.2f s; %s: %s\n", scheme, seconds, path.name, path.reason);
-    double lowest = 1e9;
+    struct outcome outcome = {.lowest = 1e9, .packed = 1e9};
     double whole[2];
-    double sliced[2];
+    double ratios[2];
     for (size_t i = 0; i < COUNT_OF(SHAPES); i++) {
-        struct prefix prefix = prefix_create(SHAPES[i], memory);
-        measure(client, scheme, &prefix, whole);
-        lowest = MIN(lowest, MIN(whole[RESTORE], whole[STORE]));
-        prefix_free(&prefix);
+        measure(client, scheme, SHAPES[i], memory, whole);
+        outcome.lowest = MIN(outcome.lowest, MIN(whole[RESTORE], whole[STORE]));
     }
-    struct prefix prefix = prefix_create(SLICED, memory);
-    measure(client, scheme, &prefix, sliced);
-    prefix_free(&prefix);
+    measure(client, scheme, SLICED, memory, ratios);
+    outcome.sliced = ratios[RESTORE] / whole[RESTORE];
+    for (size_t i = 0; i < COUNT_OF(SHAPES); i++) {
+        struct shape shape = SHAPES[i];
+        shape.is_packed = true;
+        measure(client, scheme, shape, memory, ratios);
+        outcome.packed = MIN(outcome.packed, ratios[RESTORE]);
+    }
+    print_packing_fallback(client);
     cairn_close(client);
-    return (struct outcome){.lowest = lowest, .sliced = sliced[RESTORE] / whole[RESTORE]};
+    return outcome;
 }
 
 static void print_heading(uint64_t mib)
@@ -286,6 +317,9 @@ int main(int argc, char **argv)
            TARGET);
     printf("Slices restore at %.3f of the speed of whole pages; the target is %.2f.\n",
            outcome.sliced, SLICED_TARGET);
-    return outcome.lowest >= TARGET && outcome.sliced >= SLICED_TARGET ? EXIT_SUCCESS
-                                                                       : EXIT_BELOW_TARGET;
+    printf("The lowest ratio of a packed restore is %.3f; the target is %.2f.\n", outcome.packed,
+           PACKED_TARGET);
+    bool has_met_targets = outcome.lowest >= TARGET && outcome.sliced >= SLICED_TARGET &&
+                           outcome.packed >= PACKED_TARGET;
+    return has_met_targets ? EXIT_SUCCESS : EXIT_BELOW_TARGET;
 }

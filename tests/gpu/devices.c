@@ -163,7 +163,13 @@ static uint8_t *bounce(size_t bytes)
 static uint64_t pattern_word(uint64_t seed, uint64_t index)
 {
     uint64_t word = ((seed << 40) + index + 1) * UINT64_C(0x9e3779b97f4a7c15);
-    return word ^ word >> 29;
+    word ^= word >> 29;
+    if (seed != PACKABLE(seed))
+        return word;
+    uint64_t exponents = UINT64_C(0x7c007c007c007c00);
+    if ((word & UINT64_C(0x7c00040000000000)) == 0)
+        exponents <<= 16; /* the first value stays any 16 bits */
+    return (word & ~exponents) | (exponents & UINT64_C(0x3c003c003c003c00));
 }
 
 static uint8_t *write_pattern(uint8_t *locked, size_t bytes, uint64_t seed)

@@ -41,6 +41,10 @@ static inline struct buffer part(struct buffer buffer, size_t offset, size_t byt
     return (struct buffer){buffer.address + offset, bytes, buffer.device};
 }
 
+/* The seed of a pattern of bf16 values that packs as keys and values do: one in 256 is an escape.
+ */
+#define PACKABLE(seed) ((seed) | UINT64_C(1) << 63)
+
 /* These two treat the buffers as one run of bytes. Each seed has a pattern without a period. */
 void fill(const struct buffer *buffers, size_t count, uint64_t seed);
 #define EXPECT_PATTERN(buffers, count, seed)                                                       \

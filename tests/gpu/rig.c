@@ -193,6 +193,17 @@ uint64_t client_count(const char *name)
     return count;
 }
 
+const char *client_text(const char *name)
+{
+    static char text[256];
+    json_t *status = client_status();
+    const json_t *value = json_object_get(status, name);
+    EXPECT_MSG(json_is_string(value) || json_is_null(value), "the status lacks \"%s\"", name);
+    snprintf(text, sizeof text, "%s", json_is_null(value) ? "" : json_string_value(value));
+    json_decref(status);
+    return text;
+}
+
 uint64_t nic_bytes(const char *nic)
 {
     json_t *status = client_status();

@@ -95,5 +95,7 @@ struct cairn_path path_of(struct buffer buffer);
 /* A number at the top of cairn_client_status(), and the bytes that one NIC has moved. */
 uint64_t client_count(const char *name);
 uint64_t nic_bytes(const char *nic);
+/* A text there, or "" for null. The next call overwrites it. */
+const char *client_text(const char *name);
 
 #endif

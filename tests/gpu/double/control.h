@@ -14,12 +14,14 @@
  *   FREE_MIB       4096   the memory that a device reports as free
  *   HOST_ADDRESSES 1      0: a device has other addresses for registered memory, as under WSL2
  *   KERNEL         1      0: the kernel drops each copy's last word, as if it were compiled wrongly
+ *   PACK_KERNEL    1      0: the kernel that packs skips each chunk's last row
  *   LOCK_US        100    how long page locking takes
  *   LOCK_SHARED    -1     how many more ranges of shared mappings can be page-locked; -1: any
- * number GPUDIRECT      1      0: the devices cannot do RDMA at all DMA_BUF        1      0: they
- * export no dma-buf PEERMEM        1      0: nvidia-peermem is not loaded ORDERED        0      0:
- * a NIC's writes stay invisible until they are flushed FLUSH          1      0: they cannot be
- * flushed
+ *   GPUDIRECT      1      0: the devices cannot do RDMA at all
+ *   DMA_BUF        1      0: they export no dma-buf
+ *   PEERMEM        1      0: nvidia-peermem is not loaded
+ *   ORDERED        0      0: a NIC's writes stay invisible until they are flushed
+ *   FLUSH          1      0: they cannot be flushed
  *
  * CUDA_DOUBLE_FAIL=NAME[:N],... makes functions fail after N more calls (default 0). Names have no
  * _v2, and include ibv_reg_dmabuf_mr.
@@ -37,6 +39,7 @@ enum double_setting {
     DOUBLE_FREE_MIB,
     DOUBLE_HOST_ADDRESSES,
     DOUBLE_KERNEL,
+    DOUBLE_PACK_KERNEL,
     DOUBLE_LOCK_US,
     DOUBLE_LOCK_SHARED,
     DOUBLE_GPUDIRECT,
@@ -51,6 +54,8 @@ struct double_counts {
     /* Ever: */
     uint64_t copy_calls; /* a batch is one, and so is a kernel */
     uint64_t kernel_launches;
+    uint64_t pack_launches;
+    uint64_t link_bytes; /* copied between a device and page-locked host memory */
     uint64_t flushes;
     uint64_t buffer_id_queries;
     uint64_t exports;       /* of dma-bufs */

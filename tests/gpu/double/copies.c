@@ -59,6 +59,8 @@ void copy_end(const struct copy *copy)
     struct block *to = copy->to.block;
     if (to && to->nic_view && to->nic_view != to->contents)
         memcpy(to->nic_view + (copy->to.contents - to->contents), copy->to.contents, copy->bytes);
+    if (to && copy->from.block && is_on_device(to) != is_on_device(copy->from.block))
+        counts.link_bytes += copy->bytes;
     if (to)
         to->users--;
     if (copy->from.block)

@@ -133,6 +133,7 @@ __attribute__((constructor)) static void read_environment(void)
         [DOUBLE_FREE_MIB] = {"CUDA_DOUBLE_FREE_MIB", 4096},
         [DOUBLE_HOST_ADDRESSES] = {"CUDA_DOUBLE_HOST_ADDRESSES", 1},
         [DOUBLE_KERNEL] = {"CUDA_DOUBLE_KERNEL", 1},
+        [DOUBLE_PACK_KERNEL] = {"CUDA_DOUBLE_PACK_KERNEL", 1},
         [DOUBLE_LOCK_US] = {"CUDA_DOUBLE_LOCK_US", 100},
         [DOUBLE_LOCK_SHARED] = {"CUDA_DOUBLE_LOCK_SHARED", -1},
         [DOUBLE_GPUDIRECT] = {"CUDA_DOUBLE_GPUDIRECT", 1},

@@ -1,5 +1,5 @@
-/* The double's modules and launches. It knows Cairn's copy kernel, whose own logic it runs. */
-#include "gpu/copy_kernel.h"
+/* The double's modules and launches. It knows Cairn's two kernels, whose own logic it runs. */
+#include "gpu/pack_kernel.h"
 #include "tests/gpu/double/state.h"
 
 #include <stdlib.h>
@@ -7,8 +7,13 @@
 
 #define BLOCK_THREADS_MAX 1024
 
-struct CUmod_st {
+struct CUfunc_st {
     int device;
+    bool packs;
+};
+
+struct CUmod_st {
+    struct CUfunc_st functions[2];
     const char *text;
     CUdeviceptr scratch;
 };
@@ -34,7 +39,9 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
         return CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
     device_synchronize();
     *module = allocate(sizeof **module);
-    **module = (struct CUmod_st){current_device(), image, place_global(KERNEL_SCRATCH_BYTES)};
+    **module = (struct CUmod_st){{{current_device(), false}, {current_device(), true}},
+                                 image,
+                                 place_global(KERNEL_SCRATCH_BYTES)};
     counts.setup_calls++;
     return CUDA_SUCCESS;
 }
@@ -51,7 +58,7 @@ static bool has_symbol(CUmodule module, const char *name, char follower)
 CUresult cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name)
 {
     ENTER(cuModuleGetFunction);
-    *hfunc = (CUfunction)hmod;
+    *hfunc = &hmod->functions[strcmp(name, "cairn_pack") == 0];
     return has_symbol(hmod, name, '(') ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }
 
@@ -117,6 +124,69 @@ static void run_launch(struct work *work)
     free(table);
 }
 
+struct jobs_launch {
+    struct work work;
+    enum pack_job_kind kind;
+    uint32_t count;
+    struct side table;
+    struct claimed_job {
+        struct pack_job at_launch;
+        struct side plain;
+        struct side stored; /* all NULL for a plan */
+    } jobs[];
+};
+
+/* Each block finds rubbish in its shared memory, and runs its threads in another order. */
+static void run_jobs(struct work *work)
+{
+    static struct pack_block block;
+    static uint32_t order = 1;
+    struct jobs_launch *launch = CONTAINER_OF(work, struct jobs_launch, work);
+    for (uint32_t i = launch->count; i-- > 0;) {
+        struct pack_job *own = (struct pack_job *)launch->table.contents + i;
+        const struct claimed_job *claimed = &launch->jobs[i];
+        struct pack_job job = claimed->at_launch;
+        REQUIRE(memcmp(own, &job, offsetof(struct pack_job, has_failed)) == 0,
+                "a kernel's job changed before the kernel had run");
+        job.plain = (kernel_word *)claimed->plain.contents;
+        job.stored = claimed->stored.contents;
+        if (!settings[DOUBLE_PACK_KERNEL])
+            job.plain_bytes -= MIN(ROW_PLAIN_BYTES, job.plain_bytes - 1);
+        order = order * 5 + 2;
+        pack_as_block(memset(&block, 0xa5, sizeof block), &job, launch->kind, order);
+        own->base = job.base;
+        own->escape_count = job.escape_count;
+        own->has_failed = job.has_failed;
+        claimed->plain.block->users--;
+        if (claimed->stored.block)
+            claimed->stored.block->users--;
+    }
+    launch->table.block->users--;
+}
+
+static void launch_jobs(CUstream stream, void *jobs, uint32_t count, enum pack_job_kind kind)
+{
+    struct jobs_launch *launch = allocate(sizeof *launch + count * sizeof *launch->jobs);
+    struct side table = claim((uintptr_t)jobs, count * sizeof(struct pack_job), BY_KERNEL);
+    *launch = (struct jobs_launch){{.is_copy = true, .run = run_jobs}, kind, count, table};
+    for (uint32_t i = 0; i < count; i++) {
+        struct claimed_job *claimed = &launch->jobs[i];
+        struct pack_job job = claimed->at_launch = ((struct pack_job *)table.contents)[i];
+        size_t rows = round_up(job.plain_bytes, ROW_PLAIN_BYTES) / ROW_PLAIN_BYTES;
+        REQUIRE(rows > 0 && rows <= CHUNK_ROWS_MAX, "the chunk does not fit into shared memory");
+        REQUIRE((uintptr_t)job.plain % sizeof(kernel_word) == 0 &&
+                    ((uintptr_t)job.stored | job.stored_bytes) % sizeof(word_bytes) == 0,
+                "a kernel's word is misaligned");
+        REQUIRE(kind == JOB_PLAN || job.stored_bytes > rows * ROW_PACKED_BYTES,
+                "the chunk has no footer");
+        claimed->plain = claim((uintptr_t)job.plain, rows * ROW_PLAIN_BYTES, BY_KERNEL);
+        if (kind != JOB_PLAN)
+            claimed->stored = claim((uintptr_t)job.stored, job.stored_bytes, BY_KERNEL);
+    }
+    counts.pack_launches++;
+    stream_add(stream, &launch->work);
+}
+
 CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsigned gridDimZ,
                         unsigned blockDimX, unsigned blockDimY, unsigned blockDimZ,
                         unsigned sharedMemBytes, CUstream hStream, void **kernelParams,
@@ -124,11 +194,17 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
 {
     ENTER(cuLaunchKernel);
     CUstream stream = stream_for(hStream);
-    REQUIRE(((CUmodule)f)->device == current_device(), "the kernel belongs to another context");
+    REQUIRE(f->device == current_device(), "the kernel belongs to another context");
     REQUIRE(gridDimX > 0 && blockDimX > 0 && blockDimX <= BLOCK_THREADS_MAX &&
                 blockDimX % WARP_THREADS == 0 && gridDimY * gridDimZ * blockDimY * blockDimZ == 1 &&
                 !sharedMemBytes && !extra,
             "the kernel takes a row of blocks of whole warps");
+    if (f->packs) {
+        REQUIRE(blockDimX == PACK_BLOCK_THREADS, "the kernel's steps need all their threads");
+        launch_jobs(stream, *(void **)kernelParams[0], gridDimX,
+                    *(enum pack_job_kind *)kernelParams[1]);
+        return CUDA_SUCCESS;
+    }
     uint32_t count = *(uint32_t *)kernelParams[1];
     size_t bytes = count * sizeof(struct kernel_copy);
     struct side table = claim((uintptr_t) * (void **)kernelParams[0], bytes, BY_KERNEL);

@@ -18,10 +18,12 @@ torch.backends.cudnn.allow_tf32 = False
 
 
 @contextlib.contextmanager
-def restarted(model, tokens, transport):
+def restarted(model, tokens, transport, **options):
     """The logits of a cold run, and a new PrefixCache whose server has that run only on disk."""
     with contextlib.closing(Server("64MiB", is_durable=True)) as server:
-        open_prefixes = functools.partial(PrefixCache, model, timeout=PATIENCE_S, **SIZES)
+        open_prefixes = functools.partial(
+            PrefixCache, model, timeout=PATIENCE_S, **SIZES, **options
+        )
         with open_prefixes(server.addresses[transport]) as prefixes:
             cold = logits(prefixes, tokens)
             assert prefixes.counts.restored_tokens == 0
@@ -67,6 +69,17 @@ def a_hybrid_in_bfloat16_resumes_on_a_side_stream(rig, transport):
         expect_same_bits(restored_logits(prefixes, tokens), cold)
 
 
+def a_packed_hybrid_resumes_after_a_restart(rig, transport):
+    model = build("qwen3_5_text", dtype=torch.bfloat16).to(rig.device)
+    tokens = prompt(LENGTH).to(rig.device)
+    with restarted(model, tokens, transport, pack=True) as (cold, prefixes):
+        expect_same_bits(restored_logits(prefixes, tokens), cold)
+        cache = prefixes.cache
+        assert any(info.packed_bytes for info in cache.stat([info.key for info in cache.keys()]))
+        fallback = cache.client.own_status()["gpu_packing_fallback"]
+        assert fallback is None, fallback
+
+
 def content_of(tensor):
     return tensor.cpu().numpy().tobytes()
 
@@ -100,5 +113,6 @@ CHECKS = [
     a_gated_delta_net_hybrid_resumes_after_a_restart,
     a_mamba_2_hybrid_resumes_after_a_restart,
     a_hybrid_in_bfloat16_resumes_on_a_side_stream,
+    a_packed_hybrid_resumes_after_a_restart,
     as_a_control_another_prompts_recurrent_state_is_noticed,
 ]
