@@ -38,6 +38,12 @@ static void pass_time(struct simulated_store *server, uint64_t ns)
     server->disk->now_ns = end_ns;
 }
 
+static void run_until(struct simulated_store *server, const bool *is_ready)
+{
+    for (uint64_t due_ns = server->disk->now_ns; !*is_ready; due_ns = run_turn(server))
+        server->disk->now_ns = due_ns;
+}
+
 /* Gets or puts the batch, whose entries it uses up. */
 static enum cairn_status move_batch(struct simulated_store *server, bool write)
 {
@@ -56,8 +62,7 @@ static enum cairn_status move_batch(struct simulated_store *server, bool write)
             store_claim(server->store, server->keyspace, batch, &options, &results);
         if (!claim)
             return FAIL_NO_MEMORY(server->error);
-        for (uint64_t due_ns = server->disk->now_ns; !is_ready; due_ns = run_turn(server))
-            server->disk->now_ns = due_ns;
+        run_until(server, &is_ready);
         claim_finish(claim);
         if (has_disk)
             pass_time(server, 0);
