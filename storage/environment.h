@@ -75,6 +75,9 @@ struct disk_room {
     uint64_t table_bytes; /* that the tables' files take, on the first drive */
 };
 
+/* Large enough for a drive's full speed, and small enough that others get their turn. */
+#define EXTENT_IO_BYTES_MAX (2 * MIB)
+
 /* All three are multiples of PAGE_BYTES. */
 struct extent_io {
     uint64_t offset;

@@ -1,5 +1,6 @@
 /* Moves a run of extents, each drive's part of it in a call of its own. */
 #include "storage/backend/drives.h"
+#include "storage/backend/gathered_io.h"
 #include "storage/backend/uring.h"
 
 #include <stdlib.h>
@@ -46,10 +47,11 @@ static enum cairn_status move_in_turn(struct extent_file *file, struct extent_ru
                                       struct error *error)
 {
     enum cairn_status status = CAIRN_OK;
-    for (const struct extent_io *io = run->ios; status == CAIRN_OK && io < run->ios + run->count;
-         io++) {
-        if ((status = extent_file_move(file, run->write, io, error)) == CAIRN_OK)
-            run->advance(run, io->bytes);
+    struct gathered_io request;
+    for (size_t i = 0; status == CAIRN_OK && i < run->count; i += request.count) {
+        gathered_io_fill(&request, run, i);
+        if ((status = gathered_io_move(&request, file, run->write, error)) == CAIRN_OK)
+            run->advance(run, request.bytes);
     }
     return status;
 }

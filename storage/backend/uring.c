@@ -2,6 +2,7 @@
 #include "storage/backend/uring.h"
 
 #include "base/clock.h"
+#include "storage/backend/gathered_io.h"
 
 #include <assert.h>
 #include <liburing.h>
@@ -13,6 +14,7 @@
 
 struct uring {
     struct io_uring queues;
+    struct gathered_io requests[QUEUE_DEPTH]; /* by their number in a run, modulo this */
 };
 
 /* A filter may allow an io_uring to be set up, and forbid its use. */
@@ -46,11 +48,13 @@ void uring_close(struct uring *uring)
     free(uring);
 }
 
-/* The part of a run that is submitted: from `oldest` up to `next`. */
+/* The requests of a run that are submitted: from `oldest` up to `next`. */
 struct io_window {
     struct io_uring *queues;
     struct extent_file *file;
     struct extent_run *run;
+    struct gathered_io *requests;
+    size_t io_count; /* in all requests so far */
     size_t oldest;
     size_t next;
     uint64_t bytes; /* that have not ended */
@@ -60,17 +64,19 @@ struct io_window {
 
 static void fill(struct io_window *window)
 {
-    while (window->status == CAIRN_OK && window->next < window->run->count &&
+    while (window->status == CAIRN_OK && window->io_count < window->run->count &&
            window->next - window->oldest < QUEUE_DEPTH && window->bytes < WINDOW_BYTES_MAX) {
-        const struct extent_io *io = &window->run->ios[window->next];
+        struct gathered_io *request = &window->requests[window->next % QUEUE_DEPTH];
+        gathered_io_fill(request, window->run, window->io_count);
+        window->io_count += request->count;
         struct io_uring_sqe *entry = io_uring_get_sqe(window->queues);
         assert(entry);
-        io_uring_prep_rw(window->run->write ? IORING_OP_WRITE : IORING_OP_READ, entry,
-                         window->file->fd, io->data, (unsigned)io->bytes,
-                         offset_in_drive(io->offset));
+        io_uring_prep_rw(window->run->write ? IORING_OP_WRITEV : IORING_OP_READV, entry,
+                         window->file->fd, request->parts, request->count,
+                         offset_in_drive(request->ios->offset));
         entry->user_data = window->next;
         window->has_ended[window->next++ % QUEUE_DEPTH] = false;
-        window->bytes += io->bytes;
+        window->bytes += request->bytes;
     }
     io_uring_submit(window->queues);
 }
@@ -86,24 +92,25 @@ static uint64_t reap(struct io_window *window, struct error *error)
             sleep_ms(1);
     }
     do {
-        const struct extent_io *io = &run->ios[completion->user_data];
+        const struct gathered_io *request = &window->requests[completion->user_data % QUEUE_DEPTH];
         window->has_ended[completion->user_data % QUEUE_DEPTH] = true;
-        window->bytes -= io->bytes;
+        window->bytes -= request->bytes;
         /* The plain call finishes a short transfer, or meets the same error and describes it. */
-        if (completion->res != (int64_t)io->bytes && window->status == CAIRN_OK)
-            window->status = extent_file_move(window->file, run->write, io, error);
+        if (completion->res != (int64_t)request->bytes && window->status == CAIRN_OK)
+            window->status = gathered_io_move(request, window->file, run->write, error);
         io_uring_cqe_seen(window->queues, completion);
     } while (io_uring_peek_cqe(window->queues, &completion) == 0);
     uint64_t bytes = 0;
     while (window->oldest < window->next && window->has_ended[window->oldest % QUEUE_DEPTH])
-        bytes += run->ios[window->oldest++].bytes;
+        bytes += window->requests[window->oldest++ % QUEUE_DEPTH].bytes;
     return bytes;
 }
 
 enum cairn_status uring_move(struct uring *uring, struct extent_file *file, struct extent_run *run,
                              struct error *error)
 {
-    struct io_window window = {.queues = &uring->queues, .file = file, .run = run};
+    struct io_window window = {
+        .queues = &uring->queues, .file = file, .run = run, .requests = uring->requests};
     fill(&window);
     while (window.oldest < window.next) {
         uint64_t bytes = reap(&window, error);

@@ -6,9 +6,6 @@
 
 #include <assert.h>
 
-/* Large enough for a drive's full speed, and small enough that others get their turn. */
-#define IO_BYTES_MAX (2 * MIB)
-
 typedef VECTOR(struct extent_io) io_vector;
 
 /* Walks a list of extents. */
@@ -39,7 +36,7 @@ static void add_io(io_vector *ios, struct extent_io io)
 {
     struct extent_io *last = ios->count ? &ios->items[ios->count - 1] : NULL;
     if (ios->count > 0 && last->offset + last->bytes == io.offset &&
-        last->data + last->bytes == io.data && last->bytes + io.bytes <= IO_BYTES_MAX &&
+        last->data + last->bytes == io.data && last->bytes + io.bytes <= EXTENT_IO_BYTES_MAX &&
         io.offset % REGION_BYTES_MAX != 0)
         last->bytes += io.bytes;
     else
@@ -51,7 +48,8 @@ static void add_ios(io_vector *ios, uint8_t *pool, const struct payload *payload
     struct extent_cursor ram = {.extent = extent_list_items(&payload->object->ram)};
     struct extent_cursor file = {.extent = extent_list_items(payload->extents)};
     for (uint64_t left = object_page_bytes(payload->object); left > 0;) {
-        uint64_t bytes = MIN(MIN(cursor_run_bytes(&ram), cursor_run_bytes(&file)), IO_BYTES_MAX);
+        uint64_t bytes =
+            MIN(MIN(cursor_run_bytes(&ram), cursor_run_bytes(&file)), EXTENT_IO_BYTES_MAX);
         add_io(ios, (struct extent_io){.offset = cursor_offset(&file),
                                        .data = pool + cursor_offset(&ram),
                                        .bytes = bytes});

@@ -245,6 +245,43 @@ TEST(an_object_in_more_pieces_than_a_ring_holds_is_written_and_read)
     stop();
 }
 
+static unsigned advance_count;
+
+static void count_advance(struct extent_run *run, uint64_t bytes)
+{
+    (void)run;
+    advance_count += bytes > 0;
+}
+
+TEST_ROUNDS(pages_that_are_scattered_only_in_ram_move_in_few_requests, 2)
+{
+    enum { PAGES = 1000 };
+    static _Alignas(PAGE_BYTES) uint8_t pages[PAGES][PAGE_BYTES];
+    static struct extent_io ios[PAGES];
+    enter_new_directory();
+    if (round == 1)
+        forbid(SYS_io_uring_setup);
+    ASSERT_OK(open_disk());
+    struct disk *disk = fixture.config.disk;
+    for (unsigned reads = 0; reads < 2; reads++) {
+        /* The file has a gap in the middle, and the read puts each page into another place. */
+        for (unsigned i = 0; i < PAGES; i++) {
+            ios[i] = (struct extent_io){.offset = (i + (i >= PAGES / 2)) * PAGE_BYTES,
+                                        .data = pages[reads ? PAGES - 1 - i : i * 7 % PAGES],
+                                        .bytes = PAGE_BYTES};
+            memset(ios[i].data, reads ? 0 : (int)(1 + i % 251), PAGE_BYTES);
+        }
+        struct extent_run run = {
+            .write = !reads, .ios = ios, .count = PAGES, .advance = count_advance};
+        advance_count = 0;
+        ASSERT_OK(disk->move_extents(disk, &run, &refusal));
+        ck_assert_uint_le(advance_count, 16);
+    }
+    for (unsigned i = 0; i < PAGES; i++)
+        REQUIRE(ios[i].data[0] == 1 + i % 251 && ios[i].data[PAGE_BYTES - 1] == 1 + i % 251);
+    disk->close(disk);
+}
+
 TEST(objects_that_are_read_together_fail_apart)
 {
     enter_new_directory();
