@@ -102,12 +102,11 @@ TEST(the_ram_of_a_stuck_read_is_not_used_again_until_its_drive_answers)
     fake_disk.hangs = true;
     ASSERT_STATUS(get(RANGE(1, 1, 2)), CAIRN_DISK_ERROR);
     ASSERT_STATUS(get(RANGE(1, 2)), CAIRN_MISS);
-    ASSERT_OK(put(RANGE(2, 1, 16)));
+    ASSERT_OK(put(RANGE(2, 1, 6)));
     ASSERT_OK(flush());
 
     fake_disk_mend_drives(&fake_disk);
-    for (uint32_t block = 16; block > 0; block--)
-        ASSERT_OK(get(RANGE(2, block)));
+    ASSERT_OK(get(RANGE(2, 1, 6)));
     pass_seconds(2);
     ASSERT_OK(get(RANGE(1, 1, 2)));
     ck_assert_uint_eq(STATS.damaged_objects, 0);

@@ -6,7 +6,7 @@ import re
 import shutil
 
 import pytest
-from campaigns import in_full
+from campaigns import full_only, in_full
 from prompts import BLOCK, KIB, MIB, Prompt, counter, get_keys, hybrid, keys, plain, put_keys
 from servers import EXIT_FAILURE, Server, Tool, run_program, wait_until
 from service import HTTP, fetch
@@ -299,5 +299,20 @@ def test_the_other_drives_take_what_a_full_one_cannot(connect):
         fill(volume.path / "other")
         batches += store_flushed(cache, "new", 10)
         assert states(client) == ["ok", "full"]
+        server.crash_and_restart()
+        assert all(get_keys(cache, batch, SIZE).ok for batch in batches)
+
+
+@full_only
+def test_a_small_first_drive_does_not_limit_the_tier(connect, drive):
+    with (
+        contextlib.closing(Tmpfs("16M")) as volume,
+        contextlib.closing(Server(f"--extent-dir={drive}", ram="4MiB", disk="64MiB")) as server,
+    ):
+        server.directory = volume.path / "store"
+        client = connect(server.start())
+        cache = client.open(plain(SIZE))
+        batches = store_flushed(cache, "fill", 48)
+        assert states(client) == ["full", "ok"]
         server.crash_and_restart()
         assert all(get_keys(cache, batch, SIZE).ok for batch in batches)
