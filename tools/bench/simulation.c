@@ -94,21 +94,33 @@ static struct batch_entry entry_at(const struct simulated_store *server,
                                 .bytes = bytes};
 }
 
+/* Like a client, it asks for no more at once than the store grants. Otherwise the store would
+ * look at the whole rest of a long prompt again for every few objects. */
 enum cairn_status simulated_store_move_planned(struct simulated_store *server, bool write)
 {
     struct workload *workload = &server->simulation->engine->workload;
     server->batch.chain = *workload->chain;
     struct positions planned = workload_planned(workload);
     enum cairn_status status = CAIRN_OK;
+    uint64_t bytes_max = store_claim_bytes_max(server->simulation->ram_bytes);
     for (uint32_t rank = 0, ranks = 1; status == CAIRN_OK && rank < ranks; rank++) {
+        uint64_t bytes = 0;
         for (size_t i = 0; status == CAIRN_OK && i < planned.count; i++) {
             const struct cairn_position *at = &planned.all[i];
             ranks = MAX(ranks, at->shard + 1);
-            if (at->shard == rank)
-                server->batch.entries[server->batch.count++] = entry_at(server, at, write);
-            if (server->batch.count == BATCH_OBJECTS_MAX || i + 1 == planned.count)
+            if (at->shard != rank)
+                continue;
+            struct batch_entry entry = entry_at(server, at, write);
+            if (server->batch.count == BATCH_OBJECTS_MAX || bytes + entry.bytes > bytes_max) {
                 status = move_batch(server, write);
+                bytes = 0;
+            }
+            if (status == CAIRN_OK)
+                server->batch.entries[server->batch.count++] = entry;
+            bytes += entry.bytes;
         }
+        if (status == CAIRN_OK)
+            status = move_batch(server, write);
     }
     workload->planned.count = 0;
     return status;
