@@ -70,7 +70,7 @@ static enum cairn_status allocate(struct replay *replay)
 static bool is_expected_failure(enum cairn_status status)
 {
     return status == CAIRN_MISS || status == CAIRN_CORRUPT || status == CAIRN_DISK_ERROR ||
-           status == CAIRN_FULL || status == CAIRN_VOIDED;
+           status == CAIRN_FULL || status == CAIRN_VOIDED || status == CAIRN_TOO_LARGE;
 }
 
 static enum cairn_status tally_batch(struct replay *replay, struct traffic *traffic)

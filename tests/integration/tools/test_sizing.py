@@ -121,6 +121,14 @@ def test_a_packed_group_needs_three_quarters_of_the_room(start_server, write):
     assert served(bench, trace, description=plain, ram="15MiB") < TOKENS
 
 
+def test_a_replay_goes_on_after_a_prompt_that_does_not_fit(start_server, write):
+    bench = Tool("cairn-bench", start_server(ram="1MiB").address("unix"))
+    trace = write("trace", request(range(16)), request(range(100, 1100)), request(range(16)))
+    report = bench.json("replay", trace, "--layout", SMALL)
+    assert report["served_tokens"] == TOKENS
+    assert report["failed_stores"] > 0
+
+
 def test_a_live_layout_brings_its_declared_sizes(start_server, connect, bench, write):
     server = start_server()
     live, ctl = (Tool(name, server.address("unix")) for name in ("cairn-bench", "cairnctl"))
