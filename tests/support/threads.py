@@ -15,7 +15,12 @@ def halted_threads(process, *names):
     seize, interrupt, detach, wait_for_any_thread = 0x4206, 0x4207, 17, 0x40000000
     ptrace = ctypes.CDLL(None).ptrace
     tasks = Path(f"/proc/{process.pid}/task").iterdir()
-    threads = [int(task.name) for task in tasks if (task / "comm").read_text().strip() in names]
+    threads = []
+    for task in tasks:
+        # A short-lived thread may have ended since the listing.
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            if (task / "comm").read_text().strip() in names:
+                threads.append(int(task.name))
     assert len(threads) >= len(names)
     with contextlib.ExitStack() as stack:
         for thread in threads:
