@@ -24,8 +24,9 @@ static void unpack(struct slice packed, size_t plain_bytes)
 /* Takes what follows the shortest header as one coded chunk. */
 static void compare_with_kernel(struct slice packed, uint32_t plain_bytes)
 {
-    uint32_t stored_bytes = (uint32_t)(packed.bytes - MIN(packed.bytes, PACK_ALIGN_BYTES));
-    if (plain_bytes <= CHUNK_PLAIN_BYTES && chunk_size_is_valid(plain_bytes, stored_bytes))
+    uint32_t stored_bytes = (uint32_t)packed.bytes - PACK_ALIGN_BYTES;
+    if (packed.bytes > PACK_ALIGN_BYTES && plain_bytes <= CHUNK_PLAIN_BYTES &&
+        chunk_size_is_valid(plain_bytes, stored_bytes))
         assert(unpack_both_ways(packed.data + PACK_ALIGN_BYTES, stored_bytes, plain_bytes, 1) !=
                DECODERS_DISAGREE);
 }

@@ -106,7 +106,7 @@ static struct prefix prefix_create(struct shape shape, struct buffer memory)
                             .objects = calloc(count * shape.shards, sizeof *prefix.objects),
                             .blocks = calloc(count * shape.shards, sizeof *prefix.blocks),
                             .hashes = calloc(count, sizeof *prefix.hashes)};
-    EXPECT(prefix.objects && prefix.blocks && prefix.hashes);
+    EXPECT(prefix.objects && prefix.blocks && prefix.hashes && shape.shards <= SHARDS_MAX);
     for (size_t k = 0, bytes = count * shape.page_bytes; k < shape.layer_count; k++)
         prefix.layers[k] = part(memory, k * bytes, bytes);
     for (uint32_t shard = 0; shard < shape.shards; shard++)
