@@ -132,9 +132,11 @@ static enum cairn_status read_payload(struct disk *disk, struct slice key, const
     return outcome(fake_of(disk), FAULT_READ, error);
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares `page` */
 #define FOR_EACH_PAGE(page, fake, drive)                                                           \
     for (uint64_t page = (uint64_t)(drive)*FAKE_DRIVE_PAGES;                                       \
          page < (uint64_t)(drive)*FAKE_DRIVE_PAGES + (fake)->end_pages[drive]; page++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static void lose_unsynced(struct fake_disk *fake, unsigned drive)
 {

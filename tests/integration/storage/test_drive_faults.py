@@ -273,11 +273,13 @@ def test_the_server_does_not_evict_for_space_that_a_snapshot_keeps(connect, kind
         cache = client.open(plain(SIZE))
         store_flushed(cache, "old", 128)
         volume.btrfs("subvolume snapshot . snapshot")
-        free = os.statvfs(volume.path)
         with (volume.path / "other").open("wb") as other:
-            os.posix_fallocate(other.fileno(), 0, free.f_bavail * free.f_frsize - 12 * MIB)
+            while (excess := shutil.disk_usage(volume.path).free - 12 * MIB) > 0:
+                os.posix_fallocate(other.fileno(), os.fstat(other.fileno()).st_size, excess)
+                volume.btrfs("filesystem sync .")  # which may bring deferred frees
         assert put_keys(cache, keys(16, "new"), SIZE).ok
-        wait_until(lambda: counter(cache, "disk_errors") >= 8, "the server has tried for a while")
+        for tries in range(1, 9):
+            wait_until(lambda tries=tries: counter(cache, "disk_errors") >= tries, f"try {tries}")
         assert "has not given back the space" in server.log()
         assert 80 * MIB < client.status()["disk_bytes"] < 128 * MIB
 
