@@ -37,6 +37,7 @@ void eraser_add(struct eraser *eraser, struct slice key)
     if (!eraser->waiting.has_keys)
         eraser->due_ns = monotonic_ns() + DELAY_NS;
     span_join(&eraser->waiting, &span);
+    eraser->has_purge |= key.bytes == RECORD_PREFIX_BYTES;
 }
 
 static bool erase_span(const struct eraser *eraser, enum table table, uint8_t tag)
@@ -53,7 +54,7 @@ static bool erase_span(const struct eraser *eraser, enum table table, uint8_t ta
 static void run_pass(struct pool_task *task)
 {
     struct eraser *eraser = CONTAINER_OF(task, struct eraser, task);
-    uint64_t start_ns = monotonic_ns();
+    uint64_t start_ns = eraser->started_ns;
     eraser->has_erased = compaction_end_log(eraser->database) &&
                          erase_span(eraser, TABLE_PAYLOADS, OBJECT_RECORD_TAG) &&
                          erase_span(eraser, TABLE_RECORDS, OBJECT_RECORD_TAG) &&
@@ -79,9 +80,13 @@ void eraser_poll(struct eraser *eraser)
 {
     if (eraser->is_running && sem_trywait(&eraser->has_ended) == 0)
         end_pass(eraser, eraser->has_erased);
-    if (eraser->is_running || !eraser->waiting.has_keys ||
-        monotonic_ns() < MAX(eraser->due_ns, eraser->next_ns))
+    uint64_t now_ns = monotonic_ns();
+    uint64_t next_ns = eraser->has_purge ? MIN(eraser->next_ns, eraser->started_ns + INTERVAL_NS)
+                                         : eraser->next_ns;
+    if (eraser->is_running || !eraser->waiting.has_keys || now_ns < MAX(eraser->due_ns, next_ns))
         return;
+    eraser->started_ns = now_ns;
+    eraser->has_purge = false;
     eraser->erasing = eraser->waiting;
     eraser->is_running = thread_pool_submit(&eraser->thread, &eraser->task);
     eraser->waiting.has_keys = !eraser->is_running;

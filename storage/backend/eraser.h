@@ -27,8 +27,10 @@ struct key_span {
 struct eraser {
     const struct database *database;
     struct key_span waiting;
-    uint64_t due_ns;  /* of the pass for `waiting` */
-    uint64_t next_ns; /* no pass starts before */
+    uint64_t due_ns;     /* of the pass for `waiting` */
+    uint64_t started_ns; /* of the last pass */
+    uint64_t next_ns;    /* no pass starts before, except for a purged keyspace */
+    bool has_purge;      /* `waiting` has such a keyspace */
     bool is_marked;
     bool is_running;
     struct thread_pool thread;
