@@ -62,8 +62,9 @@ static bool takes_all(const struct choice_turn *turn)
 
 static bool has_room_for_prefixes(const struct choice_turn *turn)
 {
+    bool is_finishing = takes_all(turn) && turn->writes->chosen_bytes > 0;
     return turn->writes->required_bytes <
-           turn->window_bytes * (takes_all(turn) ? FINISHING_WINDOWS : 1);
+           turn->window_bytes * (is_finishing ? FINISHING_WINDOWS : 1);
 }
 
 static double rank_of(const struct choice_turn *turn, const struct pending_prefix *prefix)
