@@ -329,26 +329,31 @@ static void write_debt(struct disk *disk, struct slice bytes)
 
 void fake_disk_init(struct fake_disk *fake)
 {
-    fake->disk = (struct disk){scan,
-                               stage,
-                               commit,
-                               repair,
-                               read_payload,
-                               move_extents,
-                               sync_extents,
-                               discard_extent,
-                               NULL,
-                               check,
-                               read_receipts,
-                               write_receipts,
-                               .drives = 1,
-                               .measure = measure,
-                               .revive = revive,
+    fake->disk = (struct disk){.scan = scan,
+                               .stage = stage,
                                .stage_deletion = stage_deletion,
                                .stage_prefix_removal = stage_prefix_removal,
+                               .commit = commit,
+                               .repair = repair,
+                               .read_payload = read_payload,
+                               .move_extents = move_extents,
+                               .sync_extents = sync_extents,
+                               .discard_extent = discard_extent,
+                               .check = check,
+                               .measure = measure,
+                               .revive = revive,
+                               .read_receipts = read_receipts,
+                               .write_receipts = write_receipts,
                                .read_debt = read_debt,
-                               .write_debt = write_debt,
-                               .drive_pages = {DRIVE_PAGES, DRIVE_PAGES, DRIVE_PAGES}};
+                               .write_debt = write_debt};
+    fake_disk_add_drives(fake, 1);
+}
+
+void fake_disk_add_drives(struct fake_disk *fake, unsigned total)
+{
+    fake->disk.drives = drive_bit(total) - 1;
+    FOR_EACH_DRIVE (drive, fake->disk.drives)
+        fake->disk.drive_pages[drive] = DRIVE_PAGES;
 }
 
 void fake_disk_tear(struct fake_disk *fake)

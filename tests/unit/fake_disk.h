@@ -63,6 +63,8 @@ struct fake_disk {
 
 /* For an all-zero disk. */
 void fake_disk_init(struct fake_disk *fake);
+/* Before the store is opened. */
+void fake_disk_add_drives(struct fake_disk *fake, unsigned total);
 /* Ends the stuck reads, which write to their RAM, and lets the broken drives be revived. */
 void fake_disk_mend_drives(struct fake_disk *fake);
 /* Lets a random share of the unsynced sectors reach the drive. */

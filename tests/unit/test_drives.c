@@ -93,7 +93,7 @@ TEST(eviction_stops_until_the_tables_have_shrunk)
 TEST(the_ram_of_a_stuck_read_is_not_used_again_until_its_drive_answers)
 {
     fixture_configure(16, 1024);
-    fake_disk.disk.drives = drive_bit(0) | drive_bit(1);
+    fake_disk_add_drives(&fake_disk, 2);
     fixture_open();
     ASSERT_OK(put(RANGE(1, 1, 2)));
     ASSERT_OK(flush());

@@ -87,7 +87,7 @@ TEST_ROUNDS(random_operations_keep_the_promises, EVICTIONS *setting("CAIRN_TEST_
     is_roomy = seed % 2 == 0;
     has_neighbour = is_roomy || seed % 6 == 1;
     fixture_configure(8 + random_below(60), has_neighbour ? 1024 : 24 + random_below(60));
-    fake_disk.disk.drives = drive_bit((size_t)(1 + (seed + seed / 6) % FAKE_DRIVES_MAX)) - 1;
+    fake_disk_add_drives(&fake_disk, 1 + (unsigned)(seed + seed / 6) % FAKE_DRIVES_MAX);
     fixture.config.eviction = round % EVICTIONS;
     fixture.config.turn_units = seed % 4 == 0 ? 0 : seed % 4;
     if (!has_neighbour && one_in(3))
