@@ -308,6 +308,10 @@ bool claims_notify(struct claims *claims)
     bool any = !TAILQ_EMPTY(&claims->ready);
     for (struct claim *claim; (claim = TAILQ_FIRST(&claims->ready));) {
         claim_enter_state(claim, CLAIM_GRANTED);
+        for (uint32_t i = 0; claim->kind->note_ready && i < claim->count; i++) {
+            if (claim->items[i].object)
+                claim->kind->note_ready(claim, &claim->items[i]);
+        }
         claim->options.ready(claim->options.context);
     }
     return any;
@@ -342,7 +346,7 @@ void claim_finish(struct claim *claim)
     assert(claim->state == CLAIM_GRANTED || claim->state == CLAIM_AWAIT_CALLBACK);
     for (struct claim_item *item = claim->items; item < claim->items + claim->count; item++) {
         if (item->object)
-            *item_status(item) = (uint8_t)claim->kind->finish(claim, item);
+            *item_status(item) = claim->kind->finish ? claim->kind->finish(claim, item) : CAIRN_OK;
     }
     claim_drop(claim);
 }

@@ -105,7 +105,9 @@ struct claim_kind {
     bool (*grant)(struct claim *claim, struct claim_item *item);
     /* If items are left for the next claim. May be NULL. */
     void (*look_ahead)(struct claim *claim);
-    /* The final status of a granted item whose bytes have moved. */
+    /* For each granted item, just before the claim's callback. May be NULL. */
+    void (*note_ready)(struct claim *claim, struct claim_item *item);
+    /* The final status of a granted item whose bytes have moved. NULL: CAIRN_OK. */
     enum cairn_status (*finish)(struct claim *claim, struct claim_item *item);
 };
 

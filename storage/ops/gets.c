@@ -88,17 +88,17 @@ static void read_ahead(struct claim *claim)
     }
 }
 
-static enum cairn_status count_get(struct claim *claim, struct claim_item *item)
+/* Not at the end of the claim, which a small get's client does not wait for. */
+static void count_get(struct claim *claim, struct claim_item *item)
 {
     struct object *object = item->object;
     struct claims *claims = claim->claims;
     if (claim->options.skip_lru_touch)
-        return CAIRN_OK;
+        return;
     object_count_get(claims->index, object);
     write_queue_note_get(&claims->disk->writes, object);
     claims->stats->gets++;
     claims->stats->get_bytes += object->bytes;
-    return CAIRN_OK;
 }
 
 struct claim *gets_claim(struct claims *claims, struct keyspace *keyspace,
@@ -110,7 +110,7 @@ struct claim *gets_claim(struct claims *claims, struct keyspace *keyspace,
                                           .choose = choose_reads,
                                           .grant = grant_read,
                                           .look_ahead = read_ahead,
-                                          .finish = count_get};
+                                          .note_ready = count_get};
     struct claim *claim = claim_create(claims, &GET, keyspace, batch, options, results);
     if (claim)
         claim_start(claim);
