@@ -8,6 +8,7 @@
 #define GRACE_ROUNDS 2
 #define PATIENCE_MAX 3
 #define FILLED_HOLE (PATIENCE_MAX + 1) /* in place of the patience of a node that is no leaf */
+#define FILLING_DISTANCE_MAX 4096 /* boundaries, which one turn can walk */
 /* A prompt that is large for the store waits while this many of its size arrive, */
 #define PATIENCE_PROMPTS 4
 #define PATIENCE_STRETCH_MAX 6 /* but for no more than about half of the tier */
@@ -71,7 +72,8 @@ static uint64_t patience_stretch(const struct ranking *ranking, const struct nod
 /* Whether blocks are still arriving above the leaf, as when a prompt's snapshot is put first. */
 static bool is_being_filled(struct ranking *ranking, const struct node *leaf)
 {
-    uint32_t left = node_keyspace(leaf)->groups.attention ? leaf->policy.up + ANCESTORS_MAX : 1;
+    uint32_t reach = MIN(leaf->policy.up + ANCESTORS_MAX, FILLING_DISTANCE_MAX);
+    uint32_t left = node_keyspace(leaf)->groups.attention ? reach : 1;
     for (const struct node *node = leaf; (node = next_ancestor(node, &left));) {
         ranking->grace_visits++;
         if (node->policy.listing == LISTED_FRESH && node->policy.patience == FILLED_HOLE)
