@@ -141,6 +141,8 @@ struct cairn_queue;
 #define CAIRN_NO_USE 8u
 /* For cairn_pin(), cairn_unpin() and cairn_purge_scope(): check and count, and change nothing. */
 #define CAIRN_DRY_RUN 16u
+/* For cairn_lookup(): also list every boundary at which the prompt can resume. */
+#define CAIRN_EVERY_BOUNDARY 32u
 
 struct cairn_options {
     uint32_t struct_bytes;     /* sizeof(struct cairn_options) */
@@ -402,6 +404,10 @@ struct cairn_hit {
     uint64_t hold;             /* for cairn_release_hold(); 0: nothing is held */
     size_t object_count;
     const struct cairn_position *objects; /* exactly what resuming needs */
+    /* With CAIRN_EVERY_BOUNDARY: each token count above 0 from which the model can resume, in
+     * ascending order. The last is `tokens`, and the hold covers only that one's objects. */
+    size_t resumable_count;
+    const uint32_t *resumable_tokens;
 };
 
 /* Finds the hit within `limit_tokens` (any number; it is clamped to the chain) and holds its

@@ -42,18 +42,9 @@ uint32_t hit_span_start(const struct group *group, uint32_t tokens)
     return tokens - (uint32_t)MIN(tokens, round_up(group->need.back_tokens, block));
 }
 
-struct hit_search {
-    const struct coverage *coverage;
-    uint32_t limit;
-    uint32_t earlier_hit; /* the blocks that it needed are known to be present */
-    /* These keep the search linear: a group's blocks after this token, up to the last candidate
-     * that got this far, are known to be present too. Candidates only ever fall. */
-    uint32_t checked[LAYOUT_GROUPS_MAX];
-};
-
-static bool span_resumes(struct hit_search *search, uint32_t index, uint32_t tokens)
+static bool span_resumes(const struct coverage *coverage, struct hit_search *search, uint32_t index,
+                         uint32_t tokens)
 {
-    const struct coverage *coverage = search->coverage;
     const struct group *group = &coverage->layout->groups[index];
     uint32_t block = group->block_tokens;
     uint32_t last = tokens + group->need.lookahead_tokens;
@@ -63,19 +54,20 @@ static bool span_resumes(struct hit_search *search, uint32_t index, uint32_t tok
     uint32_t start = MAX(hit_span_start(group, tokens), search->earlier_hit);
     uint32_t *checked = &search->checked[index];
     for (*checked = MIN(*checked, tokens); *checked > start; *checked -= block) {
-        if (!has(coverage, index, *checked))
+        if (search->blocks_left == 0 || !has(coverage, index, *checked))
             return false;
+        search->blocks_left--;
     }
     return true;
 }
 
-static bool all_resume(struct hit_search *search, uint32_t tokens)
+static inline bool all_resume(const struct coverage *coverage, struct hit_search *search,
+                              uint32_t tokens)
 {
-    const struct coverage *coverage = search->coverage;
     for (uint32_t i = 0; i < coverage->layout->group_count; i++) {
         enum need_form form = form_of(coverage, i);
         if ((form == NEED_SNAPSHOT && !has(coverage, i, tokens)) ||
-            (form == NEED_SPAN && !span_resumes(search, i, tokens)))
+            (form == NEED_SPAN && !span_resumes(coverage, search, i, tokens)))
             return false;
     }
     return true;
@@ -85,7 +77,8 @@ void hit_find_between(const struct coverage *coverage, uint32_t limit, uint32_t 
                       uint32_t ceiling, struct hit *hit)
 {
     const struct layout *layout = coverage->layout;
-    struct hit_search search = {.coverage = coverage, .limit = limit, .earlier_hit = hit->tokens};
+    struct hit_search search = {
+        .limit = limit, .earlier_hit = hit->tokens, .blocks_left = UINT32_MAX};
     ceiling = MIN(ceiling, limit);
     uint32_t least_reach = UINT32_MAX;
     bool any_group = false;
@@ -101,7 +94,7 @@ void hit_find_between(const struct coverage *coverage, uint32_t limit, uint32_t 
     hit->attention_tokens = least_reach == UINT32_MAX ? 0 : least_reach;
     floor = MAX(floor, hit->tokens);
     uint32_t tokens = any_group ? ceiling / layout->align_tokens * layout->align_tokens : 0;
-    while (tokens > floor && !all_resume(&search, tokens))
+    while (tokens > floor && !all_resume(coverage, &search, tokens))
         tokens -= layout->align_tokens;
     if (tokens > floor)
         hit->tokens = tokens;
@@ -171,4 +164,48 @@ size_t hit_needs(const struct coverage *coverage, const struct hit *hit,
             runs[count++] = (struct run){.group = i, .first_token = tail, .count = 1};
     }
     return count;
+}
+
+void resumable_end_at(const struct layout *layout, uint32_t hit_tokens, uint8_t *resumable)
+{
+    if (hit_tokens < layout->align_tokens)
+        return;
+    uint32_t bit = hit_tokens / layout->align_tokens - 1;
+    uint32_t mask = 1U << bit % 8;
+    resumable[bit / 8] = (uint8_t)((resumable[bit / 8] & (mask - 1)) | mask);
+}
+
+void resumable_scan_begin(struct resumable_scan *scan, const struct layout *layout, uint32_t limit,
+                          uint32_t floor, uint32_t ceiling)
+{
+    *scan = (struct resumable_scan){.search.limit = limit,
+                                    .tokens = ceiling / layout->align_tokens * layout->align_tokens,
+                                    .floor = floor};
+    for (uint32_t i = 0; i < layout->group_count; i++)
+        scan->search.checked[i] = UINT32_MAX;
+}
+
+bool resumable_scan_advance(struct resumable_scan *scan, const struct coverage *coverage,
+                            uint32_t steps, uint8_t *resumable)
+{
+    uint32_t align = coverage->layout->align_tokens;
+    scan->search.blocks_left = steps;
+    for (; scan->tokens > scan->floor && steps > 0; steps--, scan->tokens -= align) {
+        bool resumes = all_resume(coverage, &scan->search, scan->tokens);
+        if (!resumes && scan->search.blocks_left == 0)
+            return false; /* the next call goes on with this boundary */
+        uint32_t bit = scan->tokens / align - 1;
+        uint32_t mask = 1U << bit % 8;
+        resumable[bit / 8] = (uint8_t)((resumable[bit / 8] & ~mask) | (resumes ? mask : 0));
+    }
+    return scan->tokens <= scan->floor;
+}
+
+void resumable_complete(const struct coverage *coverage, uint32_t limit, uint32_t floor,
+                        uint32_t hit_tokens, uint8_t *resumable)
+{
+    struct resumable_scan scan;
+    resumable_scan_begin(&scan, coverage->layout, limit, floor, hit_tokens);
+    resumable_scan_advance(&scan, coverage, UINT32_MAX, resumable);
+    resumable_end_at(coverage->layout, hit_tokens, resumable);
 }

@@ -66,11 +66,10 @@ struct keyspace *store_next_keyspace(const struct store *store, const struct key
 
 /* ---- Questions that are answered at once ---- */
 
-/* With `hold_ms` it holds the hit's objects and starts to read those on disk. With
- * `may_link` the chain links the objects that were put by bare key. */
+/* With `hold_ms` it holds the hit's objects and starts to read those on disk. Without
+ * `links_nothing` the chain links the objects that were put by bare key. */
 enum cairn_status store_lookup(struct store *store, struct keyspace *keyspace,
-                               const struct cairn_chain *chain, int64_t limit_tokens,
-                               uint32_t hold_ms, bool may_link, struct lookup *lookup,
+                               const struct survey_question *question, struct lookup *lookup,
                                struct error *error);
 void store_release_hold(struct store *store, struct keyspace *keyspace, uint64_t hold);
 

@@ -87,12 +87,11 @@ struct keyspace *store_next_keyspace(const struct store *store, const struct key
 }
 
 enum cairn_status store_lookup(struct store *store, struct keyspace *keyspace,
-                               const struct cairn_chain *chain, int64_t limit_tokens,
-                               uint32_t hold_ms, bool may_link, struct lookup *lookup,
+                               const struct survey_question *question, struct lookup *lookup,
                                struct error *error)
 {
-    return lookup_run(&OWNED(store)->holds, claims_begin_prefetch(&store->claims), keyspace, chain,
-                      limit_tokens, hold_ms, may_link, lookup, error);
+    return lookup_run(&OWNED(store)->holds, claims_begin_prefetch(&store->claims), keyspace,
+                      question, lookup, error);
 }
 
 void store_release_hold(struct store *store, struct keyspace *keyspace, uint64_t hold)

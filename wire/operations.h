@@ -22,6 +22,7 @@
 #define LOOKUP_FLAG_HELD 8U    /* a survey holds the hit already */
 #define PEERS_FLAG_CONFIRM 16U /* the news includes what a witness knows of the server */
 #define TRACE_FLAG_LAST 32U
+#define LOOKUP_FLAG_EVERY_BOUNDARY 64U /* the reply ends with a map of the resumable boundaries */
 
 // clang-format off
 #define OPERATIONS(X) \
@@ -30,7 +31,7 @@
     X(GOODBYE,        3, NONE,  GOODBYE,  no,            NEVER,  0, END) \
     X(ATTACH,         4, READ,  ATTACH,   no,            NEVER,  0, TRANSPORT, MAPPING) \
     X(OPEN,           5, READ,  STORE,    open,          NEVER,  0, LAYOUT_JSON, SIZES) \
-    X(LOOKUP,         6, READ,  STORE,    lookup,        LOOKUP, LOOKUP_FLAG_HELD, FINGERPRINT, FLAGS, HOLD_MS, LIMIT_TOKENS, CHAIN) \
+    X(LOOKUP,         6, READ,  STORE,    lookup,        LOOKUP, LOOKUP_FLAG_HELD | LOOKUP_FLAG_EVERY_BOUNDARY, FINGERPRINT, FLAGS, HOLD_MS, LIMIT_TOKENS, CHAIN) \
     X(RELEASE_HOLD,   7, READ,  STORE,    release_hold,  NEVER,  0, FINGERPRINT, HOLD) \
     X(EXISTS,         8, READ,  STORE,    exists,        EXISTS, 0, FINGERPRINT, HOLD_MS, BATCH) \
     X(RELEASE,        9, READ,  STORE,    release,       NEVER,  0, FINGERPRINT, BATCH) \
@@ -59,7 +60,7 @@
     X(UNPIN,         32, ADMIN, STORE,    scope_job,     NEVER,  SCOPE_FLAG_DRY_RUN, FINGERPRINT, FLAGS, SCOPE, HASH) \
     X(ACTIVITY,      33, READ,  STORE,    activity,      NEVER,  0, END) \
     X(TRACE,         34, ADMIN, STORE,    trace,         NEVER,  TRACE_FLAG_LAST, FLAGS, ID, FINGERPRINT) \
-    X(SURVEY,        40, READ,  STORE,    survey,        NEVER,  0, FINGERPRINT, HOLD_MS, HOLD_TAG, NEWEST_JOIN, LIMIT_TOKENS, CHAIN) \
+    X(SURVEY,        40, READ,  STORE,    survey,        NEVER,  LOOKUP_FLAG_EVERY_BOUNDARY, FINGERPRINT, HOLD_MS, HOLD_TAG, NEWEST_JOIN, LIMIT_TOKENS, CHAIN, OPTIONAL_FLAGS) \
     X(ASSIGN,        41, WRITE, STORE,    assign,        NEVER,  0, FINGERPRINT, ID, MEMBER_IDS, CHAIN) \
     X(PEERS,         42, READ,  STORE,    peers,         NEVER,  0, FLAGS) \
     X(RECORD_PEERS,  43, WRITE, STORE,    record_peers,  NEVER,  PEERS_FLAG_CONFIRM, FLAGS, PEERS) \

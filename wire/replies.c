@@ -76,6 +76,7 @@ void read_lookup_reply(struct reader *in, struct lookup_reply *reply)
     reply->run_count = read_count(in, sizeof *reply->runs, HIT_RUNS_MAX);
     read_into(in, reply->runs, reply->run_count * sizeof *reply->runs);
     reply->empty_slots = read_string(in);
+    reply->resumable = (struct slice){0};
 }
 
 void write_survey_reply(struct writer *out, const struct survey_reply *reply)
@@ -102,6 +103,17 @@ void read_survey_reply(struct reader *in, struct survey_reply *reply)
     reply->capacity_bytes = read_u64(in);
     reply->sequence = read_u64(in);
     reply->newest_join = read_u64(in);
+}
+
+void write_resumable(struct writer *out, struct slice resumable)
+{
+    write_u32(out, (uint32_t)resumable.bytes);
+    write_raw(out, resumable.data, resumable.bytes);
+}
+
+void read_resumable(struct reader *in, struct slice *resumable)
+{
+    *resumable = read_raw(in, read_count(in, 1, CHAIN_HASHES_MAX / 8));
 }
 
 void write_results(struct writer *out, const uint8_t *statuses, uint32_t count, const char *reason)

@@ -47,6 +47,7 @@ struct lookup_reply {
     uint32_t run_count;
     struct run runs[HIT_RUNS_MAX];
     struct slice empty_slots; /* a bit for each slot that has no objects; may be cut short */
+    struct slice resumable;   /* empty, until read_resumable() fills it in */
 };
 
 void write_lookup_reply(struct writer *out, const struct lookup_reply *reply);
@@ -63,6 +64,11 @@ struct survey_reply {
 
 void write_survey_reply(struct writer *out, const struct survey_reply *reply);
 void read_survey_reply(struct reader *in, struct survey_reply *reply);
+
+/* Ends the reply to a lookup or survey that has LOOKUP_FLAG_EVERY_BOUNDARY. keys/hit.h has the
+ * meaning of the bits. */
+void write_resumable(struct writer *out, struct slice resumable);
+void read_resumable(struct reader *in, struct slice *resumable);
 
 /* Starts the reply to every request with a batch, and to a finish. */
 struct results {

@@ -42,13 +42,14 @@ enum field {
     CLIENT_ID,
     RECEIPTS,
     PEERS,
-    LATER_FIELDS, /* what later versions add to a greeting */
+    OPTIONAL_FLAGS, /* left out if they are 0 */
+    LATER_FIELDS,   /* what later versions add to a greeting */
 };
 
 static const struct {
     bool is_known;
     uint32_t flags;
-    enum field fields[7]; /* up to END */
+    enum field fields[8]; /* up to END */
 } BODIES[] = {
 #define X(name, number, role, route, handler, timing, flags_, ...)                                 \
     [number] = {.is_known = true, .flags = (flags_), .fields = {__VA_ARGS__}},
@@ -162,6 +163,10 @@ static void write_field(struct writer *out, enum field field, const struct reque
         write_u32(out, (uint32_t)body->peers.bytes);
         write_raw(out, body->peers.data, body->peers.bytes);
         break;
+    case OPTIONAL_FLAGS:
+        if (body->flags != 0)
+            write_u32(out, body->flags);
+        break;
     case LATER_FIELDS:
         break;
     default:
@@ -252,6 +257,9 @@ static void read_field(struct reader *in, enum field field, struct request_body 
         break;
     case PEERS:
         body->peers = read_string(in);
+        break;
+    case OPTIONAL_FLAGS:
+        body->flags = in->left > 0 ? read_u32(in) : 0;
         break;
     case LATER_FIELDS:
         read_raw(in, in->left);

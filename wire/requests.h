@@ -18,8 +18,9 @@ enum transport_id {
 };
 
 #define FEATURE_RECEIPTS UINT64_C(1)
-#define FEATURE_PROMPT_LENGTH UINT64_C(2) /* a batch may have `prompt_hashes` */
-#define ALL_FEATURES (FEATURE_RECEIPTS | FEATURE_PROMPT_LENGTH)
+#define FEATURE_PROMPT_LENGTH UINT64_C(2)  /* a batch may have `prompt_hashes` */
+#define FEATURE_EVERY_BOUNDARY UINT64_C(4) /* the server knows LOOKUP_FLAG_EVERY_BOUNDARY */
+#define ALL_FEATURES (FEATURE_RECEIPTS | FEATURE_PROMPT_LENGTH | FEATURE_EVERY_BOUNDARY)
 
 /* The fields of all requests. Each operation uses a few, which operations.h lists. */
 struct request_body {

@@ -12,8 +12,8 @@ static enum cairn_status begin_call(struct cairn_client *client, struct call *ca
     if (read_versioned(&call->options, sizeof call->options, options, "cairn_options",
                        &call->error) != CAIRN_OK)
         return CAIRN_INVALID;
-    if (call->options.flags &
-        ~(CAIRN_NO_WAIT | CAIRN_NO_HOLD | CAIRN_GPU_READY | CAIRN_NO_USE | CAIRN_DRY_RUN))
+    if (call->options.flags & ~(CAIRN_NO_WAIT | CAIRN_NO_HOLD | CAIRN_GPU_READY | CAIRN_NO_USE |
+                                CAIRN_DRY_RUN | CAIRN_EVERY_BOUNDARY))
         return FAIL(&call->error, CAIRN_INVALID, "unknown flags 0x%x in cairn_options",
                     call->options.flags);
     if (call->options.timeout_ms == 0)

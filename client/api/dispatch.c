@@ -222,7 +222,7 @@ uint64_t api_call_identity(const struct api_call *api)
     const struct call_args *args = api->args;
     uint64_t parts[] = {(uintptr_t)api->client, args->kind, 0};
     if (args->kind == CALL_LOOKUP)
-        parts[2] = lookup_identity(&args->lookup);
+        parts[2] = lookup_identity(&args->lookup) + lookup_flags(&api->call.options);
     else if (args->kind == CALL_QUERY || args->kind == CALL_TRANSFER)
         parts[2] =
             batch_identity(args->kind == CALL_QUERY ? &args->batch : &args->transfer.request);

@@ -5,9 +5,29 @@
 
 #define DEFAULT_HOLD_MS 30000
 
-static bool is_empty_slot(const struct lookup_reply *reply, uint32_t slot)
+static bool has_bit(struct slice map, uint32_t bit)
 {
-    return slot / 8 < reply->empty_slots.bytes && reply->empty_slots.data[slot / 8] >> slot % 8 & 1;
+    return bit / 8 < map.bytes && map.data[bit / 8] >> bit % 8 & 1;
+}
+
+/* Returns their number. `tokens` may be NULL. An old server sends no map, which leaves the hit. */
+static size_t list_resumable(const struct layout *layout, const struct lookup_reply *reply,
+                             uint32_t *tokens)
+{
+    if (reply->tokens == 0)
+        return 0;
+    size_t count = 0;
+    size_t shorter = MIN(8 * reply->resumable.bytes, (reply->tokens - 1) / layout->align_tokens);
+    for (uint32_t bit = 0; bit < shorter; bit++) {
+        if (!has_bit(reply->resumable, bit))
+            continue;
+        if (tokens)
+            tokens[count] = (bit + 1) * layout->align_tokens;
+        count++;
+    }
+    if (tokens)
+        tokens[count] = reply->tokens;
+    return count + 1;
 }
 
 /* The most objects that the runs can name. False if they do not fit the layout and the chain. */
@@ -25,22 +45,28 @@ static bool count_objects(const struct lookup_args *lookup, const struct lookup_
 }
 
 static struct cairn_hit *make_hit(const struct layout *layout, const struct lookup_reply *reply,
-                                  size_t room)
+                                  size_t room, size_t resumable_count)
 {
-    struct cairn_hit *hit = malloc(sizeof *hit + room * sizeof *hit->objects);
+    struct cairn_hit *hit = malloc(sizeof *hit + room * sizeof *hit->objects +
+                                   resumable_count * sizeof *hit->resumable_tokens);
     if (!hit)
         return NULL;
     struct cairn_position *objects = (struct cairn_position *)(hit + 1);
+    uint32_t *resumable_tokens = (uint32_t *)(objects + room);
+    if (resumable_count > 0)
+        list_resumable(layout, reply, resumable_tokens);
     *hit = (struct cairn_hit){.tokens = reply->tokens,
                               .attention_tokens = reply->attention_tokens,
                               .hold = reply->hold,
                               .object_count = 0,
-                              .objects = objects};
+                              .objects = objects,
+                              .resumable_count = resumable_count,
+                              .resumable_tokens = resumable_tokens};
     for (const struct run *run = reply->runs; run < reply->runs + reply->run_count; run++) {
         const struct group *group = &layout->groups[run->group];
         for (uint32_t i = 0; i < run->count; i++) {
             for (uint32_t shard = 0; shard < group->shards; shard++) {
-                if (!is_empty_slot(reply, group->first_slot + shard))
+                if (!has_bit(reply->empty_slots, group->first_slot + shard))
                     objects[hit->object_count++] = (struct cairn_position){
                         .group = run->group,
                         .shard = shard,
@@ -88,15 +114,24 @@ uint32_t lookup_hold_ms(const struct cairn_options *options)
     return options->hold_ms ? options->hold_ms : DEFAULT_HOLD_MS;
 }
 
+uint32_t lookup_flags(const struct cairn_options *options)
+{
+    return options->flags & CAIRN_EVERY_BOUNDARY ? LOOKUP_FLAG_EVERY_BOUNDARY : 0;
+}
+
 bool lookup_reply_fits(const struct lookup_args *lookup, const struct lookup_reply *reply)
 {
     return count_objects(lookup, reply, &(size_t){0});
 }
 
 struct cairn_hit *lookup_make_hit(const struct lookup_args *lookup,
+                                  const struct cairn_options *options,
                                   const struct lookup_reply *reply)
 {
+    const struct layout *layout = lookup->cache->layout;
+    size_t resumable_count =
+        options->flags & CAIRN_EVERY_BOUNDARY ? list_resumable(layout, reply, NULL) : 0;
     size_t room;
-    return count_objects(lookup, reply, &room) ? make_hit(lookup->cache->layout, reply, room)
+    return count_objects(lookup, reply, &room) ? make_hit(layout, reply, room, resumable_count)
                                                : NULL;
 }

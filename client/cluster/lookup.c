@@ -26,12 +26,24 @@ static enum cairn_status post_outcome(struct call *call, struct subrequest *sub,
     return rpc_post(call, has_won ? OP_LOOKUP : OP_RELEASE_HOLD, &body);
 }
 
+/* A get finds objects on any candidate, so the prompt can resume wherever one of them can. */
+static void merge_resumable(const struct chain_probe *probed, struct probe_answer *best)
+{
+    for (size_t i = 0; i < probed->states.count; i++) {
+        struct slice map = probed->subs[i]->probe->lookup.resumable;
+        for (size_t byte = 0; byte < map.bytes; byte++)
+            best->resumable[byte] |= map.data[byte];
+    }
+}
+
 static enum cairn_status take_best(struct fanout *fanout, const struct chain_probe *probed,
                                    const struct lookup_args *lookup)
 {
     struct lookup_outcome outcome = {.lookup = lookup,
                                      .winner = probed->subs[choose_best_hit(&probed->states)]};
-    struct cairn_hit *hit = *lookup->hit = lookup_make_hit(lookup, &outcome.winner->probe->lookup);
+    merge_resumable(probed, outcome.winner->probe);
+    struct cairn_hit *hit = *lookup->hit =
+        lookup_make_hit(lookup, &fanout->call->options, &outcome.winner->probe->lookup);
     if (!hit)
         return FAIL_NO_MEMORY(&fanout->call->error);
     for (size_t i = 0; i < probed->states.count; i++) {
@@ -51,7 +63,7 @@ enum cairn_status cluster_lookup(struct call *call, const struct lookup_args *lo
     enum cairn_status status = fanout_begin(&fanout, call, lookup->cache);
     if (status == CAIRN_OK)
         status = probe_chain(&probed, &fanout, PATIENCE_BRIEF, lookup->chain, lookup->limit_tokens,
-                             lookup_hold_ms(&call->options));
+                             lookup_hold_ms(&call->options), lookup_flags(&call->options));
     if (status == CAIRN_OK)
         status = take_best(&fanout, &probed, lookup);
     fanout_end(&fanout);

@@ -4,12 +4,15 @@
 #include "client/cluster/admission.h"
 #include "client/single/rpc.h"
 
-static void read_answer(struct rpc *rpc, struct cairn_cache *cache, const struct cairn_chain *chain,
+static void read_answer(struct rpc *rpc, struct cairn_cache *cache, const struct request_body *body,
                         struct probe_answer *probe)
 {
+    const struct cairn_chain *chain = &body->chain;
     struct lookup_reply *lookup = &probe->lookup;
     read_lookup_reply(&rpc->reply, lookup);
     read_survey_reply(&rpc->reply, &probe->survey);
+    if (body->flags & LOOKUP_FLAG_EVERY_BOUNDARY)
+        read_resumable(&rpc->reply, &lookup->resumable);
     probe->sequence = (struct server_sequence){.boot_id = rpc->conn->server.boot_id,
                                                .sequence = probe->survey.sequence};
     size_t bytes = MIN(lookup->empty_slots.bytes, sizeof probe->empty_slots);
@@ -23,39 +26,60 @@ static void read_answer(struct rpc *rpc, struct cairn_cache *cache, const struct
         reader_fail(&rpc->reply);
 }
 
+/* Moves the map out of a valid reply. An old member sends none, but its hit is a boundary. */
+static void copy_resumable(const struct layout *layout, struct probe_answer *probe, size_t bytes)
+{
+    struct slice sent = probe->lookup.resumable;
+    memset(probe->resumable, 0, bytes);
+    if (sent.bytes > 0)
+        memcpy(probe->resumable, sent.data,
+               MIN(sent.bytes, resumable_bytes(layout, probe->lookup.tokens)));
+    resumable_end_at(layout, probe->lookup.tokens, probe->resumable);
+    probe->lookup.resumable = (struct slice){.data = probe->resumable, .bytes = bytes};
+}
+
 enum cairn_status probe_member(struct call *call, struct subrequest *sub, void *context)
 {
     const struct probe_request *request = context;
     struct request_body body = {.chain = request->chain,
+                                .flags = request->flags,
                                 .limit_tokens = request->limit_tokens,
                                 .hold_ms = request->hold_ms,
                                 .hold_tag = member_hold_tag(sub->member),
                                 .newest_join = request->view->newest_join};
-    if (!sub->probe && !(sub->probe = malloc(sizeof *sub->probe)))
+    size_t map_bytes =
+        request->flags & LOOKUP_FLAG_EVERY_BOUNDARY ? request->chain.count / 8 + 1 : 0;
+    struct probe_answer *probe = realloc(sub->probe, sizeof *probe + map_bytes);
+    if (!probe)
         return FAIL_NO_MEMORY(&call->error);
+    sub->probe = probe;
     struct rpc rpc;
     enum cairn_status status = rpc_start(&rpc, call, sub->cache, OP_SURVEY, &body);
     if (status == CAIRN_UNSUPPORTED)
         error_prefix(&call->error, "it is too old to be part of a cluster");
     if (status != CAIRN_OK)
         return status;
-    read_answer(&rpc, sub->cache, &request->chain, sub->probe);
+    read_answer(&rpc, sub->cache, &body, probe);
+    if (map_bytes > 0 && !rpc.reply.failed)
+        copy_resumable(sub->cache->layout, probe, map_bytes);
     return rpc_end(&rpc, call);
 }
 
 enum cairn_status probe_chain(struct chain_probe *probed, struct fanout *fanout,
                               enum patience patience, const struct cairn_chain *chain,
-                              int64_t limit_tokens, uint32_t hold_ms)
+                              int64_t limit_tokens, uint32_t hold_ms, uint32_t flags)
 {
     const struct cluster_view *view = fanout->view;
     struct candidate_states *states = &probed->states;
     *states = (struct candidate_states){.layout = fanout->cache->layout, .chain = chain};
     struct candidates candidates;
     fanout_add_candidates(fanout, chain, states->layout->unit_tokens, &candidates);
-    run_admitted(
-        fanout, patience, probe_member,
-        &(struct probe_request){
-            .view = view, .chain = *chain, .limit_tokens = limit_tokens, .hold_ms = hold_ms});
+    run_admitted(fanout, patience, probe_member,
+                 &(struct probe_request){.view = view,
+                                         .chain = *chain,
+                                         .limit_tokens = limit_tokens,
+                                         .hold_ms = hold_ms,
+                                         .flags = flags});
     for (size_t i = 0; i < candidates.count; i++) {
         struct subrequest *sub = &fanout->subs[i];
         if (sub->status != CAIRN_OK)

@@ -11,6 +11,7 @@ struct probe_answer {
     struct survey_reply survey;
     struct server_sequence sequence;
     uint8_t empty_slots[LAYOUT_SLOTS_MAX / 8];
+    uint8_t resumable[]; /* with LOOKUP_FLAG_EVERY_BOUNDARY: a map that spans the whole chain */
 };
 
 /* With an empty chain, the client and the member only learn each other's state. */
@@ -19,6 +20,7 @@ struct probe_request {
     struct cairn_chain chain;
     int64_t limit_tokens;
     uint32_t hold_ms;
+    uint32_t flags;
 };
 
 /* Sends the probe_request that is its context as a SURVEY, and sets the subrequest's `probe`. */
@@ -32,6 +34,6 @@ struct chain_probe {
 /* On a fanout without subrequests. It succeeds if any candidate answers. */
 enum cairn_status probe_chain(struct chain_probe *probed, struct fanout *fanout,
                               enum patience patience, const struct cairn_chain *chain,
-                              int64_t limit_tokens, uint32_t hold_ms);
+                              int64_t limit_tokens, uint32_t hold_ms, uint32_t flags);
 
 #endif

@@ -44,7 +44,7 @@ static enum cairn_status put_chained(struct fanout *fanout, struct transfer_args
     const struct batch_args *request = &args->request;
     struct chain_probe probed;
     enum cairn_status status =
-        probe_chain(&probed, fanout, PATIENCE_HALF, request->chain, TOKENS_MAX, 0);
+        probe_chain(&probed, fanout, PATIENCE_HALF, request->chain, TOKENS_MAX, 0, 0);
     pending_put_remove(&args->pending);
     if (status != CAIRN_OK)
         return status;

@@ -5,6 +5,7 @@
 enum cairn_status server_lookup(struct call *call, const struct lookup_args *lookup)
 {
     struct request_body body = {.chain = *lookup->chain,
+                                .flags = lookup_flags(&call->options),
                                 .limit_tokens = lookup->limit_tokens,
                                 .hold_ms = lookup_hold_ms(&call->options)};
     struct rpc rpc;
@@ -13,10 +14,12 @@ enum cairn_status server_lookup(struct call *call, const struct lookup_args *loo
         return status;
     struct lookup_reply reply;
     read_lookup_reply(&rpc.reply, &reply);
+    if (body.flags & LOOKUP_FLAG_EVERY_BOUNDARY)
+        read_resumable(&rpc.reply, &reply.resumable);
     if (rpc.reply.failed || !lookup_reply_fits(lookup, &reply))
         reader_fail(&rpc.reply);
     else
-        *lookup->hit = lookup_make_hit(lookup, &reply);
+        *lookup->hit = lookup_make_hit(lookup, &call->options, &reply);
     status = rpc_end(&rpc, call);
     return status == CAIRN_OK && !*lookup->hit ? FAIL_NO_MEMORY(&call->error) : status;
 }

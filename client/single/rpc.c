@@ -51,6 +51,8 @@ static enum connection_use use_of(const struct call *call, enum op op, const str
     return most > 0 && bytes <= most && call->gpus == 0 ? USE_STREAM : USE_TRANSFER;
 }
 
+/* It takes out of `body` what the server is too old to know, so the caller can see what was asked.
+ */
 enum cairn_status rpc_start(struct rpc *rpc, struct call *call, struct cairn_cache *cache,
                             enum op op, struct request_body *body)
 {
@@ -65,6 +67,8 @@ enum cairn_status rpc_start(struct rpc *rpc, struct call *call, struct cairn_cac
             return status;
         if (!(rpc->conn->server.features & FEATURE_PROMPT_LENGTH))
             body->batch.prompt_hashes = 0;
+        if (!(rpc->conn->server.features & FEATURE_EVERY_BOUNDARY))
+            body->flags &= ~LOOKUP_FLAG_EVERY_BOUNDARY;
         status = ask(rpc, call, cache, op, body, was_forgotten);
         if (status == CAIRN_OK)
             return status;

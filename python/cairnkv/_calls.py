@@ -189,11 +189,13 @@ def lookup(
     hold: float = arguments.DEFAULT_HOLD_S,
     wait: float = 0,
     wait_tokens: int | None = None,
+    every_boundary: bool = False,
     timeout: float | None = None,
 ) -> Call[Hit]:
     """Finds the longest prefix to resume from, and holds its objects for `hold` seconds.
 
     It first waits up to `wait` seconds for a hit of `wait_tokens`, by default the longest possible.
+    With `every_boundary`, the hit's `resumable_tokens` also has each shorter prefix to resume from.
     """
     limit = _LIMIT_TOKENS_MAX if limit_tokens is None else operator.index(limit_tokens)
     limit = max(0, min(limit, _LIMIT_TOKENS_MAX))
@@ -201,7 +203,8 @@ def lookup(
     options = arguments.options(
         timeout,
         hold_ms=hold_ms,
-        flags=0 if hold_ms else lib.CAIRN_NO_HOLD,
+        flags=(0 if hold_ms else lib.CAIRN_NO_HOLD)
+        | (lib.CAIRN_EVERY_BOUNDARY if every_boundary else 0),
         wait_ms=0 if wait_tokens == 0 else arguments.wait_ms(wait),
         wait_tokens=arguments.unsigned(wait_tokens or 0, 32, "wait_tokens"),
     )

@@ -26,6 +26,10 @@ class Hit:
             (position.group, position.shard, position.end_token)
             for position in hit.objects[0 : hit.object_count]
         ]
+        # Empty, unless the lookup had `every_boundary`.
+        self.resumable_tokens: tuple[int, ...] = tuple(
+            hit.resumable_tokens[0 : hit.resumable_count]
+        )
         self.hold: int = hit.hold  # 0: nothing is held
         self._cache = cache
         self._timeout = timeout

@@ -12,13 +12,26 @@ static enum cairn_status run_ping(struct store_command *command)
     return CAIRN_OK;
 }
 
+static void write_reply(struct store_command *command, struct lookup *lookup,
+                        const struct known_prefix *known_prefix)
+{
+    const struct pending_lookup *pending = command->state;
+    const uint8_t *resumable = pending->waiter.question.resumable;
+    pending->reply(command, lookup, known_prefix);
+    if (resumable) {
+        size_t bytes =
+            resumable_bytes(keyspace_info(command->keyspace)->layout, lookup->hit.tokens);
+        write_resumable(command->reply, (struct slice){.data = resumable, .bytes = bytes});
+    }
+}
+
 static void on_long_lookup(struct lookup_waiter *waiter, struct lookup_answer *answer)
 {
     struct pending_lookup *pending = CONTAINER_OF(waiter, struct pending_lookup, waiter);
     struct store_command command = command_of(pending->request);
     command.keyspace = answer->keyspace;
     if (answer->status == CAIRN_OK)
-        pending->reply(&command, &answer->lookup, &answer->known_prefix);
+        write_reply(&command, &answer->lookup, &answer->known_prefix);
     session_resume(command.session);
     command_finish(command.request, answer->status, &answer->error);
 }
@@ -31,6 +44,10 @@ enum cairn_status lookups_run(struct store_command *command, bool is_survey, loo
                                        .hold_ms = body->hold_ms,
                                        .hold_tag = body->hold_tag,
                                        .links_nothing = body->batch.links_nothing};
+    /* A chain has at most one boundary for each hash. */
+    if ((body->flags & LOOKUP_FLAG_EVERY_BOUNDARY) &&
+        !(question.resumable = calloc(body->chain.count / 8 + 1, 1)))
+        return FAIL_NO_MEMORY(&command->error);
     struct pending_lookup *pending = command->state;
     *pending = (struct pending_lookup){
         .waiter = {.question = question, .is_survey = is_survey, .done = on_long_lookup},
@@ -46,10 +63,9 @@ enum cairn_status lookups_run(struct store_command *command, bool is_survey, loo
         is_survey
             ? store_survey(command->store, command->keyspace, &question, &lookup, &known_prefix,
                            &command->error)
-            : store_lookup(command->store, command->keyspace, &body->chain, body->limit_tokens,
-                           body->hold_ms, !question.links_nothing, &lookup, &command->error);
+            : store_lookup(command->store, command->keyspace, &question, &lookup, &command->error);
     if (status == CAIRN_OK)
-        reply(command, &lookup, &known_prefix);
+        write_reply(command, &lookup, &known_prefix);
     return status;
 }
 
@@ -96,9 +112,11 @@ static enum cairn_status compute_digests(struct request *request, struct error *
     return CAIRN_OK;
 }
 
-static void free_lookup(void *state)
+void lookups_free(void *state)
 {
-    event_digests_release(((struct pending_lookup *)state)->digests);
+    struct pending_lookup *pending = state;
+    event_digests_release(pending->digests);
+    free(pending->waiter.question.resumable);
 }
 
 static enum cairn_status run_release_hold(struct store_command *command)
@@ -128,11 +146,8 @@ static enum cairn_status run_release(struct store_command *command)
 }
 
 const struct op_handler ping_handler = {.run = run_ping};
-const struct op_handler lookup_handler = {.run = run_lookup,
-                                          .encode = compute_digests,
-                                          .needs_encode = owes_digests,
-                                          .free_state = free_lookup,
-                                          LOOKUP_STEPS};
+const struct op_handler lookup_handler = {
+    .run = run_lookup, .encode = compute_digests, .needs_encode = owes_digests, LOOKUP_STEPS};
 const struct op_handler release_hold_handler = {.run = run_release_hold};
 const struct op_handler exists_handler = {.uses_layout = true, .run = run_exists};
 const struct op_handler release_handler = {.run = run_release};

@@ -19,8 +19,10 @@ struct pending_lookup {
 enum cairn_status lookups_run(struct store_command *command, bool is_survey,
                               lookup_reply_fn *reply);
 void lookups_cancel(struct store_command *command);
+void lookups_free(void *state);
 
 #define LOOKUP_STEPS                                                                               \
-    .state_bytes = sizeof(struct pending_lookup), .uses_layout = true, .cancel = lookups_cancel
+    .state_bytes = sizeof(struct pending_lookup), .uses_layout = true, .cancel = lookups_cancel,   \
+    .free_state = lookups_free
 
 #endif

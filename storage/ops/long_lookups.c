@@ -7,6 +7,8 @@
  * 3. After that, each entry is checked as it is held. If one is not whole, a held object is removed
  *    or the hold is broken, the hit is decided again.
  *
+ * The shorter resumable boundaries are not held, so they are listed once, before the search.
+ *
  * Whatever does not fit these rules, or fails to settle, goes to the lookup of one turn.
  */
 #include "storage/ops/long_lookups.h"
@@ -15,7 +17,7 @@
 #define SHORT_STEPS_PER_UNIT 16
 #define STEPS_PER_UNIT 4
 #define TRIES_MAX 4
-#define PASSES_PER_GROUP_MAX 32 /* an undisturbed lookup takes the turns of at most nine */
+#define PASSES_PER_GROUP_MAX 32 /* an undisturbed lookup takes the turns of at most eleven */
 
 static uint32_t steps_per_turn(const struct long_lookups *lookups)
 {
@@ -85,6 +87,7 @@ static bool begin(struct long_lookups *lookups, struct keyspace *keyspace,
     at->limit = chain_limit(question->chain, layout->unit_tokens, question->limit_tokens);
     at->settled_tokens = MIN(at->limit, hit_settled_tokens(layout, at->anchor->end_token));
     at->search_tokens = at->settled_tokens;
+    resumable_scan_begin(&at->scan, layout, at->limit, 0, at->settled_tokens);
     at->tries_left = TRIES_MAX;
     uint64_t steps = question->chain->count;
     at->turns_left =
@@ -146,6 +149,7 @@ static bool decide(struct long_lookups *lookups, const struct lookup_waiter *wai
     lookup_describe(&walk, at->limit, lookup);
     if (waiter->is_survey)
         at->answer.known_prefix = lookup_known_prefix(&walk, lookup);
+    lookup_list_resumable(&walk, &waiter->question, at->settled_tokens, lookup);
     if (waiter->question.hold_ms == 0 || lookup->run_count == 0) {
         enter(at, LOOKUP_ANSWERED);
         return true;
@@ -242,8 +246,14 @@ static bool advance(struct long_lookups *lookups, struct keyspace *keyspace,
     if (at->stage == LOOKUP_FILLING) {
         bool fits = chain_walk_fill(&at->walk, steps);
         if (at->walk.skipped == 1)
-            enter(at, LOOKUP_SEARCHING);
+            enter(at, waiter->question.resumable ? LOOKUP_LISTING : LOOKUP_SEARCHING);
         return fits;
+    }
+    if (at->stage == LOOKUP_LISTING) {
+        struct coverage coverage = chain_walk_coverage(&at->walk);
+        if (resumable_scan_advance(&at->scan, &coverage, steps, waiter->question.resumable))
+            enter(at, LOOKUP_SEARCHING);
+        return true;
     }
     if (at->stage != LOOKUP_SEARCHING)
         return pass_over_hold(lookups, waiter);
@@ -266,8 +276,7 @@ static enum cairn_status answer_at_once(struct long_lookups *lookups,
         return lookup_survey(lookups->holds, answer->keyspace, question, &answer->lookup,
                              &answer->known_prefix, &answer->error);
     return lookup_run(lookups->holds, claims_begin_prefetch(lookups->claims), answer->keyspace,
-                      question->chain, question->limit_tokens, question->hold_ms,
-                      !question->links_nothing, &answer->lookup, &answer->error);
+                      question, &answer->lookup, &answer->error);
 }
 
 static void take_turn(struct resumable *job, struct scheduler *scheduler)

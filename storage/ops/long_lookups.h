@@ -8,6 +8,7 @@
 enum lookup_stage {
     LOOKUP_QUEUED,
     LOOKUP_FILLING,     /* the spine, from the anchor up */
+    LOOKUP_LISTING,     /* the resumable boundaries up to `settled_tokens`, if they are asked for */
     LOOKUP_SEARCHING,   /* attention blocks from the root down, then resume state upwards */
     LOOKUP_HOLDING,     /* the hit is decided, and its entries go into the hold */
     LOOKUP_NOTING,      /* the policy hears of them */
@@ -25,6 +26,7 @@ struct lookup_progress {
     /* The search has found no hit that ends after the first of these, and up to the second. */
     uint32_t search_tokens;
     uint32_t settled_tokens;
+    struct resumable_scan scan;
     size_t entry;                /* of the hold: how many the stage has dealt with */
     uint32_t unavailable_drives; /* when it began */
     bool has_lost_held; /* a held object of the keyspace was removed since the hit was decided */

@@ -19,6 +19,16 @@ static void find_hit(struct chain_walk *walk, int64_t limit_tokens, struct looku
     lookup_describe(walk, limit_tokens, lookup);
 }
 
+void lookup_list_resumable(struct chain_walk *walk, const struct survey_question *question,
+                           uint32_t floor, const struct lookup *lookup)
+{
+    if (!question->resumable)
+        return;
+    struct coverage coverage = chain_walk_coverage(walk);
+    uint32_t limit = chain_limit(walk->chain, coverage.layout->unit_tokens, question->limit_tokens);
+    resumable_complete(&coverage, limit, floor, lookup->hit.tokens, question->resumable);
+}
+
 size_t lookup_entry_count(const struct lookup *lookup)
 {
     size_t count = 0;
@@ -93,16 +103,17 @@ void lookup_count(struct holds *holds, struct keyspace *keyspace, const struct d
 }
 
 enum cairn_status lookup_run(struct holds *holds, struct prefetch prefetch,
-                             struct keyspace *keyspace, const struct cairn_chain *chain,
-                             int64_t limit_tokens, uint32_t hold_ms, bool may_link,
+                             struct keyspace *keyspace, const struct survey_question *question,
                              struct lookup *lookup, struct error *error)
 {
     struct chain_walk walk;
-    chain_walk_open(&walk, holds->index, keyspace, chain, may_link);
-    find_hit(&walk, limit_tokens, lookup);
+    chain_walk_open(&walk, holds->index, keyspace, question->chain, !question->links_nothing);
+    find_hit(&walk, question->limit_tokens, lookup);
     lookup_count(holds, keyspace, &lookup->diagnosis);
     enum cairn_status status =
-        hold_ms ? hold_hit(holds, prefetch, &walk, lookup, hold_ms, error) : CAIRN_OK;
+        question->hold_ms ? hold_hit(holds, prefetch, &walk, lookup, question->hold_ms, error)
+                          : CAIRN_OK;
+    lookup_list_resumable(&walk, question, 0, lookup);
     chain_walk_close(&walk);
     return status;
 }
@@ -147,6 +158,7 @@ enum cairn_status lookup_survey(struct holds *holds, struct keyspace *keyspace,
     enum cairn_status status = question->hold_ms && !entries ? FAIL_NO_MEMORY(error) : CAIRN_OK;
     lookup->hold = holds_add(holds, entries, count, question->hold_ms, question->hold_tag);
     free(entries);
+    lookup_list_resumable(&walk, question, 0, lookup);
     chain_walk_close(&walk);
     return status;
 }

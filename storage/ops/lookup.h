@@ -7,8 +7,7 @@
 #include "storage/types/lookup.h"
 
 enum cairn_status lookup_run(struct holds *holds, struct prefetch prefetch,
-                             struct keyspace *keyspace, const struct cairn_chain *chain,
-                             int64_t limit_tokens, uint32_t hold_ms, bool may_link,
+                             struct keyspace *keyspace, const struct survey_question *question,
                              struct lookup *lookup, struct error *error);
 enum cairn_status lookup_survey(struct holds *holds, struct keyspace *keyspace,
                                 const struct survey_question *question, struct lookup *lookup,
@@ -18,6 +17,9 @@ enum cairn_status lookup_survey(struct holds *holds, struct keyspace *keyspace,
 
 /* Fills in all that follows from lookup->hit. */
 void lookup_describe(struct chain_walk *walk, int64_t limit_tokens, struct lookup *lookup);
+/* Completes question->resumable, if there is one, which is already filled in up to `floor`. */
+void lookup_list_resumable(struct chain_walk *walk, const struct survey_question *question,
+                           uint32_t floor, const struct lookup *lookup);
 struct known_prefix lookup_known_prefix(const struct chain_walk *walk, const struct lookup *lookup);
 /* A hold has one entry for each boundary of each run. */
 size_t lookup_entry_count(const struct lookup *lookup);

@@ -46,6 +46,8 @@ struct survey_question {
     uint32_t hold_ms;
     uint16_t hold_tag; /* the top bits of the hold's id */
     bool links_nothing;
+    /* NULL, or room for the chain's resumable_bytes(), which is filled in up to the hit. */
+    uint8_t *resumable;
 };
 
 struct lookup_answer {

@@ -56,6 +56,11 @@ static void parse_replies(struct slice bytes)
            (lookup.run_count <= HIT_RUNS_MAX && lies_within(lookup.empty_slots, bytes)));
 
     in = reader_of(bytes);
+    struct slice resumable;
+    read_resumable(&in, &resumable);
+    assert(in.failed || lies_within(resumable, bytes));
+
+    in = reader_of(bytes);
     struct results results;
     read_results(&in, 2, &results);
     assert(in.failed || (results.statuses.bytes == 2 && lies_within(results.reason, bytes)));

@@ -315,8 +315,11 @@ struct lookup look_up(uint32_t prompt, uint32_t hold_ms)
     struct lookup lookup;
     struct error error;
     request_init(&request, RANGE(prompt, BLOCKS_MAX));
-    REQUIRE(store_lookup(fixture.store, fixture.keyspace, &request.batch.chain, INT64_MAX, hold_ms,
-                         true, &lookup, &error) == CAIRN_OK);
+    REQUIRE(store_lookup(fixture.store, fixture.keyspace,
+                         &(struct survey_question){.chain = &request.batch.chain,
+                                                   .limit_tokens = INT64_MAX,
+                                                   .hold_ms = hold_ms},
+                         &lookup, &error) == CAIRN_OK);
     fixture_run();
     return lookup;
 }

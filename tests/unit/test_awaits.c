@@ -134,8 +134,10 @@ static bool has_come_true(struct awaiter *awaiter)
     if (awaiter->batch.count == 0) {
         struct lookup lookup;
         struct error error;
-        REQUIRE(store_lookup(fixture.store, fixture.keyspace, &awaiter->chain,
-                             awaiter->limit_tokens, 0, true, &lookup, &error) == CAIRN_OK);
+        REQUIRE(store_lookup(fixture.store, fixture.keyspace,
+                             &(struct survey_question){.chain = &awaiter->chain,
+                                                       .limit_tokens = awaiter->limit_tokens},
+                             &lookup, &error) == CAIRN_OK);
         return lookup.hit.tokens >= awaiter->wanted_tokens;
     }
     /* Each entry must have been present in its turn, and may be gone again. */

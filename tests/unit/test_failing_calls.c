@@ -291,8 +291,11 @@ static void hold_and_watch(void)
     struct await_options options = {&request.batch, .done = on_ready, .context = &has_fired};
     struct await *watch = store_await(fixture.store, fixture.keyspace, &options);
     store_exists(fixture.store, fixture.keyspace, &request.batch, 100, &request.results);
-    succeeded(store_lookup(fixture.store, fixture.keyspace, &request.batch.chain, INT64_MAX, 100,
-                           true, &lookup, &error));
+    succeeded(store_lookup(fixture.store, fixture.keyspace,
+                           &(struct survey_question){.chain = &request.batch.chain,
+                                                     .limit_tokens = INT64_MAX,
+                                                     .hold_ms = 100},
+                           &lookup, &error));
     fixture_settle();
     REQUIRE(has_fired || has_failed);
     if (watch && !has_fired)

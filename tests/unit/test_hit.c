@@ -144,15 +144,19 @@ static bool brute_resumes(uint32_t index, int64_t at, int64_t limit)
     return true;
 }
 
+static bool brute_all_resume(int64_t at, int64_t limit)
+{
+    bool all = true;
+    for (uint32_t i = 0; i < layout->group_count; i++)
+        all &= brute_resumes(i, at, limit);
+    return all;
+}
+
 static struct hit brute_find(int64_t limit)
 {
     struct hit hit = {0};
-    for (int64_t at = layout->align_tokens; at <= limit; at += layout->align_tokens) {
-        bool all = true;
-        for (uint32_t i = 0; i < layout->group_count; i++)
-            all &= brute_resumes(i, at, limit);
-        hit.tokens = all ? (uint32_t)at : hit.tokens;
-    }
+    for (int64_t at = layout->align_tokens; at <= limit; at += layout->align_tokens)
+        hit.tokens = brute_all_resume(at, limit) ? (uint32_t)at : hit.tokens;
     int64_t least = INT64_MAX;
     for (uint32_t i = 0; i < layout->group_count; i++) {
         if (layout->groups[i].kind == GROUP_ATTENTION)
@@ -269,6 +273,67 @@ TEST(a_long_window_with_an_early_gap_takes_linear_work)
     present[0][10] = false;
     ck_assert_uint_eq(find(INT64_MAX).tokens, 9);
     ck_assert_uint_le(questions, 2 * CHAIN_TOKENS_MAX);
+}
+
+static bool is_listed(const uint8_t *resumable, uint32_t hit_tokens, uint32_t tokens)
+{
+    uint32_t bit = tokens / layout->align_tokens - 1;
+    return bit / 8 < resumable_bytes(layout, hit_tokens) && resumable[bit / 8] >> bit % 8 & 1;
+}
+
+TEST(the_resumable_boundaries_agree_with_brute_force_however_the_scan_is_split)
+{
+    unsigned with_gap = 0;
+    for (unsigned seed = 0; seed < 5000; seed++) {
+        random_seed(seed);
+        make_random_case();
+        uint32_t limit = one_in(2) ? chain_tokens : random_below(chain_tokens + 1);
+        uint32_t hit_tokens = find(limit).tokens;
+        uint32_t split = one_in(3) ? 0 : random_below(limit + 1);
+        uint8_t resumable[8];
+        memset(resumable, (int)random_below(256), sizeof resumable);
+        struct coverage all = coverage();
+        struct resumable_scan scan;
+        resumable_scan_begin(&scan, layout, limit, 0, split);
+        while (!resumable_scan_advance(&scan, &all, 1 + random_below(3), resumable))
+            continue;
+        resumable_complete(&all, limit, split, hit_tokens, resumable);
+        bool has_gap = false;
+        for (uint32_t at = layout->align_tokens; at <= chain_tokens; at += layout->align_tokens) {
+            bool is_found = is_listed(resumable, hit_tokens, at);
+            if (is_found != (at <= limit && brute_all_resume(at, limit)))
+                ck_abort_msg("seed %u: token %u, in %s", seed, at, layout->json);
+            has_gap |= !is_found && at < hit_tokens;
+            /* Whatever a lower limit hits is among them. */
+            uint32_t shorter = find(MIN(at, limit)).tokens;
+            REQUIRE(shorter == 0 || is_listed(resumable, hit_tokens, shorter));
+        }
+        with_gap += has_gap;
+    }
+    ck_assert_uint_gt(with_gap, 500);
+}
+
+TEST(a_scan_of_a_long_window_takes_linear_work_in_bounded_parts)
+{
+    enum { STEPS = 16, WINDOW = CHAIN_TOKENS_MAX / 2 };
+    use_layout(json_pack("{ss si s[{ss si si}]}", "name", "window", "unit_tokens", 1, "groups",
+                         "kind", "window", "block_tokens", 1, "window_tokens", WINDOW + 1));
+    chain_tokens = CHAIN_TOKENS_MAX;
+    memset(present, true, sizeof present);
+    present[0][10] = false;
+    uint8_t resumable[CHAIN_TOKENS_MAX / 8] = {0};
+    struct coverage all = coverage();
+    struct resumable_scan scan;
+    resumable_scan_begin(&scan, layout, chain_tokens, 0, chain_tokens);
+    questions = 0;
+    for (bool is_done = false; !is_done;) {
+        uint64_t before = questions;
+        is_done = resumable_scan_advance(&scan, &all, STEPS, resumable);
+        REQUIRE(questions - before <= 2 * STEPS);
+    }
+    ck_assert_uint_le(questions, 2 * CHAIN_TOKENS_MAX);
+    for (uint32_t at = 1; at <= chain_tokens; at++)
+        REQUIRE(is_listed(resumable, chain_tokens, at) == (at < 10 || at >= 10 + WINDOW));
 }
 
 TEST(blobs_alone_never_hit)

@@ -413,8 +413,10 @@ static struct diagnosis diagnose_planned(void)
 {
     struct lookup lookup;
     struct error error;
-    ASSERT_OK(store_lookup(fixture.store, fixture.keyspace, &request.batch.chain, INT64_MAX, 0,
-                           true, &lookup, &error));
+    ASSERT_OK(store_lookup(
+        fixture.store, fixture.keyspace,
+        &(struct survey_question){.chain = &request.batch.chain, .limit_tokens = INT64_MAX},
+        &lookup, &error));
     return lookup.diagnosis;
 }
 
@@ -481,8 +483,11 @@ TEST(a_large_hold_ends_over_several_turns)
     }
     struct lookup lookup;
     struct error error;
-    ASSERT_OK(store_lookup(fixture.store, fixture.keyspace, &request.batch.chain, INT64_MAX, 1000,
-                           true, &lookup, &error));
+    ASSERT_OK(store_lookup(fixture.store, fixture.keyspace,
+                           &(struct survey_question){.chain = &request.batch.chain,
+                                                     .limit_tokens = INT64_MAX,
+                                                     .hold_ms = 1000},
+                           &lookup, &error));
     ck_assert_uint_eq(lookup.hit.tokens, LONG_BLOCKS * BLOCK_TOKENS);
     store_release_hold(fixture.store, fixture.keyspace, lookup.hold);
     ck_assert(take_turn());

@@ -30,6 +30,7 @@ static const struct cairn_chain CHAIN = {
 static struct asking {
     struct lookup_waiter waiter;
     struct lookup_answer answer;
+    uint8_t resumable[UNITS / 8];
     bool is_done;
 } asking;
 
@@ -127,6 +128,9 @@ static void note_answer(struct lookup_waiter *waiter, struct lookup_answer *answ
     asked->answer = *answer;
     ASSERT_OK(answer->status);
     const struct lookup *lookup = &answer->lookup;
+    uint32_t boundaries = lookup->hit.tokens / answer->keyspace->layout->align_tokens;
+    if (waiter->question.resumable && boundaries > 0) /* the hit is the last one */
+        REQUIRE(waiter->question.resumable[(boundaries - 1) / 8] >> (boundaries - 1) % 8 == 1);
     for (const struct run *run = lookup->runs; run < lookup->runs + lookup->run_count; run++) {
         uint32_t block = answer->keyspace->layout->groups[run->group].block_tokens;
         for (uint32_t i = 0; i < run->count; i++) {
@@ -151,6 +155,7 @@ static void prepare(struct asking *asked, uint32_t hold_ms)
 static void prepare_at_random(void)
 {
     prepare(&asking, one_in(3) ? 0 : 1000);
+    asking.waiter.question.resumable = one_in(2) ? asking.resumable : NULL;
     asking.waiter.is_survey = one_in(3);
     asking.waiter.question.links_nothing = one_in(3);
     if (one_in(3))
@@ -170,8 +175,7 @@ static void ask_at_once(void)
         ASSERT_OK(store_survey(fixture.store, fixture.keyspace, question, &answer->lookup,
                                &answer->known_prefix, &answer->error));
     else
-        ASSERT_OK(store_lookup(fixture.store, fixture.keyspace, &CHAIN, question->limit_tokens,
-                               question->hold_ms, !question->links_nothing, &answer->lookup,
+        ASSERT_OK(store_lookup(fixture.store, fixture.keyspace, question, &answer->lookup,
                                &answer->error));
 }
 
@@ -236,6 +240,8 @@ static void record_lookup(struct outcome *outcome)
     record(outcome, numbers, COUNT_OF(numbers));
     record(outcome, lookup->hit.reach, LAYOUT_GROUPS_MAX);
     record(outcome, found->lost_tokens, MISS_CAUSES);
+    for (size_t i = 0; i < resumable_bytes(fixture.keyspace->layout, lookup->hit.tokens); i++)
+        VECTOR_PUSH(&outcome->numbers, asking.resumable[i]);
     for (const struct run *run = lookup->runs; run < lookup->runs + lookup->run_count; run++)
         record(outcome, (uint32_t[]){run->group, run->first_token, run->count}, 3);
 }
@@ -392,8 +398,10 @@ static unsigned count_turns_beside_removal(unsigned turns_before)
     struct cairn_chain other = CHAIN;
     other.count = OTHER_UNITS;
     struct lookup held;
-    ASSERT_OK(store_lookup(fixture.store, fixture.keyspace, &other, INT64_MAX, 1000, true, &held,
-                           &(struct error){0}));
+    ASSERT_OK(store_lookup(
+        fixture.store, fixture.keyspace,
+        &(struct survey_question){.chain = &other, .limit_tokens = INT64_MAX, .hold_ms = 1000},
+        &held, &(struct error){0}));
     ck_assert_uint_ne(held.hold, 0);
     uint64_t other_hash = hashes[OTHER_UNITS - 1];
     for (uint32_t i = 0; i < OTHER_UNITS; i++)
@@ -446,6 +454,27 @@ TEST(each_turn_of_a_long_lookup_does_a_bounded_part)
     ck_assert_uint_ge(turns, 11 * BLOCKS / STEPS / 2);
     ck_assert_uint_le(turns, 6 * BLOCKS / STEPS);
     ck_assert_uint_eq(asking.answer.lookup.hit.tokens, UNITS / 2 * UNIT_TOKENS);
+    stop_store();
+}
+
+TEST(each_turn_of_a_long_lookup_lists_a_bounded_number_of_boundaries)
+{
+    enum { STEPS = 4, BLOCKS = UNITS / 2 };
+    start_with_whole_prompt();
+    put_group(PUT, 1, 1, UNITS, 0);
+    prepare(&asking, 0);
+    asking.waiter.question.resumable = asking.resumable;
+    ck_assert(begin_asking());
+    int listed = 0;
+    while (!asking.is_done) {
+        store_run(fixture.store);
+        int before = listed;
+        listed = 0;
+        for (size_t i = 0; i < sizeof asking.resumable; i++)
+            listed += __builtin_popcount(asking.resumable[i]);
+        ck_assert_int_le(listed, before + STEPS);
+    }
+    ck_assert_int_eq(listed, BLOCKS);
     stop_store();
 }
 

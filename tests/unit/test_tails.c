@@ -94,7 +94,9 @@ static uint32_t serve(uint32_t conversation, uint32_t units)
                                             .hash_bytes = sizeof(uint64_t),
                                             .count = units},
                                   .entries = engine.entries};
-    REQUIRE(store_lookup(fixture.store, engine.keyspace, &engine.batch.chain, units, 1000, true,
+    REQUIRE(store_lookup(fixture.store, engine.keyspace,
+                         &(struct survey_question){
+                             .chain = &engine.batch.chain, .limit_tokens = units, .hold_ms = 1000},
                          &lookup, &error) == CAIRN_OK);
     for (const struct run *run = lookup.runs; run < lookup.runs + lookup.run_count; run++) {
         for (uint32_t i = 0; i < run->count; i++)

@@ -116,6 +116,24 @@ TEST_ROUNDS(a_request_is_pinned_and_parses_only_whole, COUNT_OF(REQUESTS))
     writer_free(&out);
 }
 
+TEST(a_survey_has_flags_only_if_one_is_set)
+{
+#define SURVEY_HEX LAYOUT_HEX "06000000 0000 0000000000000000 feffffffffffffff" CHAIN_HEX
+    struct request_body body = BODY;
+    struct writer out = {0};
+    body.flags = 0;
+    request_body_write(&out, OP_SURVEY, &body);
+    assert_hex(writer_slice(&out), SURVEY_HEX);
+    ck_assert(parses(OP_SURVEY, out.data, out.bytes, true));
+    out.bytes = 0;
+    body.flags = LOOKUP_FLAG_EVERY_BOUNDARY;
+    request_body_write(&out, OP_SURVEY, &body);
+    assert_hex(writer_slice(&out), SURVEY_HEX "40000000");
+    ck_assert(parses(OP_SURVEY, out.data, out.bytes, true));
+    ck_assert(!parses(OP_SURVEY, out.data, out.bytes - 1, false));
+    writer_free(&out);
+}
+
 TEST(the_fields_for_receipts_are_pinned)
 {
     struct receipt receipt = {1, 2, 3};
@@ -259,6 +277,14 @@ static void pass_lookup(struct reader *in, struct writer *out)
                        in ? &reply : &(struct lookup_reply){1, 2, 3, 1, {{4, 5, 6}}, {HASH, 1}});
 }
 
+static void pass_resumable(struct reader *in, struct writer *out)
+{
+    struct slice resumable = {HASH, 2};
+    if (in)
+        read_resumable(in, &resumable);
+    write_resumable(out, resumable);
+}
+
 static void pass_results(struct reader *in, struct writer *out)
 {
     struct results results = {{HASH, 2}, {(const uint8_t *)"no", 2}};
@@ -324,6 +350,7 @@ static const struct {
     {pass_attach, "0100000000000000 0200 01000000 00000000000000000000ffff c0000201"},
     {pass_lookup,
      "01000000 02000000 0300000000000000 01000000 04000000 05000000 06000000 01000000 01"},
+    {pass_resumable, "02000000 0102"},
     {pass_results, "02000000 0102 02000000 6e6f"},
     {pass_grant, "0100000000000000 0200000000000000 01 01000000 1000000000000000 3000000000000000"},
     {pass_info, "3e00 01000000 02000000 03000000 04000000 05000000 0600000000000000 "

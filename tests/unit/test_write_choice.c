@@ -163,8 +163,10 @@ static uint32_t hit_of(uint32_t prompt, uint32_t blocks)
     struct lookup lookup;
     struct error error;
     call_init(&call, (struct piece){prompt, .snapshot = blocks});
-    REQUIRE(store_lookup(fixture.store, fixture.keyspace, &call.batch.chain, INT64_MAX, 0, true,
-                         &lookup, &error) == CAIRN_OK);
+    REQUIRE(store_lookup(
+                fixture.store, fixture.keyspace,
+                &(struct survey_question){.chain = &call.batch.chain, .limit_tokens = INT64_MAX},
+                &lookup, &error) == CAIRN_OK);
     return lookup.hit.tokens / BLOCK_TOKENS;
 }
 

@@ -131,9 +131,12 @@ enum cairn_status simulated_store_restore(struct simulated_store *server, struct
 {
     struct engine *engine = server->simulation->engine;
     struct lookup lookup;
-    enum cairn_status status =
-        store_lookup(server->store, server->keyspace, &engine->chain, engine->limit_tokens,
-                     server->simulation->uses_exists ? 0 : HOLD_MS, true, &lookup, server->error);
+    enum cairn_status status = store_lookup(
+        server->store, server->keyspace,
+        &(struct survey_question){.chain = &engine->chain,
+                                  .limit_tokens = engine->limit_tokens,
+                                  .hold_ms = server->simulation->uses_exists ? 0 : HOLD_MS},
+        &lookup, server->error);
     if (status != CAIRN_OK)
         return status;
     *hit = lookup.hit;

@@ -52,6 +52,14 @@ def test_a_long_lookup_keeps_its_place_in_its_connection(server, connect):
     assert hits == [(SURVEY, HASHES // 2), (Op.LOOKUP, HASHES // 2), (Op.LOOKUP, 0)]
 
 
+def test_a_long_lookup_lists_every_boundary(server, connect):
+    cache = connect(server).open(LAYOUT)
+    snapshots = (BLOCK_HASHES, 1000 * BLOCK_HASHES, HASHES // 2, HASHES - BLOCK_HASHES, HASHES)
+    assert cache.put(CHAIN, [(1, 0, token, bytes(8)) for token in snapshots]).ok
+    with cache.lookup(CHAIN, every_boundary=True) as hit:
+        assert hit.resumable_tokens == snapshots
+
+
 def test_the_server_stops_while_long_lookups_wait(server):
     with RawClient(server.address("unix")) as raw:
         raw.send(held_lookup(raw.open(LAYOUT)) * 8)
