@@ -18,8 +18,8 @@
 #define CIPHER_BLOCK_BYTES 16
 #define ID_BITS 53 /* programs that read numbers as doubles keep these */
 #define SIGHTINGS 1048576
-#define REPEAT_MS 60000 /* vLLM looks a waiting request up again when its hold of 30 s has ended   \
-                         */
+/* vLLM looks a waiting request up again when its hold of 30 s has ended. */
+#define REPEAT_MS 60000
 
 /* The latest event with a key: a whole lookup's, or the digest at which a transfer ended. The table
  * has one place for each key, so it forgets old ones by itself. */

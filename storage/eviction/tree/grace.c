@@ -8,7 +8,7 @@
 #define GRACE_ROUNDS 2
 #define PATIENCE_MAX 3
 #define FILLED_HOLE (PATIENCE_MAX + 1) /* in place of the patience of a node that is no leaf */
-#define FILLING_DISTANCE_MAX 4096 /* boundaries, which one turn can walk */
+#define FILLING_DISTANCE_MAX 4096      /* boundaries, which one turn can walk */
 /* A prompt that is large for the store waits while this many of its size arrive, */
 #define PATIENCE_PROMPTS 4
 #define PATIENCE_STRETCH_MAX 6 /* but for no more than about half of the tier */
