@@ -4,7 +4,8 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
 add_executable(peer peer.c)
 target_link_libraries(peer PRIVATE cairn_static cairn_base)
-target_link_options(peer PRIVATE LINKER:--wrap=sendmsg,--wrap=recvmsg,--wrap=SSL_write_ex,--wrap=SSL_read_ex)
+target_link_options(peer PRIVATE
+    LINKER:--wrap=send,--wrap=sendmsg,--wrap=recvmsg,--wrap=SSL_write_ex,--wrap=SSL_read_ex)
 
 add_library(disk_double MODULE disk_double.c)
 set_target_properties(disk_double PROPERTIES C_VISIBILITY_PRESET default)

@@ -7,7 +7,7 @@
  *   put|get prompt|freeze|dawdle TIMEOUT_MS OBJECT_BYTES HASH...
  *
  * The objects lie end to end in the memory. The answer is a line with the call's status and each
- * object's. With `freeze` the process stops itself as soon as it has asked for its grant, and with
+ * object's. With `freeze` the process stops itself before it reads its grant, and with
  * `dawdle` it pauses before each use of its socket. With PEER_CANNOT_PASS_DESCRIPTORS set, it is
  * refused that as a sandbox might.
  */
@@ -17,6 +17,7 @@
 
 #include <cairn.h>
 #include <errno.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,11 +29,15 @@
 #define HASH_BYTES 32
 #define PAUSE_MS 50
 #define RECORDS_PER_PAUSE 128
+#define REPLY_WAIT_MS 2000
 
 /* The library's own threads are left alone. */
 static _Thread_local bool freezes;
 static _Thread_local bool dawdles;
+static _Thread_local int tls_fd; /* only TLS uses send() */
 
+ssize_t real_send(int fd, const void *data, size_t bytes, int flags) __asm__("__real_send");
+ssize_t our_send(int fd, const void *data, size_t bytes, int flags) __asm__("__wrap_send");
 ssize_t real_sendmsg(int fd, const struct msghdr *message, int flags) __asm__("__real_sendmsg");
 ssize_t real_recvmsg(int fd, struct msghdr *message, int flags) __asm__("__real_recvmsg");
 ssize_t our_sendmsg(int fd, const struct msghdr *message, int flags) __asm__("__wrap_sendmsg");
@@ -47,13 +52,15 @@ int our_write_tls(void *session, const void *data, size_t bytes,
 int our_read_tls(void *session, void *data, size_t bytes,
                  size_t *moved) __asm__("__wrap_SSL_read_ex");
 
-static void freeze_after_request(const void *sent, size_t bytes)
+/* It lets the reply arrive, since a client that has none would repeat its request. */
+static void freeze_after_request(int fd, const void *sent, size_t bytes)
 {
     struct frame_header header = {0};
     if (freezes && bytes >= sizeof header)
         memcpy(&header, sent, sizeof header);
     if (header.op == OP_GET || header.op == OP_PUT) {
         freezes = false;
+        poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, REPLY_WAIT_MS);
         raise(SIGSTOP);
     }
 }
@@ -66,11 +73,17 @@ static void dawdle_between_records(void)
         sleep_ms(PAUSE_MS);
 }
 
+ssize_t our_send(int fd, const void *data, size_t bytes, int flags)
+{
+    tls_fd = fd;
+    return real_send(fd, data, bytes, flags);
+}
+
 int our_write_tls(void *session, const void *data, size_t bytes, size_t *moved)
 {
     dawdle_between_records();
     int result = real_write_tls(session, data, bytes, moved);
-    freeze_after_request(data, bytes);
+    freeze_after_request(tls_fd, data, bytes);
     return result;
 }
 
@@ -89,7 +102,7 @@ ssize_t our_sendmsg(int fd, const struct msghdr *message, int flags)
         return -1;
     }
     ssize_t bytes = real_sendmsg(fd, message, flags);
-    freeze_after_request(message->msg_iov->iov_base, message->msg_iov->iov_len);
+    freeze_after_request(fd, message->msg_iov->iov_base, message->msg_iov->iov_len);
     return bytes;
 }
 
