@@ -4,11 +4,14 @@
 #include "base/clock.h"
 #include "client/api/queue.h"
 
+#include <assert.h>
+
 static enum cairn_status begin_call(struct cairn_client *client, struct call *call,
                                     const struct cairn_options *options)
 {
     if (client_check(client, &call->error) != CAIRN_OK)
         return CAIRN_INVALID;
+    assert(client);
     if (read_versioned(&call->options, sizeof call->options, options, "cairn_options",
                        &call->error) != CAIRN_OK)
         return CAIRN_INVALID;
