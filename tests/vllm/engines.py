@@ -32,6 +32,18 @@ def prompt(tokens, seed=0):
     return random.Random(seed).choices(range(10, 1000), k=tokens)
 
 
+def spoil_snapshot(cache, end_token, where=0.0):
+    """For controls: changes one stored byte of a snapshot's last shard, this far into it."""
+    groups = cache.layout["groups"]
+    snapshots = [one for one in cache.keys() if groups[one.group]["kind"] == "recurrent"]
+    info = max((one for one in snapshots if one.end_token == end_token), key=lambda one: one.shard)
+    data = bytearray(info.bytes)
+    assert cache.get_keys([(info.key, data)]).ok
+    data[int(where * len(data))] ^= 1
+    assert cache.delete([info.key]).ok
+    assert cache.put_keys([(info.key, data)]).ok
+
+
 class Child:
     """A process that runs `workers.serve`."""
 
@@ -78,7 +90,8 @@ class ExecutorDouble(Executor):
         return []
 
     def collective_rpc(self, method, timeout=None, args=(), kwargs=None, non_block=False):
-        if callable(method):  # vLLM measures the width of an encoder's output
+        if callable(method) and method.__module__.startswith("vllm."):
+            # vLLM measures the width of an encoder's output.
             return [{"image": 64}]
         return self.call_unseen(method, *args, *(kwargs or {}).values())
 
@@ -212,8 +225,11 @@ class Engine:
         assert {block.ref_cnt for block in pool.blocks if not block.is_null} == {0}
         assert pool.get_num_free_blocks() == pool.num_gpu_blocks - 1
         if self.scheduler.connector:
-            side = models.cairn_in(self.scheduler.connector)._scheduler
-            assert (side._requests, side._loads) == ({}, {})
+            self.check_connector_is_idle()
+
+    def check_connector_is_idle(self):
+        side = models.cairn_in(self.scheduler.connector)._scheduler
+        assert (side._requests, side._loads) == ({}, {})
 
     def read(self, attribute):
         return self.executor.call_unseen("read", attribute)
@@ -289,17 +305,17 @@ class Engine:
             self._end_workers()
 
 
-def _serve_engine(pipe, setup, scratch):
+def _serve_engine(pipe, make, setup, scratch):
     tempfile.tempdir = scratch  # nothing cleans up after SIGKILL
-    workers.serve(pipe, lambda: Engine(setup))
+    workers.serve(pipe, lambda: make(setup))
 
 
 class EngineProcess:
     """An Engine in a process of its own, so that all of it can be killed."""
 
-    def __init__(self, setup):
+    def __init__(self, setup, make=Engine):
         self._scratch = tempfile.TemporaryDirectory(prefix="cairn-")
-        self._child = Child(_serve_engine, setup, self._scratch.name)
+        self._child = Child(_serve_engine, make, setup, self._scratch.name)
         self._workers = []
         try:
             self._workers = self.worker_ids()

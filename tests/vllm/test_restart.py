@@ -1,7 +1,7 @@
 """Four ranks store a hybrid prompt, and restore every live byte of it, also after kill -9."""
 
 import pytest
-from engines import EngineProcess, prompt
+from engines import EngineProcess, prompt, spoil_snapshot
 from models import BLOCK, IS_LEGACY, WINDOW, dropped_tokens
 
 HIT = 8192
@@ -68,6 +68,12 @@ def test_a_hybrid_prefix_is_restored_and_survives_kill_9(name, start_engine, ser
 
     engine = start_engine(EngineProcess, **settings)
     check_restore(engine, tokens, case, stored_from)
+
+    spoil_snapshot(cache, HIT)  # the control: the comparison must notice one wrong byte
+    engine.forget()
+    ranks = engine.resumptions(engine.run_without((), tokens))
+    assert [rank.tokens for rank in ranks] == [HIT] * 4
+    assert sorted(len(rank.wrong_layers) for rank in ranks) == [0, 0, 0, 1]
 
 
 def test_ranks_with_the_same_bytes_share_one_shard(start_engine, client):

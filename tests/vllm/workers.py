@@ -12,6 +12,7 @@ import traceback
 import zlib
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
 
 import models
 import numpy as np
@@ -59,6 +60,7 @@ class WorkerDouble:
     def __init__(self, setup, config, rank, rendezvous):
         self.setup, self.config, self.vllm_config = setup, config, config
         self._rendezvous = rendezvous
+        config.parallel_config.rank = rank
         self.stage, self.rank = divmod(rank, setup.ranks)
         models.PlatformDouble.capability = setup.capability
         self.logged, self._frozen_server = [], None
@@ -133,7 +135,8 @@ class WorkerDouble:
             self.kv = get_kv_connector(self.config, views)
 
     def get_kv_connector_handshake_metadata(self):
-        return {(self.stage, self.rank): self.kv.kv_connector.get_handshake_metadata()}
+        metadata = self.kv.kv_connector.get_handshake_metadata()
+        return None if metadata is None else {(self.stage, self.rank): metadata}
 
     def notify_kv_cache_ready(self):
         self.kv.kv_connector.on_kv_cache_ready()
@@ -356,7 +359,8 @@ def serve(pipe, make):
             return
         try:
             target = target or make()
-            pipe.send((True, getattr(target, method)(*arguments)))
+            call = partial(method, target) if callable(method) else getattr(target, method)
+            pipe.send((True, call(*arguments)))
         except Exception:
             pipe.send((False, traceback.format_exc()))
 

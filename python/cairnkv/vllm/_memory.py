@@ -24,14 +24,14 @@ def layer_specs(group: Any) -> dict[str, Any]:
     return {name: mixed.get(name, group.kv_cache_spec) for name in group.layer_names}
 
 
-def _dtypes(spec: Any) -> list[Any]:
+def dtypes_of(spec: Any) -> list[Any]:
     return list(filter(None, getattr(spec, "dtypes", None) or [getattr(spec, "dtype", None)]))
 
 
 def _gpu_generation(specs: dict[str, Any], view: Tensor) -> str | None:
     """One backend arranges a quantised page differently on each chip, as FlashInfer does NVFP4."""
     if not any(
-        getattr(spec, "kv_quant_mode", 0) or any(dtype.itemsize < 2 for dtype in _dtypes(spec))
+        getattr(spec, "kv_quant_mode", 0) or any(dtype.itemsize < 2 for dtype in dtypes_of(spec))
         for spec in specs.values()
     ):
         return None
@@ -107,7 +107,7 @@ class _Layer:
         names = (field.name for field in dataclasses.fields(spec) if field.name not in left_out)
         scales = cache_scales(layers.module(name)) if getattr(spec, "kv_quant_mode", 0) else None
         fields = {field: getattr(spec, field) for field in names}
-        self.is_bf16 = set(_dtypes(spec)) == {torch.bfloat16}
+        self.is_bf16 = set(dtypes_of(spec)) == {torch.bfloat16}
         self.format = name, fields, backend and backend.__name__, scales
         if hasattr(spec, "dtypes"):
             dtypes = (str(dtype).removeprefix("torch.") for dtype in spec.dtypes)

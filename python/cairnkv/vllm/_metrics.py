@@ -14,7 +14,7 @@ from ._vllm import Config, ec_metrics, kv_metrics, log
 # A metric's name, its label's value or "", and a number. They travel as MessagePack.
 Sample: TypeAlias = tuple[str, str, float]
 
-_BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
 
 class _Metric(NamedTuple):
@@ -24,7 +24,7 @@ class _Metric(NamedTuple):
     values: tuple[str, ...] = ("",)
 
 
-_METRICS = {
+METRICS = {
     "lookups": _Metric("counter", "Lookups that Cairn answered", "result", ("hit", "miss")),
     "loaded_tokens": _Metric("counter", "Tokens that were loaded in place of being computed"),
     "bytes": _Metric("counter", "Bytes moved, over all ranks", "operation", ("load", "save")),
@@ -80,7 +80,7 @@ class _Stats:
         totals: dict[str, float] = {}
         for name, label, value in self._samples:
             key = "_".join(filter(None, ("cairn", label, name)))
-            before = 0 if _METRICS[name].kind == "gauge" else totals.get(key, 0)
+            before = 0 if METRICS[name].kind == "gauge" else totals.get(key, 0)
             totals[key] = before + value
         return {key: round(value, 3) for key, value in totals.items()}
 
@@ -106,7 +106,7 @@ class Prometheus:
     ) -> None:
         makers = {kind.__name__.lower(): make for kind, make in metric_types.items()}
         options: dict[str, dict[str, Any]] = {
-            "histogram": {"buckets": _BUCKETS_S},
+            "histogram": {"buckets": BUCKETS_S},
             "gauge": {"multiprocess_mode": "mostrecent"},
         }
         self._engines = per_engine_labelvalues
@@ -117,10 +117,10 @@ class Prometheus:
                 labelnames=[*labelnames, *filter(None, [metric.label])],
                 **options.get(metric.kind, {}),
             )
-            for name, metric in _METRICS.items()
+            for name, metric in METRICS.items()
         }
         # A rate needs its counter's zero. The gauge's would be a false alarm.
-        for name, metric in _METRICS.items():
+        for name, metric in METRICS.items():
             for engine in self._engines if metric.kind != "gauge" else ():
                 for label in metric.values:
                     self._series(name, label, engine)
@@ -131,4 +131,4 @@ class Prometheus:
     def observe(self, transfer_stats_data: dict[str, Any], engine_idx: int = 0) -> None:
         methods = {"counter": "inc", "histogram": "observe", "gauge": "set"}
         for name, label, value in transfer_stats_data.get("samples", ()):
-            getattr(self._series(name, label, engine_idx), methods[_METRICS[name].kind])(value)
+            getattr(self._series(name, label, engine_idx), methods[METRICS[name].kind])(value)

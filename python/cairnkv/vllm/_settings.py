@@ -1,6 +1,7 @@
 """The connectors' own options, and the checks of vLLM's."""
 
 import dataclasses
+import itertools
 import math
 import os
 from collections.abc import Iterator
@@ -84,6 +85,15 @@ def _faults_of_parent(parent: Any, own: Any) -> Iterator[str]:
         )
 
 
+def _faults_of_tier(config: Config) -> Iterator[str]:
+    """A tier saves whatever reaches vLLM's CPU tier, so nothing else may load bytes for vLLM."""
+    transfer, reason = config.kv_transfer_config, "could load the cache of other weights"
+    if transfer.kv_connector != "OffloadingConnector":
+        yield f"another connector {reason}: use OffloadingConnector alone, or use CairnConnector"
+    elif len(transfer.kv_connector_extra_config["secondary_tiers"]) > 1:
+        yield f'another tier {reason}: leave only CairnTier in "secondary_tiers"'
+
+
 def _refuse(faults: Iterator[str]) -> None:
     if lines := "".join(f"\n- {fault}" for fault in faults):
         raise ValueError(f"Cairn cannot work with these settings:{lines}")
@@ -91,6 +101,12 @@ def _refuse(faults: Iterator[str]) -> None:
 
 def check_for_kv(config: Config, options: Options) -> None:
     _refuse(_faults_of_kv_connector(config, options))
+
+
+def check_for_tier(config: Config, options: Options, more: Iterator[str]) -> None:
+    _refuse(
+        itertools.chain(_faults_of_kv_connector(config, options), _faults_of_tier(config), more)
+    )
 
 
 def check_parent(config: Config) -> bool:

@@ -1,0 +1,235 @@
+"""Cairn as the secondary tier of vLLM's OffloadingConnector. See docs/vllm-tier.md.
+
+It runs in the scheduler's process, and moves rows between Cairn and vLLM's CPU tier. vLLM calls it
+under one lock. Only `drain_jobs` and `shutdown` wait for the server.
+"""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterable, Sequence
+from importlib import import_module
+from typing import Any, NamedTuple, TypeAlias
+
+import cairnkv_vllm_plugin as plugin
+
+from .. import Error, Hit, PagedBuffer, Starter, Statuses, Transfer, connector
+from ..connector import Steps, Task
+from . import _settings as settings
+from ._metrics import BUCKETS_S, METRICS, MeteredStore
+from ._tier_layout import TIER_ADVICE, layout_of
+from ._tier_weights import StartingWeights, ways_to_change_weights
+from ._vllm import RELEASE, log, torch
+
+if RELEASE in ("0.33", "0.34", "0.35"):
+    raise ImportError(
+        f"Cairn's offloading tier needs vLLM 0.36, and this is vLLM {RELEASE}. Upgrade vLLM, or "
+        'use "kv_connector": "CairnConnector", which works with this release.'
+    )
+
+offload: Any = import_module("vllm.v1.kv_offload.base")
+tiering: Any = import_module("vllm.v1.kv_offload.tiering.base")
+stats: Any = import_module("vllm.distributed.kv_transfer.kv_connector.v1.offloading.metrics")
+
+Context: TypeAlias = Any  # ReqContext
+Job: TypeAlias = Any  # TransferJob
+
+
+def _chain_of(context: Context) -> Sequence[bytes]:
+    """The context's `get_prefix_keys` would leave out the hashes within a chunk."""
+    hashes: Sequence[bytes] = context._key_index.hashes
+    return hashes
+
+
+class _Lookup(NamedTuple):
+    """vLLM asks for one key at a time. One lookup in Cairn answers for all of a request's keys."""
+
+    task: Task[Hit]  # its result is None if it has failed
+    keys: set[bytes]  # those of the hit
+
+
+class _Transfer(NamedTuple):
+    job: Job
+    task: Task[bool]
+
+
+class CairnTier(tiering.SecondaryTierManager):  # type: ignore[misc]
+    medium = offload.Medium.STORAGE
+
+    def __init__(
+        self,
+        offloading_spec: Any,
+        parent_ctx: Any,
+        tier_type: str,
+        backpressure_detector: Any = None,
+        access_mode: Any = None,
+        **given: Any,
+    ) -> None:
+        super().__init__(offloading_spec, parent_ctx, tier_type, backpressure_detector, access_mode)
+        options = settings.Options(**dataclasses.asdict(connector.Options.parse(given)))
+        executor, offloading = plugin.find("executor"), offloading_spec.config
+        config = executor.vllm_config
+        settings.check_for_tier(config, options, ways_to_change_weights(config))
+        layout = layout_of(executor, offloading, self.block_size_bytes, options)
+        self._weights = StartingWeights(executor)
+        self._lookup_timeout = options.lookup_timeout
+        self._reserved_tokens = max(1, config.num_hash_lookahead_tokens)
+        self._unit_tokens: int = offloading.cache.tokens_per_hash
+        self._engine_groups: list[int] = [group.group_id for group in offloading.groups]
+        self._lookups: dict[str, _Lookup] = {}  # by request, until it is scheduled
+        self._dropped: list[Task[Hit]] = []  # lookups whose hold is still to be released
+        self._transfers: list[_Transfer] = []
+        self._results: list[Any] = []  # of the jobs that needed no transfer
+
+        rows, row_bytes = parent_ctx.kv_view, self.block_size_bytes
+        address = torch.frombuffer(rows, dtype=torch.uint8).data_ptr()
+        buffer = PagedBuffer([(address, row_bytes, row_bytes)], len(rows))
+        self._buffers = dict.fromkeys(range(len(self._engine_groups)), buffer)
+        self._store = MeteredStore(options)
+        self._store.start_with(layout, TIER_ADVICE)
+        try:
+            self._store.client.register(address, rows.nbytes)
+        except Error as error:
+            log.warning("Cairn could not register the CPU tier, so it moves slowly: %s", error)
+
+    # Lookups
+
+    def on_new_request(self, req_context: Context) -> Any:
+        """Asks also for the chunks that the CPU tier has already, since Cairn may have lost or
+        never got them. A put of a stored object moves no bytes."""
+        return tiering.SecondaryTierRequestContext(policy=offload.OffloadPolicy.REQUEST_LEVEL)
+
+    def lookup(self, key: bytes, req_context: Context) -> Any:
+        if not self._weights.are_in_use:
+            return offload.LookupResult.MISS
+        if (lookup := self._lookups.get(req_context.req_id)) is None:
+            keys: set[bytes] = set()
+            lookup = _Lookup(Task(self._look_up(req_context, keys)), keys)
+            self._lookups[req_context.req_id] = lookup
+        if not lookup.task.done():
+            return offload.LookupResult.RETRY
+        return offload.LookupResult.HIT if key in lookup.keys else offload.LookupResult.MISS
+
+    def _look_up(self, context: Context, keys: set[bytes]) -> Steps[Any]:
+        chain, limit = list(_chain_of(context)), context.num_tokens - self._reserved_tokens
+        with self._store.attempt("lookup") as attempt:
+            start = self._store.cache.start()
+            yield (transfer := start.lookup(chain, limit, timeout=self._lookup_timeout))
+            hit = transfer.result()
+            attempt.count_lookup(is_hit=hit.tokens > 0)
+            for group, _, end in hit.objects:
+                # For a hit within a block, vLLM wants the tail and not the whole block.
+                end_hash = chain[min(end, hit.tokens) // self._unit_tokens - 1]
+                keys.add(offload.make_offload_key(end_hash, self._engine_groups[group]))
+            return hit
+        return None
+
+    def _drop_lookups(self, request_ids: Iterable[str]) -> None:
+        self._dropped += (self._lookups.pop(id).task for id in request_ids if id in self._lookups)
+        dropped, self._dropped = self._dropped, []
+        for task in dropped:
+            if not task.done():
+                self._dropped.append(task)
+            elif task.result and task.result.hold:
+                with contextlib.suppress(Error):  # the hold then expires
+                    self._store.cache.start().release_hold(task.result.hold)
+
+    def on_schedule_end(self, context: Any) -> None:
+        self._drop_lookups([*context.new_req_ids, *context.preempted_req_ids])
+
+    def on_request_finished(self, req_context: Context) -> None:
+        self._drop_lookups([req_context.req_id])
+
+    def has_pending_work(self) -> bool:
+        return bool(self._dropped)
+
+    # Transfers
+
+    def submit_store(self, job_metadata: Job) -> None:
+        self._submit(job_metadata)
+
+    def submit_load(self, job_metadata: Job) -> None:
+        if job_metadata.materialize() and job_metadata.keys:
+            self._submit(job_metadata)
+        else:  # the CPU tier has no room, or has got the chunks meanwhile
+            self._results.append(tiering.JobResult(job_metadata.job_id, success=True))
+
+    def _objects(self, job: Job, chain: list[bytes]) -> list[tuple[int, int, int, int]] | None:
+        """None if a key is not in the chain, as after a streamed request has changed its tokens."""
+        objects = []
+        for key, row in zip(job.keys, job.chunk_ids.tolist(), strict=True):
+            end = job.req_context.get_offload_key_position(key) or 0
+            index = end // self._unit_tokens - 1
+            if chain[index : index + 1] != [offload.get_offload_block_hash(key)]:
+                return None
+            group = self._engine_groups.index(offload.get_offload_group_idx(key))
+            objects.append((group, 0, end, row))
+        # In this order, a save that is cut short leaves the start of the prefix.
+        return sorted(objects, key=lambda one: one[2])
+
+    def _submit(self, job: Job) -> None:
+        chain = list(_chain_of(job.req_context))
+        objects = self._objects(job, chain) if self._weights.are_in_use else None
+        if objects is None:
+            self._results.append(self._result(job, succeeded=False))
+            return
+
+        def begin(start: Starter) -> Transfer[Statuses]:
+            if job.is_promotion:
+                return start.get_blocks(chain, self._buffers, objects)
+            return start.put_blocks(chain, self._buffers, objects, wait=False)
+
+        operation = "load" if job.is_promotion else "save"
+        task = self._store.start(operation, begin, f"request {job.req_context.req_id}")
+        self._transfers.append(_Transfer(job, task))
+
+    def _result(self, job: Job, *, succeeded: bool) -> Any:
+        if job.is_promotion and not (succeeded and self._weights.are_in_use):
+            # vLLM would ask for the same load again for as long as its keys hit.
+            if lookup := self._lookups.get(job.req_context.req_id):
+                lookup.keys.clear()
+            succeeded = False
+        return tiering.JobResult(job.job_id, success=succeeded)
+
+    def get_finished_jobs(self) -> list[Any]:
+        results, self._results = self._results, []
+        transfers, self._transfers = self._transfers, []
+        for transfer in transfers:
+            if transfer.task.done():
+                results.append(self._result(transfer.job, succeeded=bool(transfer.task.result)))
+            else:
+                self._transfers.append(transfer)
+        return results
+
+    def drain_jobs(self) -> None:
+        """vLLM calls this at a reset, which deletes nothing. Each transfer has a deadline."""
+        for transfer in self._transfers:
+            transfer.task.wait()
+
+    def shutdown(self) -> None:
+        self.drain_jobs()
+        self._store.close()
+
+    # Metrics
+
+    @classmethod
+    def build_metric_definitions(cls, extra_config: dict[str, Any]) -> dict[str, Any]:
+        definitions = {}
+        for name, metric in METRICS.items():
+            make = getattr(offload, f"Offloading{metric.kind.title()}Metadata")
+            buckets = {"buckets": BUCKETS_S} if metric.kind == "histogram" else {}
+            labels = tuple(filter(None, [metric.label]))
+            definitions[f"vllm:cairn_{name}"] = make(metric.meaning, labels, **buckets)
+        del definitions["vllm:cairn_loaded_tokens"]  # only vLLM knows which chunks it has used
+        return definitions
+
+    def get_stats(self) -> Any:
+        found = stats.OffloadingConnectorStats()
+        record = {
+            "counter": found.increase_counter,
+            "gauge": found.set_gauge,
+            "histogram": found.observe_histogram,
+        }
+        taken = self._store.take_stats(with_connection=True) or {}
+        for name, label, value in taken.get("samples", ()):
+            record[METRICS[name].kind](f"vllm:cairn_{name}", value, tuple(filter(None, [label])))
+        return found
