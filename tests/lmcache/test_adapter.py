@@ -1,6 +1,7 @@
 """The adapter as LMCache's factory makes it, with LMCache's keys and memory and a real server."""
 
 import contextlib
+import ctypes
 import logging
 import os
 import threading
@@ -234,22 +235,30 @@ def test_a_task_that_raises_still_ends(start, l1, log):
     wait_until(lambda: log.text.count("failed unexpectedly") == 2, "both are logged")
 
 
-def test_a_chunk_that_lmcache_frees_during_its_store_is_not_kept(start, server, l1, client):
-    driver, saved = start(), l1.random(3, SMALL)
-    assert driver.store(keys_of([0]), saved[:1]).is_successful()
+def test_a_chunk_that_lmcache_frees_during_its_put_is_stored_with_its_own_bytes(start, server, l1):
+    driver, saved = start(), l1.random(2, SMALL)
+    expected = [bytes(one.byte_array) for one in saved]
+    assert driver.store(keys_of([9]), saved[:1]).is_successful()
     server.freeze()
-    store = driver.adapter.submit_store_task(keys_of([0, 1, 2]), saved)
+    store = driver.adapter.submit_store_task(keys_of([0, 1]), saved)
     transfers = driver.adapter._store.client.transfers
     wait_until(lambda: transfers.counts()["running"], "the put has begun")
-    for freed in saved[:2]:
+    for freed in saved:
         l1.allocator.free(freed)
     l1.random(2, SMALL)  # other chunks take their place
     server.thaw()
 
-    assert not driver.await_store(store).is_successful()
-    assert driver.lookup(keys_of([0, 1, 2]), SMALL) == [0, 2]
-    assert not driver.store(keys_of([1]), saved[1:2]).is_successful()
-    assert len(stored_objects(client)) == 2
+    assert driver.await_store(store).is_successful()
+    loaded = l1.allocate(2, SMALL)
+    assert driver.load(keys_of([0, 1]), loaded) == [0, 1]
+    assert [bytes(one.byte_array) for one in loaded] == expected
+
+
+def test_a_chunk_that_lmcache_frees_while_it_is_copied_is_not_stored(start, l1, monkeypatch):
+    driver, saved = start(), l1.random(1, SMALL)
+    monkeypatch.setattr(ctypes, "memmove", lambda *_: l1.allocator.free(saved[0]))
+    assert not driver.store(keys_of([0]), saved).is_successful()
+    assert driver.lookup(keys_of([0]), SMALL) == []
 
 
 def test_closing_finishes_the_stores_and_frees_everything(server, l1):

@@ -25,6 +25,7 @@ from ..connector import Store
 from ._keys import Keys
 from ._metrics import exported_counters
 from ._settings import layout_for, parse_options
+from ._staging import Staging, batches
 from ._tasks import Results, TaskThread
 
 # LMCache ends a hold when it has loaded the chunk, which it starts once all its adapters have
@@ -66,6 +67,7 @@ class CairnAdapter(L2AdapterInterface):  # type: ignore[misc]
         options = parse_options(params)
         self._lookup_timeout = options.lookup_timeout
         self._keys = Keys()
+        self._staging = Staging()
         with contextlib.ExitStack() as resources:
             self._store = Store(options, log, exported_counters())
             resources.callback(self._store.close)
@@ -115,26 +117,15 @@ class CairnAdapter(L2AdapterInterface):  # type: ignore[misc]
     async def _save(self, keys: list[ObjectKey], objects: list[MemoryObj]) -> L2StoreResult:
         with self._store.attempt("save") as attempt:
             names = self._keys.of_objects(keys, objects)
-            attempt.check(statuses := await self._put(names, objects))
-            return L2StoreResult(True, statuses.moved_bytes)
+            moved_bytes = 0
+            for batch in batches(list(zip(names, objects, strict=True))):
+                async with self._staging.lock:
+                    copies = await self._staging.copy(batch)
+                    statuses = await self._store.cache.start().put_keys(copies, wait=False)
+                attempt.check(statuses)
+                moved_bytes += statuses.moved_bytes
+            return L2StoreResult(True, moved_bytes)
         return _STORE_FAILED
-
-    async def _put(self, names: list[Key], objects: list[MemoryObj]) -> Statuses:
-        """LMCache frees chunks that are being stored if an operator forces a clear of L1, or their
-        locks expire. Another chunk's bytes may then have been put, and must not stay."""
-        if not all(one.is_valid() for one in objects):
-            raise Error("LMCache has freed chunks before they were stored", Status.CANCELLED)
-        cache = self._store.cache
-        may_have_moved: Iterable[int] = [True] * len(names)
-        try:
-            statuses = await cache.start().put_keys(_with_memory(names, objects), wait=False)
-            may_have_moved = statuses.moved
-            return statuses
-        finally:
-            puts = zip(names, objects, may_have_moved, strict=True)
-            if spoiled := [name for name, one, moved in puts if moved and not one.is_valid()]:
-                _raise_unless_answered(await cache.start().delete(spoiled))
-                raise Error("LMCache has freed chunks while they were stored", Status.CANCELLED)
 
     def get_lookup_and_lock_event_fd(self) -> int:
         return self._lookups.fd
