@@ -63,6 +63,26 @@ def test_a_consumer_waits_and_each_blob_moves_once(start, expect):
     assert fetches(consumer) == {}
 
 
+def test_packed_outputs_take_less_room_and_a_lost_piece_costs_an_encoding(
+    start, client, expect, monkeypatch
+):
+    monkeypatch.setattr("cairnkv.vllm._encoder_objects.PIECE_BYTES", 16384)
+    items, packs = {"cat": 256, "dog": 333}, {**PATIENT, "pack": True}  # 128 rows fill a piece
+    run(start("ec_producer", packs), items)
+    expect(objects=6)
+    consumer = start("ec_consumer", packs, ranks=2)
+    run(consumer, items)
+    assert consumer.read("encoded") == [[], []]
+
+    cache = client.open(client.layouts()[0]["layout"])
+    pieces = [info for info in cache.keys() if info.key[0] == 1]
+    assert [0 < info.packed_bytes < 0.8 * info.bytes for info in pieces] == [True] * 4
+    assert cache.delete([pieces[0].key]).ok
+    both = start("ec_both", packs)
+    run(both, items)
+    assert len(both.read("encoded")[0]) == 1
+
+
 def test_a_blob_that_comes_after_a_cancel_revives_nothing(start, client, expect):
     producer, consumer = start("ec_producer"), start("ec_consumer")
     request = add(consumer)

@@ -70,12 +70,12 @@ def test_an_fp8_cache_stays_plain(start_engine, log):
     assert NO_EFFECT in log.text
 
 
-def test_an_encoder_with_the_option_hands_over_to_one_without(start_engine, log):
+def test_an_encoder_with_the_option_shares_nothing_with_one_without(start_engine, expect):
     test_encoder.run(start_engine(role=None, encoder_role="ec_producer", options=PACK))
-    assert f"{NO_EFFECT} qwen3_next-4x64/encoder" in log.text
-    consumer = start_engine(role=None, encoder_role="ec_consumer", options=PATIENT)
-    test_encoder.run(consumer)
-    assert consumer.read("encoded") == [[]]
+    expect(objects=2)
+    plain = start_engine(role=None, encoder_role="ec_both", options=PATIENT)
+    test_encoder.run(plain)
+    assert plain.read("encoded") == [list(test_encoder.ITEMS)]
 
 
 def test_the_option_is_true_or_false(start_engine):

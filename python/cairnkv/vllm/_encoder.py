@@ -4,37 +4,21 @@ vLLM cannot recover from a failed load of these. So the scheduler fetches a blob
 hit only once it has the bytes, and sends them to the workers in the step's metadata.
 """
 
-import hashlib
-import struct
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from .. import Error, Key, Starter, Statuses, Transfer
+from .. import Starter, Statuses, Transfer
 from .._buffers import require_reachable
 from ..connector import Layout, Steps, Task
+from . import _encoder_objects as objects
 from . import _identity as identity
 from . import _settings as settings
 from ._engine_weights import EngineWeights
 from ._metrics import EncoderStats, MeteredStore, Prometheus
 from ._rank_weights import RankWeights
 from ._vllm import Config, Request, SchedulerOutput, Tensor, distributed, ec, log, torch
-
-# A blob is the dtype's name, the rows and the columns, and then the values.
-_HEADER = struct.Struct("<48sQQ")
-
-
-def _key(identifier: str) -> Key:
-    return 0, 0, hashlib.sha256(identifier.encode()).digest()
-
-
-def _decode(header: bytes | bytearray, values: Tensor, rows: int) -> Tensor:
-    name, stored_rows, columns = _HEADER.unpack(header)
-    dtype = getattr(torch, name.rstrip(b"\0").decode(errors="replace"), None)
-    if not isinstance(dtype, torch.dtype) or len(values) != rows * columns * dtype.itemsize:
-        raise Error(f"the blob has {stored_rows} rows in {len(values)} bytes; expected {rows} rows")
-    return values.view(dtype).view(rows, columns)
 
 
 @dataclass
@@ -71,10 +55,8 @@ class CairnEncoderConnector(ec.ECConnectorBase):  # type: ignore[misc]
             description = {
                 "name": f"{identity.name_of(vllm_config)}/encoder",
                 "identity": identity.of_model(vllm_config, options),
-                "groups": [{"kind": "blob"}],
             }
-            layout = Layout(description)
-            self._first_layout = layout.packed([False], log) if options.pack else layout
+            self._first_layout = objects.layout(description, vllm_config, options)
             self._store.start_with(self._first_layout)
             self._weights = EngineWeights.of_this_engine()
             self._weights_version, self._has_sampled = self._weights.version, False
@@ -129,22 +111,25 @@ class CairnEncoderConnector(ec.ECConnectorBase):  # type: ignore[misc]
         self._fetches.pop(identifier).task.cancel()
 
     def _fetch_steps(self, identifier: str, rows: int, wait: float) -> Steps[Tensor]:
-        key, subject, size = _key(identifier), f"item {identifier}", 0
+        key, subject, size = objects.blob_key(identifier), f"item {identifier}", 0
         deadline = time.monotonic() + wait
         with self._store.attempt("lookup", subject) as attempt:
             start, timeout = self._store.cache.start(), self._options.lookup_timeout + wait
             yield (stat := start.stat([key], wait=wait, timeout=timeout))
-            size = stat.result()[0].bytes - _HEADER.size
+            size = stat.result()[0].bytes
             attempt.count_lookup(is_hit=size > 0)
-            if size <= 0 and wait and time.monotonic() >= deadline:
+            if size == 0 and wait and time.monotonic() >= deadline:
                 log.warning("Cairn gave up waiting for the encoder's output for %s", identifier)
         if size > 0:
             with self._store.attempt("load", subject) as attempt:
-                header = bytearray(_HEADER.size)
-                values = torch.empty(size, dtype=torch.uint8, device="cpu")
-                yield (get := start.get_keys([(key, [header, values])]))
+                blob = torch.empty(size, dtype=torch.uint8, device="cpu")
+                yield (get := start.get_keys([(key, blob)]))
                 attempt.check(get.result())
-                output = _decode(header, values, rows)
+                output, pieces = objects.from_blob(identifier, blob, rows)
+                if pieces:  # the put that brought the blob may still be moving them
+                    timeout = self._options.transfer_timeout + wait
+                    yield (get := start.get_keys(pieces, wait=wait, timeout=timeout))
+                    attempt.check(get.result())
                 self._store.counters.add("loaded_tokens", "", rows)
                 return output
         return None
@@ -241,10 +226,7 @@ class CairnEncoderConnector(ec.ECConnectorBase):  # type: ignore[misc]
         output = encoder_cache[mm_hash].detach().contiguous()
 
         def begin(start: Starter) -> Transfer[Statuses]:
-            if output.ndim != 2:
-                raise Error(f"the encoder's output has {output.ndim} dimensions, not 2")
-            header = _HEADER.pack(str(output.dtype).removeprefix("torch.").encode(), *output.shape)
-            return start.put_keys([(_key(mm_hash), [header, output])], wait=False)
+            return start.put_keys(objects.of_output(mm_hash, output, layout), wait=False)
 
         self._saves[mm_hash] = self._store.start("save", begin, f"item {mm_hash}")
 
