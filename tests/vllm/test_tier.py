@@ -1,6 +1,7 @@
 """Cairn as the secondary tier of vLLM's own OffloadingConnector."""
 
 import contextlib
+import itertools
 from functools import partial
 from types import SimpleNamespace
 
@@ -110,6 +111,26 @@ def test_other_caches_are_restored(start_tier, name):
     engine.forget()  # the longer prompt has now stored whole blocks past the first one's end
     assert engine.run(prompt(tokens)) == hit
     assert {"pack" in group for group in engine.layout()["groups"]} == {"options" in fields}
+
+
+@pytest.mark.parametrize("questions", [1, 3])
+def test_a_lookup_that_ends_amid_vllms_questions_still_hits(start_tier, server, questions):
+    fields, tokens, hit = CASES["tails"]
+    engine = start_tier(**fields)
+    engine.run(prompt(tokens))
+    engine.forget()
+    ask, count = engine.tier.lookup, itertools.count(1)
+
+    def lookup(key, context):
+        answer = ask(key, context)
+        if next(count) == questions:
+            server.thaw()
+            engine.tier._lookups[context.req_id].task.wait()
+        return answer
+
+    engine.tier.lookup = lookup
+    server.freeze()
+    assert engine.run(prompt(tokens + 600)) == hit
 
 
 def test_a_dead_server_costs_only_hits(start_tier, server, log):

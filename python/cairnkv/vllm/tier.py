@@ -40,11 +40,14 @@ def _chain_of(context: Context) -> Sequence[bytes]:
     return hashes
 
 
-class _Lookup(NamedTuple):
+@dataclasses.dataclass
+class _Lookup:
     """vLLM asks for one key at a time. One lookup in Cairn answers for all of a request's keys."""
 
     task: Task[Hit]  # its result is None if it has failed
     keys: set[bytes]  # those of the hit
+    # Set only between steps. vLLM takes an answer that arrives amid its questions for a miss.
+    is_answered: bool = False
 
 
 class _Transfer(NamedTuple):
@@ -105,7 +108,7 @@ class CairnTier(tiering.SecondaryTierManager):  # type: ignore[misc]
             keys: set[bytes] = set()
             lookup = _Lookup(Task(self._look_up(req_context, keys)), keys)
             self._lookups[req_context.req_id] = lookup
-        if not lookup.task.done():
+        if not lookup.is_answered:
             return offload.LookupResult.RETRY
         return offload.LookupResult.HIT if key in lookup.keys else offload.LookupResult.MISS
 
@@ -135,6 +138,8 @@ class CairnTier(tiering.SecondaryTierManager):  # type: ignore[misc]
 
     def on_schedule_end(self, context: Any) -> None:
         self._drop_lookups([*context.new_req_ids, *context.preempted_req_ids])
+        for lookup in self._lookups.values():
+            lookup.is_answered = lookup.task.done()
 
     def on_request_finished(self, req_context: Context) -> None:
         self._drop_lookups([req_context.req_id])
