@@ -6,6 +6,7 @@ The module `tensors` identifies weights that are torch tensors. Only it needs to
 from ._counters import Counters
 from ._identity import Layout, digest_files, digest_json
 from ._options import Options
+from ._releases import check_release
 from ._store import Attempt, Store
 from ._task import Steps, Task
 
@@ -17,6 +18,7 @@ __all__ = [
     "Steps",
     "Store",
     "Task",
+    "check_release",
     "digest_files",
     "digest_json",
 ]

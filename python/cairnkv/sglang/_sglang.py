@@ -1,13 +1,10 @@
 """All that this package imports from SGLang, which is absent where it is type-checked."""
 
 import logging
-import os
-import re
 from importlib import import_module
 from typing import Any, TypeAlias
 
-TESTED = "1.0"
-UNTESTED = "CAIRN_SGLANG_UNTESTED"
+from ..connector import check_release
 
 Config: TypeAlias = Any  # HiCacheStorageConfig
 ExtraInfo: TypeAlias = Any  # HiCacheStorageExtraInfo
@@ -17,21 +14,7 @@ Tensor: TypeAlias = Any
 
 log = logging.getLogger("cairnkv.sglang")
 
-
-def check_version(version: str) -> str:
-    """Returns the version as far as it decides a cache's bytes."""
-    if re.fullmatch(rf"{re.escape(TESTED)}\.\d+(\.post\d+)?(\+.*)?", version):
-        return TESTED
-    problem = f"cairnkv works with the releases of SGLang {TESTED}, and this is SGLang {version}"
-    if os.environ.get(UNTESTED) != "1":
-        raise ImportError(
-            f"{problem}. Install one of those, or set {UNTESTED}=1 to risk wrong results."
-        )
-    log.warning("%s: results may be wrong", problem)
-    return version
-
-
-RELEASE = check_version(import_module("sglang").__version__)
+RELEASE = check_release("SGLang", import_module("sglang").__version__, "1.0", "1.0", log)
 
 torch: Any = import_module("torch")
 prometheus: Any = import_module("prometheus_client")

@@ -1,13 +1,12 @@
 """All that this package imports from vLLM and torch, which are absent where it is type-checked."""
 
 import logging
-import os
-import re
 from importlib import import_module
 from typing import Any, TypeAlias
 
-OLDEST, NEWEST = (0, 33), (0, 36)
-UNTESTED = "CAIRN_VLLM_UNTESTED"
+from ..connector import check_release
+
+OLDEST, NEWEST = "0.33", "0.36"
 
 Config: TypeAlias = Any  # VllmConfig
 Request: TypeAlias = Any
@@ -19,22 +18,9 @@ log = logging.getLogger("vllm.cairn")
 
 
 def check_version(version: str) -> str:
-    """Returns the version as far as it decides a cache's bytes."""
-    # Not 0.36.1rc1.dev5: that is how vLLM numbers the nightly builds on the way to 0.37.
-    found = re.fullmatch(r"(\d+)\.(\d+)\.\d+(\.post\d+)?(\+.*)?", version)
-    if found and OLDEST <= (int(found[1]), int(found[2])) <= NEWEST:
-        return f"{found[1]}.{found[2]}"
-    problem = (
-        f"cairnkv works with the releases of vLLM {OLDEST[0]}.{OLDEST[1]} to "
-        f"{NEWEST[0]}.{NEWEST[1]}, and this is vLLM {version}"
-    )
-    if os.environ.get(UNTESTED) != "1":
-        raise ImportError(
-            f"{problem}. Install one of those, or set {UNTESTED}=1 to risk wrong results. To test "
-            f"it first, run `{UNTESTED}=1 tests/vllm/run --vllm {version}` in Cairn's source."
-        )
-    log.warning("%s: results may be wrong", problem)
-    return version
+    command = f"CAIRN_VLLM_UNTESTED=1 tests/vllm/run --vllm {version}"
+    advice = f"To test it first, run `{command}` in Cairn's source."
+    return check_release("vLLM", version, OLDEST, NEWEST, log, advice)
 
 
 RELEASE = check_version(import_module("vllm").__version__)
