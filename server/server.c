@@ -23,6 +23,8 @@ struct server_parts {
     struct server_info info;
     struct loop loop;
     struct event *hangup;
+    struct event *reload_timer; /* may be NULL */
+    uint64_t file_digest;       /* of the credentials, from before their latest reading */
     struct health health;
     struct supervisor supervisor;
     struct network network;
@@ -35,13 +37,9 @@ static bool is_stopping(struct server_parts *server)
     return health_phase(&server->health) >= PHASE_STOPPING;
 }
 
-static void on_hangup(evutil_socket_t fd, short what, void *argument)
+static void reload(struct server_parts *server)
 {
-    (void)what;
-    struct server_parts *server = argument;
-    struct signalfd_siginfo signal;
-    if (read(fd, &signal, sizeof signal) != sizeof signal || is_stopping(server))
-        return;
+    server->file_digest = credentials_file_digest(server->info.options);
     health_note_reloading(&server->health);
     /* A bad config file must not keep a secret from being revoked. */
     bool has_config = config_reload(server->config);
@@ -57,6 +55,34 @@ static void on_hangup(evutil_socket_t fd, short what, void *argument)
     store_thread_set_quotas(&server->store, &credentials.auth);
     health_note_reloaded(&server->health, !has_config);
     log_info("reloaded, and closed %u connections", closed_count);
+}
+
+static void on_hangup(evutil_socket_t fd, short what, void *argument)
+{
+    (void)what;
+    struct signalfd_siginfo signal;
+    if (read(fd, &signal, sizeof signal) == sizeof signal && !is_stopping(argument))
+        reload(argument);
+}
+
+static void on_reload_timer(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd, (void)what;
+    struct server_parts *server = argument;
+    if (!is_stopping(server) &&
+        credentials_file_digest(server->info.options) != server->file_digest)
+        reload(server);
+}
+
+static enum cairn_status watch_credentials(struct server_parts *server, struct error *error)
+{
+    const struct options *options = server->info.options;
+    if (options->reload_ms == 0)
+        return CAIRN_OK;
+    server->file_digest = credentials_file_digest(options);
+    server->reload_timer =
+        loop_watch(&server->loop, -1, options->reload_ms, on_reload_timer, server);
+    return server->reload_timer ? CAIRN_OK : FAIL(error, CAIRN_SYSTEM_ERROR, "start a timer: %m");
 }
 
 static void on_libevent_message(int severity, const char *text)
@@ -90,6 +116,8 @@ static enum cairn_status start(struct server_parts *server, struct error *error)
     enum cairn_status status = take_signals(server, error);
     if (status == CAIRN_OK)
         status = supervisor_start(&server->supervisor, info, &server->health, &server->loop, error);
+    if (status == CAIRN_OK)
+        status = watch_credentials(server, error);
     /* A taken port is reported before the recovery, which may be long. */
     if (status == CAIRN_OK)
         status = network_open(network, info, error);
@@ -155,6 +183,7 @@ static void release(struct server_parts *server)
     network_close(&server->network);
     loop_close(&server->store.loop);
     event_drop(&server->hangup);
+    event_drop(&server->reload_timer);
     loop_close(&server->loop);
     for (size_t i = 0; i < NICS_MAX; i++)
         region_deregister(server->info.rails.pool_regions[i]);

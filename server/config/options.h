@@ -44,6 +44,7 @@ struct options {
     const char *auth_path;     /* NULL: all who can connect may do everything */
     const char *tls_certificate_path;
     const char *tls_key_path;
+    uint32_t reload_ms;       /* 0: only at SIGHUP */
     const char *socket_group; /* may be NULL */
     unsigned socket_mode;     /* 0: 0600, or 0660 with a group */
     bool insecure;

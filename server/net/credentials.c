@@ -1,6 +1,7 @@
 /* Reads the secrets and the TLS files. */
 #include "server/net/credentials.h"
 
+#include "base/xxh3.h"
 #include "server/log.h"
 
 #include <sys/stat.h>
@@ -40,6 +41,22 @@ enum cairn_status credentials_load(struct server_credentials *credentials,
     warn_if_readable(options->auth_path);
     warn_if_readable(options->tls_key_path);
     return CAIRN_OK;
+}
+
+uint64_t credentials_file_digest(const struct options *options)
+{
+    const char *paths[] = {options->auth_path, options->tls_certificate_path,
+                           options->tls_key_path};
+    uint64_t digest = 0;
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
+        struct stat file;
+        if (!paths[i] || stat(paths[i], &file) != 0)
+            continue;
+        const uint64_t facts[] = {file.st_ino, (uint64_t)file.st_size,
+                                  (uint64_t)file.st_ctim.tv_sec, (uint64_t)file.st_ctim.tv_nsec};
+        digest = XXH3_64bits_withSeed(facts, sizeof facts, digest);
+    }
+    return digest;
 }
 
 void credentials_free(struct server_credentials *credentials)

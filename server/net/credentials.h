@@ -16,6 +16,8 @@ struct server_credentials {
 /* It blocks on the files. A failure leaves nothing to free. */
 enum cairn_status credentials_load(struct server_credentials *credentials,
                                    const struct options *options, struct error *error);
+/* A number that changes when one of the files is written, replaced, removed or made readable. */
+uint64_t credentials_file_digest(const struct options *options);
 void credentials_free(struct server_credentials *credentials);
 /* Whether the caller's secret has gone, or has changed its rights. */
 bool credentials_revoke(const struct server_credentials *credentials, const struct caller *caller);

@@ -49,16 +49,20 @@ def test_another_implementation_can_speak_it_but_not_before_version_1_3(shared_s
         context.wrap_socket(plain, server_hostname="127.0.0.1")
 
 
-def test_a_renewed_certificate_is_taken_on_sighup(start_server, tmp_path):
+@pytest.mark.parametrize("is_signalled", [True, False])
+def test_a_renewed_certificate_is_taken_on_sighup_or_by_itself(
+    start_server, tmp_path, is_signalled
+):
     links = tmp_path / "crt", tmp_path / "key"
     for link, target in zip(links, certificate(), strict=True):
         link.symlink_to(target)
-    server = start_server(tls_files=links)
+    server = start_server(*["--reload-interval=0.02"] * (not is_signalled), tls_files=links)
     with cairnkv.connect(server.addresses["tls"]) as old:
         for link, target in zip(links, certificate("other"), strict=True):
             link.unlink()
             link.symlink_to(target)
-        server.process.send_signal(signal.SIGHUP)
+        if is_signalled:
+            server.process.send_signal(signal.SIGHUP)
         wait_until(lambda: "reloaded" in server.log(), "the server has reloaded")
         assert old.status()["role"] == "admin"
     cairnkv.connect(server.addresses["tls"], tls_ca_file=certificate("other")[0]).close()
