@@ -1,7 +1,9 @@
 """Times a store, a lookup and a restore of one prompt of a hybrid, through SGLang's controller.
 
 The back ends take turns within each round, and each round has a new prompt. The first round warms
-them up, and checks every restored byte. tests/sglang/run starts this in a network of its own.
+them up, and checks every restored byte. Each is emptied after its turn, so that it can use the
+same memory again and pays for no first touch of its pages.
+tests/sglang/run starts this in a network of its own.
 """
 
 import argparse
@@ -92,10 +94,19 @@ def run_round(rank, prompt, is_checked):
     return store_s, lookup_s, restore_s
 
 
+def empty(name, storage):
+    if name == "cairn":
+        storage.store.cache.purge()
+    elif name == "mooncake":
+        storage.store.remove_all(True)  # also what its lookups have leased
+    else:
+        storage.clear()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tokens", type=int, default=8192, help="a multiple of 64")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=15)
     arguments = parser.parse_args()
     # Qwen3-Next's 12 attention layers and 36 states, on one rank.
     setup = Setup(
@@ -108,7 +119,7 @@ def main():
         further_states=0,  # Mooncake refuses them
     )
     prompt_bytes = arguments.tokens * 12 * 2 * 2 * 256 * 2 + 36 * 32 * 128 * 128 * 4
-    room_bytes = ((arguments.rounds + 1) * prompt_bytes * 3 // 2 >> 26) + 1 << 26
+    room_bytes = (prompt_bytes * 2 >> 26) + 1 << 26
     with contextlib.ExitStack() as running:
         ranks = start_ranks(setup, room_bytes, running)
         times = {name: [] for name in ranks}
@@ -116,6 +127,8 @@ def main():
             for name, rank in ranks.items():
                 prompt = [number, *range(1, arguments.tokens)]
                 times[name].append(run_round(rank, prompt, is_checked=number == 0))
+                empty(name, rank.storage)
+                assert rank.look_up(prompt).storage_hit_count == 0
 
     print(
         f"{arguments.tokens} tokens, {prompt_bytes >> 20} MiB, median of {arguments.rounds} rounds"

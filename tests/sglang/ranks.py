@@ -175,7 +175,7 @@ class Rank:
             found[name] = [_page_bytes(host, slot) for slot in slots]
         return found
 
-    def _split(self, tokens, start, salt):
+    def split(self, tokens, start=0, salt=None):
         """The key from token `start` on, the hashes before it, and its own."""
         whole = RadixKey(array("q", tokens), cache_salt=salt)
         hashes = get_storage_hash_str(whole, page_size=self.setup.page)
@@ -184,7 +184,7 @@ class Rank:
 
     def save(self, tokens, start=0, salt=None):
         """Saves the tokens from `start` on as one node. Returns how many were stored."""
-        key, before, hashes = self._split(tokens, start, salt)
+        key, before, hashes = self.split(tokens, start, salt)
         sides = []
         for name in self.setup.side_pools:
             count = self._side_pages(name, len(hashes))
@@ -197,7 +197,7 @@ class Rank:
 
     def look_up(self, tokens, start=0, salt=None):
         """Returns SGLang's operation. Its `storage_hit_count` counts tokens after `start`."""
-        key, before, hashes = self._split(tokens, start, salt)
+        key, before, hashes = self.split(tokens, start, salt)
         sides = [
             PoolTransfer(
                 name,

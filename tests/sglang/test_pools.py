@@ -11,6 +11,7 @@ import prometheus_client
 import pytest
 import torch
 from cairnkv.sglang import _weights
+from certificates import certificate
 from ranks import Rank, Setup, extra_config
 from servers import Server, Tool, wait_until
 
@@ -127,8 +128,48 @@ def test_cairnctl_explains_a_miss(server, start):
     first.save(PROMPT)
     second.save(PROMPT[:64])
     assert hit(first) == 0
-    miss = Tool("cairnctl", server.address("unix")).json("misses")["recent"][0]
+    cairnctl = Tool("cairnctl", server.address("unix"))
+    miss = cairnctl.json("misses")["recent"][0]
     assert "snapshot at token 64 is missing shard 0" in miss["reason"]
+
+    _, _, hashes = first.split(PROMPT)
+    layout = first.storage.store.cache.name
+    explained = cairnctl.text(
+        "explain", "--layout", layout, "--chain", "-", stdin=" ".join(hashes).encode()
+    )
+    assert "a hit of 0 of 320 tokens" in explained
+    assert "snapshot at token 64 is missing shard 0" in " ".join(explained.split())
+
+
+def test_a_full_server_keeps_whole_prefixes_and_the_one_in_use(start):
+    with contextlib.closing(Server(ram="2MiB")) as small:
+        rank = start(server=small.start().address("unix"))
+        prompts = [[first, *PROMPT[1:]] for first in range(80)]
+        for prompt in prompts:
+            assert rank.save(prompt) == 320
+            assert rank.load(rank.look_up(prompts[0])) == 320
+        kept = sum(hit(rank, prompt) == 320 for prompt in prompts)
+        objects = len(list(rank.storage.store.cache.keys()))
+    assert 10 < kept < len(prompts)
+    assert objects < 21 * (kept + 1)  # 20 pages and a state each, and one that is being evicted
+
+
+def test_a_secret_and_tls_reach_the_engines_own_tenant(start, tmp_path, caplog):
+    secrets = {name: name * 8 for name in ("red", "blue", "unknown")}
+    for name, secret in secrets.items():
+        (tmp_path / name).write_text(secret)
+    sections = (
+        f"[secret {name}]\nsecret = {secrets[name]}\nrole = write\ntenant = {name}\n"
+        for name in ("red", "blue")
+    )
+    (tmp_path / "auth.ini").write_text("".join(sections))
+    with contextlib.closing(Server(f"--auth-file={tmp_path / 'auth.ini'}")) as guarded:
+        options = {"server": guarded.start().address("tls"), "tls_ca_file": certificate()[0]}
+        ranks = [start(**options, secret_file=str(tmp_path / name)) for name in secrets]
+        assert ranks[0].save(PROMPT) == 320
+        assert [hit(rank) for rank in ranks] == [320, 0, 0]
+    assert "the secret is wrong" in caplog.text
+    assert not any(secret in caplog.text for secret in secrets.values())
 
 
 def test_salts_share_nothing(start):
