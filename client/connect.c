@@ -43,7 +43,8 @@ static enum cairn_status start_backend(struct cairn_client *client, const char *
     bool may_use_tls = to.is_cluster ? cluster_may_use_tls(&to.cluster)
                                      : to.server.addresses[0].scheme == SCHEME_TLS;
     status = credentials_load(&context->credentials, &context->config, may_use_tls, error);
-    context->config.secret_file = context->config.tls_ca_file = NULL; /* they were borrowed */
+    /* They were borrowed. */
+    context->config.secret_file = context->config.tls_ca_file = context->config.tenant = NULL;
     if (status != CAIRN_OK) {
         free(to.cluster.addresses);
         return status;

@@ -98,6 +98,7 @@ struct cairn_config {
     uint32_t threads;        /* threads that move one call's bytes; 0: one a core, at most 8 */
     const char *secret_file; /* NULL: $CAIRN_SECRET_FILE, else $CAIRN_SECRET, else none */
     const char *tls_ca_file; /* NULL: $CAIRN_TLS_CA_FILE, else the system's authorities */
+    const char *tenant;      /* NULL: the secret's own. Any other needs the role operator. */
 };
 
 /* `address` is unix:PATH, or tcp://, tls:// or rdma:// and HOST:PORT. NULL takes $CAIRN_SERVER,

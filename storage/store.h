@@ -41,6 +41,9 @@ uint64_t store_sequence(const struct store *store);
 
 /* Finds or creates it. The empty name is that of a store without tenants, and never fails. */
 struct tenant *store_tenant(struct store *store, struct slice name);
+/* The same for a name that may be misspelt: reports leave a new tenant out while it has no layout.
+ * NULL if it is new and there are TENANTS_MAX. */
+struct tenant *store_unlisted_tenant(struct store *store, struct slice name);
 /* NULL gives the first, and follows the last. */
 struct tenant *store_next_tenant(const struct store *store, const struct tenant *tenant);
 /* A put beyond the quota evicts the tenant's own objects. */

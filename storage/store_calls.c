@@ -38,6 +38,11 @@ struct tenant *store_tenant(struct store *store, struct slice name)
     return tenants_get(&OWNED(store)->index.tenants, name);
 }
 
+struct tenant *store_unlisted_tenant(struct store *store, struct slice name)
+{
+    return tenants_get_unlisted(&OWNED(store)->index.tenants, name);
+}
+
 struct tenant *store_next_tenant(const struct store *store, const struct tenant *tenant)
 {
     return tenant ? tenant->by_name.next : OWNED(store)->index.tenants;

@@ -1,6 +1,8 @@
 /* Proving a secret without showing it. */
 #include "wire/auth.h"
 
+#include "base/text.h"
+
 #include <openssl/crypto.h>
 #include <openssl/hmac.h>
 #include <openssl/rand.h>
@@ -27,6 +29,16 @@ enum cairn_status credential_from_secret(struct credential *credential, struct s
     memcpy(&credential->id, &id, sizeof credential->id);
     credential->id |= 1;
     return CAIRN_OK;
+}
+
+enum cairn_status auth_name_check(struct slice name, struct error *error)
+{
+    bool is_valid = name.bytes > 0 && name.bytes <= AUTH_NAME_BYTES_MAX;
+    for (size_t i = 0; is_valid && i < name.bytes; i++)
+        is_valid = name.data[i] != '\0' && strchr(TEXT_LETTERS TEXT_DIGITS "._-", name.data[i]);
+    return is_valid ? CAIRN_OK
+                    : FAIL(error, CAIRN_INVALID, "a name is 1 to %d letters, digits, dots, - or _",
+                           AUTH_NAME_BYTES_MAX);
 }
 
 bool nonce_create(struct nonce *nonce)

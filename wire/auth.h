@@ -7,6 +7,7 @@
 
 #define SECRET_BYTES_MIN 16
 #define SECRET_BYTES_MAX 128
+#define AUTH_NAME_BYTES_MAX 40 /* of a secret or a tenant */
 
 struct nonce {
     uint8_t bytes[32];
@@ -25,6 +26,9 @@ struct credential {
 /* The error never quotes the secret. */
 enum cairn_status credential_from_secret(struct credential *credential, struct slice secret,
                                          struct error *error);
+
+/* Checks the name of a secret or a tenant. The error does not quote it. */
+enum cairn_status auth_name_check(struct slice name, struct error *error);
 
 enum prover { PROVER_CLIENT, PROVER_SERVER };
 

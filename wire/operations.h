@@ -26,7 +26,7 @@
 
 // clang-format off
 #define OPERATIONS(X) \
-    X(HELLO,          1, NONE,  HELLO,    no,            NEVER,  0, GREETING, VERSION, FEATURES, CLIENT_ID, LATER_FIELDS) \
+    X(HELLO,          1, NONE,  HELLO,    no,            NEVER,  0, GREETING, VERSION, FEATURES, CLIENT_ID, TENANT, LATER_FIELDS) \
     X(PING,           2, READ,  STORE,    ping,          NEVER,  0, END) \
     X(GOODBYE,        3, NONE,  GOODBYE,  no,            NEVER,  0, END) \
     X(ATTACH,         4, READ,  ATTACH,   no,            NEVER,  0, TRANSPORT, MAPPING) \

@@ -40,6 +40,7 @@ enum field {
     SEGMENTS,
     MEMBER_IDS,
     CLIENT_ID,
+    TENANT,
     RECEIPTS,
     PEERS,
     OPTIONAL_FLAGS, /* left out if they are 0 */
@@ -154,6 +155,12 @@ static void write_field(struct writer *out, enum field field, const struct reque
         if (body->features & FEATURE_RECEIPTS)
             write_u64(out, body->client_id);
         break;
+    case TENANT:
+        if (body->features & FEATURE_TENANT) {
+            write_u32(out, (uint32_t)body->tenant.bytes);
+            write_raw(out, body->tenant.data, body->tenant.bytes);
+        }
+        break;
     case RECEIPTS:
         if (body->has_receipts)
             write_u32(out, (uint32_t)(body->receipts.bytes / sizeof(struct receipt)));
@@ -248,6 +255,10 @@ static void read_field(struct reader *in, enum field field, struct request_body 
     case CLIENT_ID:
         if (body->features & FEATURE_RECEIPTS)
             body->client_id = read_u64(in);
+        break;
+    case TENANT:
+        if (body->features & FEATURE_TENANT)
+            body->tenant = read_string(in);
         break;
     case RECEIPTS:
         body->has_receipts = in->left > 0;

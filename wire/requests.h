@@ -20,14 +20,17 @@ enum transport_id {
 #define FEATURE_RECEIPTS UINT64_C(1)
 #define FEATURE_PROMPT_LENGTH UINT64_C(2)  /* a batch may have `prompt_hashes` */
 #define FEATURE_EVERY_BOUNDARY UINT64_C(4) /* the server knows LOOKUP_FLAG_EVERY_BOUNDARY */
-#define ALL_FEATURES (FEATURE_RECEIPTS | FEATURE_PROMPT_LENGTH | FEATURE_EVERY_BOUNDARY)
+#define FEATURE_TENANT UINT64_C(32)        /* a greeting may name the tenant to act for */
+#define ALL_FEATURES                                                                               \
+    (FEATURE_RECEIPTS | FEATURE_PROMPT_LENGTH | FEATURE_EVERY_BOUNDARY | FEATURE_TENANT)
 
 /* The fields of all requests. Each operation uses a few, which operations.h lists. */
 struct request_body {
     uint32_t version;
     uint32_t transport; /* enum transport_id */
     uint64_t features;
-    uint64_t client_id; /* with FEATURE_RECEIPTS */
+    uint64_t client_id;  /* with FEATURE_RECEIPTS */
+    struct slice tenant; /* with FEATURE_TENANT; empty: the secret's own */
     bool has_receipts;
     struct slice receipts; /* struct receipt, unaligned */
     union {

@@ -50,6 +50,17 @@ static enum cairn_status load_authority(struct credentials *credentials, const c
     return CAIRN_INVALID;
 }
 
+static enum cairn_status take_tenant(struct credentials *credentials, const char *name,
+                                     struct error *error)
+{
+    if (auth_name_check((struct slice){(const uint8_t *)name, strlen(name)}, error) != CAIRN_OK) {
+        error_prefix(error, "the tenant");
+        return CAIRN_INVALID;
+    }
+    snprintf(credentials->tenant, sizeof credentials->tenant, "%s", name);
+    return CAIRN_OK;
+}
+
 enum cairn_status credentials_load(struct credentials *credentials,
                                    const struct cairn_config *config, bool needs_tls,
                                    struct error *error)
@@ -68,6 +79,8 @@ enum cairn_status credentials_load(struct credentials *credentials,
         error_prefix(error, "CAIRN_SECRET");
         return CAIRN_INVALID;
     }
+    if (config->tenant && take_tenant(credentials, config->tenant, error) != CAIRN_OK)
+        return CAIRN_INVALID;
     return needs_tls ? load_authority(credentials, authority, error) : CAIRN_OK;
 }
 

@@ -147,7 +147,10 @@ static enum cairn_status greet(const struct dialer *dialer, struct client_connec
         return FAIL_NO_MEMORY(&call->error);
     struct reader reply;
     struct request_body hello = {
-        .version = PROTOCOL_VERSION, .features = ALL_FEATURES, .client_id = dialer->client_id};
+        .version = PROTOCOL_VERSION,
+        .features = ALL_FEATURES,
+        .client_id = dialer->client_id,
+        .tenant = {(const uint8_t *)credentials->tenant, strlen(credentials->tenant)}};
     enum cairn_status status = connection_request(conn, call, OP_HELLO, &hello, NULL, &reply);
     if (status != CAIRN_OK)
         return status;
@@ -159,6 +162,10 @@ static enum cairn_status greet(const struct dialer *dialer, struct client_connec
         status == CAIRN_OK && dialer->member_id != 0 && conn->server.member_id != dialer->member_id;
     if (call->found_nobody)
         return FAIL(&call->error, CAIRN_UNAVAILABLE, "another server is there");
+    /* Such a server would act for the secret's own tenant instead. */
+    if (status == CAIRN_OK && hello.tenant.bytes > 0 && !(conn->server.features & FEATURE_TENANT))
+        return FAIL(&call->error, CAIRN_UNSUPPORTED,
+                    "the server is too old to let a client choose its tenant");
     return status == CAIRN_OK ? prove_secret(credentials, conn, call) : status;
 }
 

@@ -38,6 +38,14 @@ def c_string(string: bytes, what: str) -> bytes:
     return string
 
 
+def c_text(text: str | None, what: str) -> CData:
+    if text is None:
+        return ffi.NULL
+    if not isinstance(text, str):
+        raise TypeError(f"{what} must be text, not {type(text).__name__}")
+    return ffi.new("char[]", c_string(text.encode(), what))
+
+
 def c_path(path: str | os.PathLike[str] | None) -> CData:
     return ffi.NULL if path is None else ffi.new("char[]", c_string(os.fsencode(path), "the path"))
 

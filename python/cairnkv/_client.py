@@ -28,6 +28,7 @@ def connect(
     threads: int | None = None,
     secret_file: str | os.PathLike[str] | None = None,
     tls_ca_file: str | os.PathLike[str] | None = None,
+    tenant: str | None = None,
 ) -> Client:
     """Connects to unix:PATH, or to tcp://, tls:// or rdma:// and HOST:PORT.
 
@@ -35,7 +36,8 @@ def connect(
     Without an address it takes $CAIRN_SERVER, else finds a local server. `timeout` is each call's
     deadline in seconds (60 by default). With `lazy` it succeeds while the server is down. Without
     `mapping`, payloads stream over a Unix socket. `threads` move the bytes of one call. The two
-    files take the place of $CAIRN_SECRET_FILE and $CAIRN_TLS_CA_FILE.
+    files take the place of $CAIRN_SECRET_FILE and $CAIRN_TLS_CA_FILE. A secret with the role
+    operator may act for any `tenant`, instead of its own.
     """
     flags = lib.CAIRN_CONNECT_LAZY if lazy else 0
     config = arguments.versioned(
@@ -46,6 +48,8 @@ def connect(
     )
     paths = [arguments.c_path(path) for path in (secret_file, tls_ca_file)]
     config.secret_file, config.tls_ca_file = paths
+    tenant_name = arguments.c_text(tenant, "the tenant")
+    config.tenant = tenant_name
     where = ffi.NULL if address is None else arguments.c_string(os.fsencode(address), "the address")
     client = ffi.new("struct cairn_client **")
     raise_if_interrupted()  # also installs this thread's check for interrupts
@@ -133,6 +137,10 @@ class Client:
     def layouts(self, *, timeout: float | None = None) -> list[dict[str, Any]]:
         """The server's layouts and their use."""
         return list(self._fetch(lib.cairn_server_layouts, timeout))
+
+    def tenants(self, *, timeout: float | None = None) -> list[dict[str, Any]]:
+        """The client's tenant and its use, or for an admin or operator every tenant's."""
+        return list(self._fetch(lib.cairn_server_tenants, timeout))
 
     def members(self, *, timeout: float | None = None) -> list[dict[str, Any]]:
         """A cluster's servers, each with its state and status."""

@@ -20,16 +20,17 @@ struct auth_parser {
 
 const char *role_name(enum role role)
 {
-    static const char *const NAMES[] = {"none", "read", "write", "admin"};
+    static const char *const NAMES[] = {"none", "read", "write", "admin", "operator"};
     return NAMES[role];
 }
 
 static enum cairn_status copy_name(char *into, const char *name, struct error *error)
 {
-    size_t length = strspn(name, TEXT_LETTERS TEXT_DIGITS "._-");
-    if (length == 0 || length > AUTH_NAME_BYTES_MAX || name[length + strspn(name + length, " \t")])
-        return FAIL(error, CAIRN_INVALID, "a name is 1 to %d letters, digits, dots, - or _",
-                    AUTH_NAME_BYTES_MAX);
+    size_t length = strlen(name);
+    while (length > 0 && strchr(" \t", name[length - 1]))
+        length--;
+    if (auth_name_check((struct slice){(const uint8_t *)name, length}, error) != CAIRN_OK)
+        return CAIRN_INVALID;
     memcpy(into, name, length);
     into[length] = '\0';
     return CAIRN_OK;
@@ -112,13 +113,13 @@ static enum cairn_status set_secret(struct auth_parser *parser, const char *valu
 static enum cairn_status set_role(struct auth_parser *parser, const char *value,
                                   struct error *error)
 {
-    for (enum role role = ROLE_READ; role <= ROLE_ADMIN; role++) {
+    for (enum role role = ROLE_READ; role <= ROLE_OPERATOR; role++) {
         if (strcasecmp(value, role_name(role)) == 0)
             parser->secret->role = role;
     }
     return parser->secret->role != ROLE_NONE
                ? CAIRN_OK
-               : FAIL(error, CAIRN_INVALID, "the role is read, write or admin");
+               : FAIL(error, CAIRN_INVALID, "the role is read, write, admin or operator");
 }
 
 static enum cairn_status set_tenant(struct auth_parser *parser, const char *value,
@@ -193,7 +194,7 @@ static enum cairn_status on_entry(void *context, const struct ini_entry *entry, 
                 parser->secret ? "secret, role, tenant and mapping" : "quota");
 }
 
-static bool has_secret_of(const struct auth_file *file, const char *tenant)
+bool auth_file_has_tenant(const struct auth_file *file, const char *tenant)
 {
     bool has = false;
     VECTOR_FOREACH (secret, &file->secrets)
@@ -212,7 +213,7 @@ static enum cairn_status check_whole(const struct auth_file *file, struct error 
     }
     /* A misspelt name would leave the real tenant without its quota. */
     VECTOR_FOREACH (quota, &file->quotas) {
-        if (!has_secret_of(file, quota->tenant))
+        if (!auth_file_has_tenant(file, quota->tenant))
             return FAIL(error, CAIRN_INVALID, "no secret belongs to [tenant %s]",
                         *quota->tenant ? quota->tenant : DEFAULT_TENANT);
     }

@@ -5,10 +5,8 @@
 #include "base/vector.h"
 #include "wire/auth.h"
 
-#define AUTH_NAME_BYTES_MAX 40
-
 /* Each may do all that those before it may. */
-enum role { ROLE_NONE, ROLE_READ, ROLE_WRITE, ROLE_ADMIN };
+enum role { ROLE_NONE, ROLE_READ, ROLE_WRITE, ROLE_ADMIN, ROLE_OPERATOR };
 
 struct secret {
     char name[AUTH_NAME_BYTES_MAX + 1];
@@ -42,6 +40,7 @@ void auth_file_free(struct auth_file *file);
 
 /* NULL if there is none. */
 const struct secret *auth_file_secret(const struct auth_file *file, uint64_t id);
+bool auth_file_has_tenant(const struct auth_file *file, const char *tenant);
 /* UINT64_MAX if there is none. */
 uint64_t auth_file_quota(const struct auth_file *file, const char *tenant);
 

@@ -69,8 +69,9 @@ void credentials_free(struct server_credentials *credentials)
 bool credentials_revoke(const struct server_credentials *credentials, const struct caller *caller)
 {
     const struct secret *secret = auth_file_secret(&credentials->auth, caller->secret_id);
+    bool has_chosen_tenant = caller->role == ROLE_OPERATOR && caller->names_tenant;
     bool still_holds = secret && secret->role == caller->role &&
                        secret_may_map(secret) == caller->may_map &&
-                       strcmp(secret->tenant, caller->tenant_name) == 0;
+                       (has_chosen_tenant || strcmp(secret->tenant, caller->tenant_name) == 0);
     return caller->secret_id != 0 && !still_holds;
 }

@@ -32,6 +32,21 @@ void handshake_begin(struct handshake *handshake, int fd, bool is_local)
     snprintf(caller->peer, sizeof caller->peer, "%s port %u", host, endpoint_port(&peer));
 }
 
+static enum cairn_status take_tenant(struct caller *caller, struct slice name, struct error *error)
+{
+    caller->names_tenant = name.bytes > 0;
+    if (!caller->names_tenant)
+        return CAIRN_OK;
+    if (auth_name_check(name, error) != CAIRN_OK) {
+        error_prefix(error, "the tenant");
+        return CAIRN_INVALID;
+    }
+    snprintf(caller->tenant_name, sizeof caller->tenant_name, "%.*s", (int)name.bytes, name.data);
+    if (strcmp(caller->tenant_name, DEFAULT_TENANT) == 0)
+        *caller->tenant_name = '\0';
+    return CAIRN_OK;
+}
+
 enum cairn_status handshake_greet(struct handshake *handshake, struct request *request,
                                   const struct server_info *info, struct error *error)
 {
@@ -41,6 +56,13 @@ enum cairn_status handshake_greet(struct handshake *handshake, struct request *r
         return FAIL(error, CAIRN_PROTOCOL_ERROR, "a second greeting, or one of version 0");
     if (needs_secret && !nonce_create(&handshake->challenge))
         return FAIL(error, CAIRN_SYSTEM_ERROR, "the server cannot make a challenge");
+    if (take_tenant(caller, request->body.tenant, error) != CAIRN_OK)
+        return CAIRN_INVALID;
+    /* Otherwise a start without the auth file would open every tenant's objects to all. */
+    if (!needs_secret && *caller->tenant_name)
+        return FAIL(error, CAIRN_DENIED,
+                    "the server has no --auth-file, so it serves only the tenant " DEFAULT_TENANT
+                    "; acting for another needs a secret with the role operator");
     handshake->is_greeted = true;
     caller->role = needs_secret ? ROLE_NONE : ROLE_ADMIN;
     caller->may_map = !needs_secret;
@@ -71,6 +93,14 @@ enum cairn_status handshake_prove(struct handshake *handshake, struct net_reques
         request->counters->refused_proofs++;
         return FAIL(error, CAIRN_DENIED, "the secret is wrong");
     }
+    if (!caller->names_tenant)
+        memcpy(caller->tenant_name, secret->tenant, sizeof caller->tenant_name);
+    bool is_own_tenant = strcmp(caller->tenant_name, secret->tenant) == 0;
+    if (!is_own_tenant && secret->role < ROLE_OPERATOR)
+        return FAIL(error, CAIRN_DENIED,
+                    "acting for another tenant than the secret's own, which is %s, needs the role "
+                    "operator, and the secret has the role %s",
+                    *secret->tenant ? secret->tenant : DEFAULT_TENANT, role_name(secret->role));
     struct proof ours;
     if (!proof_create(&ours, &secret->credential, PROVER_SERVER, &handshake->challenge,
                       &body->nonce))
@@ -78,9 +108,10 @@ enum cairn_status handshake_prove(struct handshake *handshake, struct net_reques
     caller->role = secret->role;
     caller->may_map = secret_may_map(secret);
     caller->secret_id = body->secret_id;
-    caller->quota_bytes = auth_file_quota(&credentials->auth, secret->tenant);
+    caller->quota_bytes = auth_file_quota(&credentials->auth, caller->tenant_name);
+    caller->tenant_is_absent =
+        !is_own_tenant && !auth_file_has_tenant(&credentials->auth, caller->tenant_name);
     memcpy(caller->secret_name, secret->name, sizeof caller->secret_name);
-    memcpy(caller->tenant_name, secret->tenant, sizeof caller->tenant_name);
     write_raw(&request->message.reply, &ours, sizeof ours);
     return CAIRN_OK;
 }

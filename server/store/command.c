@@ -14,7 +14,9 @@ static void on_open(struct task *task)
     struct store *store = session->context->store;
     struct slice name = {.data = (const uint8_t *)caller->tenant_name,
                          .bytes = strlen(caller->tenant_name)};
-    if (!(session->tenant = store_tenant(store, name)))
+    session->tenant =
+        caller->tenant_is_absent ? store_unlisted_tenant(store, name) : store_tenant(store, name);
+    if (!session->tenant)
         return;
     if (tenant_info(session->tenant)->quota_bytes == NO_QUOTA && caller->quota_bytes != NO_QUOTA)
         store_set_quota(store, session->tenant, caller->quota_bytes);
@@ -75,6 +77,9 @@ static enum cairn_status run(struct store_command *command)
     struct request *request = command->request;
     const struct request_body *body = command->body;
     const struct op_handler *handler = request->operation->handler;
+    if (!command->session->tenant && command->session->caller.tenant_is_absent)
+        return FAIL(&command->error, CAIRN_LIMIT,
+                    "the server has no such tenant, and no room for more than %d", TENANTS_MAX);
     if (!command->session->client)
         return FAIL_NO_MEMORY(&command->error);
     if (body->flags & ~op_flags(request->header.op))

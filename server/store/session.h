@@ -15,6 +15,8 @@ struct store_context;
 struct caller {
     enum role role; /* ROLE_NONE: it has yet to prove a secret */
     bool may_map;
+    bool names_tenant;     /* in its greeting */
+    bool tenant_is_absent; /* from the auth file, which only an operator's can be */
     bool is_local;
     uid_t user; /* if it is local */
     bool takes_receipts;

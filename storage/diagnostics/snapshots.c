@@ -25,8 +25,10 @@ void snapshot_tenants(struct store_snapshot *snapshot, const struct store *store
                       const struct tenant *only)
 {
     for (const struct tenant *tenant = only ? only : store_next_tenant(store, NULL); tenant;
-         tenant = only ? NULL : store_next_tenant(store, tenant))
-        VECTOR_PUSH(&snapshot->tenants, snapshot_tenant(tenant));
+         tenant = only ? NULL : store_next_tenant(store, tenant)) {
+        if (!tenant->is_unlisted || tenant->info.layouts > 0)
+            VECTOR_PUSH(&snapshot->tenants, snapshot_tenant(tenant));
+    }
 }
 
 static struct layout_snapshot copy_keyspace(const struct keyspace *keyspace)

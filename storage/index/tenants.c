@@ -3,14 +3,26 @@
 
 #include <stdlib.h>
 
-struct tenant *tenants_get(struct tenant **tenants, struct slice name)
+static const char *text_of(struct slice name)
+{
+    return name.bytes > 0 ? (const char *)name.data : "";
+}
+
+static struct tenant *find(struct tenant *tenants, struct slice name)
 {
     struct tenant *tenant;
-    const char *text = name.bytes > 0 ? (const char *)name.data : "";
-    HASH_FIND(by_name, *tenants, text, name.bytes, tenant);
+    HASH_FIND(by_name, tenants, text_of(name), name.bytes, tenant);
+    return tenant;
+}
+
+struct tenant *tenants_get(struct tenant **tenants, struct slice name)
+{
+    struct tenant *tenant = find(*tenants, name);
+    if (tenant)
+        tenant->is_unlisted = false;
     if (tenant || !(tenant = calloc(1, sizeof *tenant + name.bytes + 1)))
         return tenant;
-    memcpy(tenant->name, text, name.bytes);
+    memcpy(tenant->name, text_of(name), name.bytes);
     tenant->info = (struct tenant_info){.name = tenant->name, .quota_bytes = NO_QUOTA};
     tenant->number = HASH_CNT(by_name, *tenants);
     for (enum tier tier = 0; tier < TIER_COUNT; tier++)
@@ -20,6 +32,15 @@ struct tenant *tenants_get(struct tenant **tenants, struct slice name)
         return tenant;
     free(tenant);
     return NULL;
+}
+
+struct tenant *tenants_get_unlisted(struct tenant **tenants, struct slice name)
+{
+    struct tenant *tenant = find(*tenants, name);
+    if (!tenant && HASH_CNT(by_name, *tenants) < TENANTS_MAX &&
+        (tenant = tenants_get(tenants, name)))
+        tenant->is_unlisted = true;
+    return tenant;
 }
 
 const struct tenant_info *tenant_info(const struct tenant *tenant)

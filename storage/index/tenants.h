@@ -37,6 +37,7 @@ struct tenant {
     uint64_t writer_keyspace_count;
     uint64_t job_count; /* ops/keyspace_jobs.h */
     bool has_dropped_keyspace;
+    bool is_unlisted; /* only tenants_get_unlisted() has asked for it */
     LIST_HEAD(, keyspace) keyspaces;
     UT_hash_handle by_name;
     char name[];
@@ -44,6 +45,7 @@ struct tenant {
 
 /* `tenants` is the head of their table. Finds or creates the tenant; NULL without memory. */
 struct tenant *tenants_get(struct tenant **tenants, struct slice name);
+struct tenant *tenants_get_unlisted(struct tenant **tenants, struct slice name);
 void tenants_clear(struct tenant **tenants);
 
 /* What an object counts for against a quota. */

@@ -5,6 +5,7 @@
 #include "keys/layout.h"
 
 #define KEYSPACES_MAX 4096
+#define TENANTS_MAX 16384         /* beyond it, only those of the auth file are added */
 #define TENANT_KEYSPACES_MAX 1024 /* for a tenant with a name */
 #define TENANT_JOBS_MAX 1024      /* purges, pins and unpins under way */
 #define TENANT_NAME_BYTES_MAX 255

@@ -18,7 +18,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
         assert(file.secrets.count + file.quotas.count == 0);
     const struct secret *secrets = file.secrets.items;
     for (size_t i = 0; i < file.secrets.count; i++) {
-        assert(secrets[i].role > ROLE_NONE && secrets[i].role <= ROLE_ADMIN);
+        assert(secrets[i].role > ROLE_NONE && secrets[i].role <= ROLE_OPERATOR);
         assert(auth_file_secret(&file, secrets[i].credential.id) == &secrets[i]);
         assert(memchr(secrets[i].tenant, 0, sizeof secrets[i].tenant));
     }

@@ -156,6 +156,21 @@ TEST(the_fields_for_receipts_are_pinned)
     writer_free(&out);
 }
 
+TEST(the_tenant_of_a_greeting_is_pinned)
+{
+    struct request_body body = {.version = 1,
+                                .features = FEATURE_RECEIPTS | FEATURE_TENANT,
+                                .client_id = 7,
+                                .tenant = {(const uint8_t *)"red", 3}};
+    struct writer out = {0};
+    request_body_write(&out, OP_HELLO, &body);
+    assert_hex(writer_slice(&out),
+               "434149524e4b560a 01000000 2100000000000000 0700000000000000 03000000 726564");
+    ck_assert(parses(OP_HELLO, out.data, out.bytes, true));
+    ck_assert(!parses(OP_HELLO, out.data, out.bytes - 1, false));
+    writer_free(&out);
+}
+
 TEST(other_operations_are_unknown)
 {
     ck_assert(!op_is_known(0) && !op_is_known(COUNT_OF(REQUESTS) + 1));

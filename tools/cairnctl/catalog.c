@@ -5,9 +5,50 @@
 #include "tools/common/files.h"
 #include "tools/common/layout_entries.h"
 
+bool catalog_has_all_tenants;
+
+static enum cairn_status add_layouts_of(struct invocation *run, json_t *tenant, json_t *entries)
+{
+    json_auto_t *own = NULL;
+    enum cairn_status status = store_reader_switch_tenant(run, field_text(tenant, "name"));
+    if (status == CAIRN_OK)
+        status = store_reader_report(run, REPORT_LAYOUTS, &own);
+    for (size_t i = 0; status == CAIRN_OK && i < json_array_size(own); i++) {
+        json_t *entry = json_array_get(own, i);
+        if (json_object_set(entry, "tenant", json_object_get(tenant, "name")) != 0 ||
+            json_array_append(entries, entry) != 0)
+            status = FAIL_NO_MEMORY(&run->error);
+    }
+    run->tenant = NULL;
+    return status;
+}
+
+static enum cairn_status fetch_all_tenants(struct invocation *run, json_t **entries)
+{
+    if (run->tenant)
+        return MISUSE(run, "give --tenant or --all-tenants, not both");
+    json_auto_t *server = NULL, *tenants = NULL;
+    *entries = json_array();
+    enum cairn_status status = store_reader_report(run, REPORT_STATUS, &server);
+    /* The roles below admin do not even see which tenants the listing would lack. */
+    const char *role = field_text(server, "role");
+    if (strcmp(role, "read") == 0 || strcmp(role, "write") == 0)
+        return FAIL(&run->error, CAIRN_DENIED,
+                    "--all-tenants needs the role operator, and the secret has the role %s", role);
+    if (status == CAIRN_OK)
+        status = store_reader_report(run, REPORT_TENANTS, &tenants);
+    for (size_t i = 0; status == CAIRN_OK && i < json_array_size(tenants); i++) {
+        if (field_count(json_array_get(tenants, i), "layouts") > 0)
+            status = add_layouts_of(run, json_array_get(tenants, i), *entries);
+    }
+    return status;
+}
+
 enum cairn_status catalog_select(struct invocation *run, const char *selector, json_t **entries)
 {
-    enum cairn_status status = store_reader_report(run, REPORT_LAYOUTS, entries);
+    enum cairn_status status = catalog_has_all_tenants
+                                   ? fetch_all_tenants(run, entries)
+                                   : store_reader_report(run, REPORT_LAYOUTS, entries);
     return status == CAIRN_OK && selector ? layout_entries_select(*entries, selector, &run->error)
                                           : status;
 }

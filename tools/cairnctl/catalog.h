@@ -14,6 +14,15 @@
             .text = &(selector)                                                                    \
     }
 
+extern bool catalog_has_all_tenants;
+
+/* The row that makes a listing cover every tenant. Each entry then also has a "tenant". */
+#define ALL_TENANTS_OPTION                                                                         \
+    {                                                                                              \
+        "--all-tenants", NULL, "Every tenant's layouts; it needs the role operator, or --dir",     \
+            .flag = &catalog_has_all_tenants                                                       \
+    }
+
 /* Borrows the entry. */
 typedef enum cairn_status catalog_visit_fn(struct listing *listing, json_t *entry);
 

@@ -173,7 +173,7 @@ void check_server(struct doctor *doctor)
     check_pages(doctor, report);
     check_index(doctor, report);
     check_stalled(doctor, report);
-    if (!says(report, "role", "admin"))
+    if (says(report, "role", "read") || says(report, "role", "write"))
         doctor_report(doctor, FINDING_NOTE, "use a secret with the role admin",
                       "its pages and drives are not shown to the role %s",
                       field_text(report, "role"));

@@ -5,9 +5,12 @@
 
 static const char *selector;
 
-static const struct cli_option OPTIONS[] = {SELECTOR_OPTION(selector), STOPPED_OPTIONS, {0}};
+static const struct cli_option OPTIONS[] = {
+    SELECTOR_OPTION(selector), ALL_TENANTS_OPTION, STOPPED_OPTIONS, {0}};
 
+/* All but the first, unless the listing covers every tenant. */
 static const struct column COLUMNS[] = {
+    {"TENANT", "tenant", -16},
     {"FINGERPRINT", "fingerprint", -2 * CAIRN_FINGERPRINT_BYTES},
     {"OBJECTS", "objects", 9},
     {"RAM", "ram_bytes", 10},
@@ -23,12 +26,13 @@ static enum cairn_status list_layout(struct listing *listing, json_t *entry)
 
 static enum cairn_status list_layouts(struct invocation *run)
 {
-    return catalog_each(&(struct listing){.run = run, .columns = COLUMNS}, selector, list_layout);
+    struct listing listing = {.run = run, .columns = &COLUMNS[catalog_has_all_tenants ? 0 : 1]};
+    return catalog_each(&listing, selector, list_layout);
 }
 
 const struct command LAYOUTS_COMMAND = {
     .name = "layouts",
-    .usage = "[--layout LAYOUT]",
+    .usage = "[--layout LAYOUT] [--all-tenants]",
     .summary = "List the server's layouts and what each holds",
     .details = "With --json, each comes with its definition and its shards' sizes.",
     .example = "cairnctl --json layouts --layout qwen3-next-80b",

@@ -88,8 +88,8 @@ static enum cairn_status list_members(struct invocation *run)
 /* Lazily, since this is the command for a cluster in which no server answers. */
 static enum cairn_status run_members(struct invocation *run)
 {
-    struct cairn_config config = {
-        .struct_bytes = sizeof config, .flags = CAIRN_CONNECT_LAZY, .timeout_ms = run->timeout_ms};
+    struct cairn_config config = cli_config(run);
+    config.flags |= CAIRN_CONNECT_LAZY;
     enum cairn_status status = cli_check(run, cairn_connect(run->server, &config, &run->client));
     if (status != CAIRN_OK || !forgotten)
         return status == CAIRN_OK ? list_members(run) : status;

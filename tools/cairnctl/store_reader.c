@@ -33,8 +33,9 @@ static void close_offline(void)
 
 static enum cairn_status find_tenant(struct invocation *run)
 {
-    const char *name = stopped_options.tenant;
+    const char *name = run->tenant;
     name = !name || strcmp(name, DEFAULT_TENANT) == 0 ? "" : name;
+    offline.tenant = NULL;
     while ((offline.tenant = store_next_tenant(offline.store, offline.tenant))) {
         if (strcmp(tenant_info(offline.tenant)->name, name) == 0)
             return CAIRN_OK;
@@ -68,13 +69,23 @@ static enum cairn_status open_store(struct invocation *run)
         return MISUSE(run, "give --server or --dir, not both");
     if (stopped_options.directory)
         return offline.store ? CAIRN_OK : open_offline(run);
-    if (stopped_options.tenant || stopped_options.extent_directories.count > 0)
-        return MISUSE(run, "--tenant and --extent-dir go with --dir; a secret has its own tenant");
+    if (stopped_options.extent_directories.count > 0)
+        return MISUSE(run, "--extent-dir goes with --dir");
     bool is_new = !run->client;
     enum cairn_status status = cli_connect(run);
     if (status == CAIRN_OK && is_new)
         members_warn_of_absent(run);
     return status;
+}
+
+enum cairn_status store_reader_switch_tenant(struct invocation *run, const char *name)
+{
+    run->tenant = name;
+    if (offline.store)
+        return find_tenant(run);
+    struct cairn_config config = cli_config(run);
+    cairn_close(run->client);
+    return cli_check(run, cairn_connect(run->server, &config, &run->client));
 }
 
 static json_t *offline_status(void)

@@ -9,7 +9,6 @@
 struct stopped_options {
     const char *directory;
     struct cli_list extent_directories;
-    const char *tenant;
 };
 
 extern struct stopped_options stopped_options;
@@ -20,9 +19,7 @@ extern struct stopped_options stopped_options;
     {"--dir", "DIR", "Read this stopped store instead of a server", \
      .text = &stopped_options.directory, .is_path = true}, \
     {"--extent-dir", "DIR", "With --dir: each of its further drives", \
-     CLI_LIST(stopped_options.extent_directories), .is_path = true}, \
-    {"--tenant", "NAME", "With --dir: whose layouts to read, if not the default tenant's", \
-     .text = &stopped_options.tenant}
+     CLI_LIST(stopped_options.extent_directories), .is_path = true}
 /* clang-format on */
 
 enum report { REPORT_STATUS, REPORT_LAYOUTS, REPORT_TENANTS, REPORT_LOOKUPS };
@@ -32,6 +29,9 @@ enum cairn_status store_reader_report(struct invocation *run, enum report kind, 
 enum cairn_status store_reader_explain(struct invocation *run, struct layout *layout,
                                        const struct cairn_chain *chain, int64_t limit_tokens,
                                        json_t **report);
+
+/* After a first report: makes the later calls act for this tenant, whose name they borrow. */
+enum cairn_status store_reader_switch_tenant(struct invocation *run, const char *name);
 
 /* Borrows the key's hash. */
 struct cairn_object object_of_key(const struct key *key);

@@ -7,7 +7,8 @@
 
 static const char *selector;
 
-static const struct cli_option OPTIONS[] = {SELECTOR_OPTION(selector), STOPPED_OPTIONS, {0}};
+static const struct cli_option OPTIONS[] = {
+    SELECTOR_OPTION(selector), ALL_TENANTS_OPTION, STOPPED_OPTIONS, {0}};
 
 /* clang-format off */
 #define USAGE_COLUMNS \
@@ -44,13 +45,15 @@ static json_t *describe_layout(const json_t *entry)
         json_t *value = json_object_get(entry, FIELDS[i]); /* an older server lacks some */
         described = with_field(described, FIELDS[i], value ? json_incref(value) : json_null());
     }
-    return described;
+    return catalog_has_all_tenants ? with_text(described, "tenant", field_text(entry, "tenant"))
+                                   : described;
 }
 
 static enum cairn_status print_layout(struct listing *listing, const json_t *entry)
 {
-    json_t *label =
-        json_sprintf("%s#%.8s", field_text(entry, "name"), field_text(entry, "fingerprint"));
+    const char *tenant = field_text(entry, "tenant");
+    json_t *label = json_sprintf("%s%s%s#%.8s", tenant, *tenant ? ": " : "",
+                                 field_text(entry, "name"), field_text(entry, "fingerprint"));
     enum cairn_status status =
         listing_add(listing, with_field(describe_layout(entry), "label", label));
     const json_t *groups = json_object_get(entry, "groups");
@@ -101,9 +104,9 @@ static enum cairn_status show_usage(struct invocation *run)
 
 const struct command USAGE_COMMAND = {
     .name = "usage",
-    .usage = "[--layout LAYOUT]",
+    .usage = "[--layout LAYOUT] [--all-tenants]",
     .summary = "Show the bytes of each tenant, layout and group, in each tier",
-    .details = "An admin sees every tenant's total, but only its own tenant's layouts.\n"
+    .details = "An admin sees every tenant's total, and an operator also their layouts.\n"
                "Where objects are packed, PLAIN and STORED are their sizes before and after that.",
     .example = "cairnctl usage --dir /var/lib/cairn --tenant chat",
     .options = OPTIONS,

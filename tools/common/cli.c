@@ -1,7 +1,9 @@
 /* Parses a command line, runs the command, and turns its outcome into an exit status. */
 #include "tools/common/cli.h"
 
+#include "base/json.h"
 #include "cluster/url.h"
+#include "wire/auth.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -113,6 +115,10 @@ static enum cairn_status run_command(const struct command *command, struct invoc
     }
     if (run->server && any_address_check(run->server, &reason) != CAIRN_OK)
         return MISUSE(run, "--server: %s", reason.text);
+    if (run->tenant &&
+        auth_name_check((struct slice){(const uint8_t *)run->tenant, strlen(run->tenant)},
+                        &reason) != CAIRN_OK)
+        return MISUSE(run, "--tenant: %s", reason.text);
     enum cairn_status status = command->run(run);
     cairn_close(run->client);
     return status;
@@ -154,6 +160,9 @@ int cli_main(const struct program *program, int count, char **arguments)
          "unix:PATH, tcp://HOST:PORT, tls://, rdma:// or etcd:// (default: $CAIRN_SERVER, else "
          "local)",
          .text = &parser.run.server},
+        {"--tenant", "NAME",
+         "Act for this tenant; another than the secret's needs the role operator",
+         .text = &parser.run.tenant},
         {"--json", NULL, "Print JSON instead of text", .flag = &parser.run.json},
         {"--timeout", "SECONDS", "The deadline of each call to the server", .initial = "60",
          .ms = &parser.run.timeout_ms},
@@ -166,12 +175,46 @@ int cli_main(const struct program *program, int count, char **arguments)
     return finish(&parser, status == CAIRN_OK ? dispatch(&parser) : status);
 }
 
+struct cairn_config cli_config(const struct invocation *run)
+{
+    return (struct cairn_config){.struct_bytes = sizeof(struct cairn_config),
+                                 .timeout_ms = run->timeout_ms,
+                                 .tenant = run->tenant};
+}
+
+/* A server lets an operator act for any name, so a misspelt one would look like an empty tenant. */
+static enum cairn_status check_tenant(struct invocation *run)
+{
+    char *text = NULL;
+    enum cairn_status status = cli_check(run, cairn_server_tenants(run->client, NULL, &text));
+    if (status != CAIRN_OK)
+        return status;
+    json_auto_t *tenants = json_loads(text, 0, NULL);
+    cairn_free(text);
+    struct text_nearest nearest = {.given = run->tenant};
+    for (size_t i = 0; i < json_array_size(tenants); i++) {
+        const char *name = field_text(json_array_get(tenants, i), "name");
+        if (strcmp(name, run->tenant) == 0)
+            return CAIRN_OK;
+        text_nearest_consider(&nearest, name);
+    }
+    return FAIL(&run->error, CAIRN_INVALID,
+                "the tenant \"%s\" has neither a secret nor a layout on any server that answers; "
+                "the nearest is \"%s\"",
+                run->tenant, nearest.name ? nearest.name : "");
+}
+
 enum cairn_status cli_connect(struct invocation *run)
 {
-    struct cairn_config config = {.struct_bytes = sizeof config, .timeout_ms = run->timeout_ms};
+    struct cairn_config config = cli_config(run);
     if (run->client)
         return CAIRN_OK;
-    return cli_check(run, cairn_connect(run->server, &config, &run->client));
+    enum cairn_status status = cli_check(run, cairn_connect(run->server, &config, &run->client));
+    if (status == CAIRN_OK && run->tenant && (status = check_tenant(run)) != CAIRN_OK) {
+        cairn_close(run->client);
+        run->client = NULL;
+    }
+    return status;
 }
 
 enum cairn_status cli_open(struct invocation *run, const char *layout_json,

@@ -17,6 +17,7 @@ struct cli_list {
 /* One run of a command. */
 struct invocation {
     const char *server;
+    const char *tenant; /* NULL: the secret's own */
     uint32_t timeout_ms;
     bool json;
     char **operands;
@@ -52,7 +53,9 @@ struct program {
 /* Returns the exit status: 0, 1 for a failure, or 2 for a wrong command line. */
 int cli_main(const struct program *program, int count, char **arguments);
 
-/* Connects once; later calls do nothing. */
+/* What the command line says about connections. */
+struct cairn_config cli_config(const struct invocation *run);
+/* Connects once; later calls do nothing. It refuses a --tenant that no server knows. */
 enum cairn_status cli_connect(struct invocation *run);
 /* Connects, and opens the layout, which registers it. */
 enum cairn_status cli_open(struct invocation *run, const char *layout_json,

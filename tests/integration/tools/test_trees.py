@@ -450,7 +450,7 @@ def test_a_stopped_store_answers_as_its_server_would_and_stays_as_it_is(
 def test_a_store_that_cannot_be_read_is_named(ctl, server, tmp_path):
     assert b"another" in read_stopped(server, "keys", status=EXIT_FAILURE).stderr
     assert "not both" in ctl.error("keys", "--dir", server.directory, status=EXIT_USAGE)
-    assert "go with --dir" in ctl.error("keys", "--tenant", "red", status=EXIT_USAGE)
+    assert "goes with --dir" in ctl.error("keys", "--extent-dir", "red", status=EXIT_USAGE)
     result = run_program("cairnctl", "keys", "--dir", tmp_path / "absent", status=EXIT_FAILURE)
     assert b"is not a Cairn store" in result.stderr
     assert not (tmp_path / "absent").exists()
