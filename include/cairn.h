@@ -145,6 +145,16 @@ struct cairn_queue;
 /* For cairn_lookup(): also list every boundary at which the prompt can resume. */
 #define CAIRN_EVERY_BOUNDARY 32u
 
+/* An object's tag says which salt went into its hash, so that a purge by salt can find it. */
+#define CAIRN_TAG_NONE 0u    /* nobody has said */
+#define CAIRN_TAG_NO_SALT 1u /* it is known to have none; all other tags are cairn_salt_tag()'s */
+
+/* What a copy of an object keeps of the original. */
+struct cairn_origin {
+    uint64_t tag;
+    uint64_t stored_at_s; /* Unix time. To a put, 0 and any time in the future mean now. */
+};
+
 struct cairn_options {
     uint32_t struct_bytes;     /* sizeof(struct cairn_options) */
     uint32_t flags;            /* of those above */
@@ -167,6 +177,10 @@ struct cairn_options {
      */
     void *cuda_stream;
     void *cuda_event;
+    uint64_t tag; /* of a put's objects. A key that is already stored keeps its tag and its age. */
+    /* NULL, or one for each object, and valid as long as the objects. cairn_stat() fills them in,
+     * and a put takes them in place of `tag`. */
+    struct cairn_origin *origins;
 };
 
 /* CAIRN_OPTIONS(.timeout_ms = 500) is a pointer to options, in C. */
@@ -267,6 +281,10 @@ CAIRN_API enum cairn_status cairn_chain_from_tokens(const struct cairn_cache *ca
                                                     const void *salt, size_t salt_bytes,
                                                     enum cairn_hash hash,
                                                     struct cairn_chain **chain);
+
+/* The tag for puts whose hashes have this salt: a digest, so that the server does not learn the
+ * salt. An empty salt gives CAIRN_TAG_NO_SALT. */
+CAIRN_API enum cairn_status cairn_salt_tag(const void *salt, size_t salt_bytes, uint64_t *tag);
 
 /* ---- Objects ---- */
 
@@ -464,6 +482,7 @@ struct cairn_page {
     uint64_t cursor; /* of the next page; 0 after the last */
     size_t count;    /* may be 0 on any page */
     const struct cairn_info *infos;
+    const uint64_t *tags; /* one for each info */
 };
 
 /* Lists the layout's objects, from cursor 0. An object that is there from the first page to the

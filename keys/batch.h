@@ -25,7 +25,18 @@ struct batch {
     /* From chain_digests_create(), or NULL. They spare the store a walk of the whole chain. */
     uint64_t *chain_digests;
     uint32_t prompt_hashes; /* of a put, if `chain` is only the start of the caller's; or 0 */
+    /* Of a put: struct cairn_origin, unaligned. None, one for all entries, or one for each. */
+    struct slice origins;
 };
+
+static inline struct cairn_origin batch_origin(const struct batch *batch, size_t index)
+{
+    struct cairn_origin origin = {0};
+    size_t at = batch->origins.bytes > sizeof origin ? index * sizeof origin : 0;
+    if (batch->origins.bytes > 0)
+        memcpy(&origin, batch->origins.data + at, sizeof origin);
+    return origin;
+}
 
 /* For two entries of one batch. */
 static inline bool entries_share_boundary(const struct batch_entry *a, const struct batch_entry *b)

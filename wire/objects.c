@@ -97,6 +97,22 @@ void read_batch(struct reader *in, struct batch *batch, bool sized)
     *in = rest;
 }
 
+_Static_assert(sizeof(struct cairn_origin) == 16, "origins are copied as they lie");
+
+void write_batch_origins(struct writer *out, const struct batch *batch)
+{
+    write_u32(out, (uint32_t)(batch->origins.bytes / sizeof(struct cairn_origin)));
+    write_raw(out, batch->origins.data, batch->origins.bytes);
+}
+
+void read_batch_origins(struct reader *in, struct batch *batch)
+{
+    uint32_t count = read_count(in, sizeof(struct cairn_origin), BATCH_OBJECTS_MAX);
+    batch->origins = read_raw(in, count * sizeof(struct cairn_origin));
+    if (count != 1 && count != batch->count)
+        reader_fail(in);
+}
+
 void write_packed_sizes(struct writer *out, const struct batch *batch)
 {
     uint32_t plain_count = 0;
@@ -113,10 +129,11 @@ void read_packed_sizes(struct reader *in, struct batch *batch)
 }
 
 /* An info starts with its length, so that later versions can add fields at its end. */
-void write_info(struct writer *out, const struct cairn_info *info)
+void write_info(struct writer *out, const struct cairn_info *info, uint64_t tag)
 {
-    write_u16(
-        out, (uint16_t)(46 + info->hash_bytes + info->parent_bytes + (info->packed_bytes ? 8 : 0)));
+    const uint64_t optional[] = {info->packed_bytes, tag};
+    size_t optional_bytes = sizeof *optional * (tag != CAIRN_TAG_NONE ? 2 : info->packed_bytes > 0);
+    write_u16(out, (uint16_t)(46 + info->hash_bytes + info->parent_bytes + optional_bytes));
     write_u32(out, info->group);
     write_u32(out, info->shard);
     write_u32(out, info->end_token);
@@ -127,8 +144,7 @@ void write_info(struct writer *out, const struct cairn_info *info)
     write_hash(out, info->hash, info->hash_bytes);
     write_hash(out, info->parent, info->parent_bytes);
     write_u64(out, info->checksum);
-    if (info->packed_bytes)
-        write_u64(out, info->packed_bytes);
+    write_raw(out, optional, optional_bytes);
 }
 
 static uint8_t read_hash(struct reader *in, uint8_t hash[CAIRN_HASH_BYTES_MAX])
@@ -142,7 +158,7 @@ static uint8_t read_hash(struct reader *in, uint8_t hash[CAIRN_HASH_BYTES_MAX])
     return bytes;
 }
 
-void read_info(struct reader *in, struct cairn_info *info)
+void read_info(struct reader *in, struct cairn_info *info, uint64_t *tag)
 {
     struct reader fields = reader_of(read_raw(in, read_u16(in)));
     *info = (struct cairn_info){0};
@@ -157,6 +173,7 @@ void read_info(struct reader *in, struct cairn_info *info)
     info->parent_bytes = read_hash(&fields, info->parent);
     info->checksum = read_u64(&fields);
     info->packed_bytes = fields.left >= sizeof info->packed_bytes ? read_u64(&fields) : 0;
+    *tag = fields.left >= sizeof *tag ? read_u64(&fields) : CAIRN_TAG_NONE;
     if (fields.failed)
         reader_fail(in);
 }

@@ -13,6 +13,10 @@ void write_batch(struct writer *out, const struct batch *batch, bool sized);
 /* The batch borrows the input, and its entries are for free(), also after a failure. */
 void read_batch(struct reader *in, struct batch *batch, bool sized);
 
+/* They follow a put's batch. */
+void write_batch_origins(struct writer *out, const struct batch *batch);
+void read_batch_origins(struct reader *in, struct batch *batch);
+
 /* They end a put, unless all its entries are plain. */
 void write_packed_sizes(struct writer *out, const struct batch *batch);
 void read_packed_sizes(struct reader *in, struct batch *batch);
@@ -20,8 +24,8 @@ void read_packed_sizes(struct reader *in, struct batch *batch);
 #define INFO_BYTES_MIN (48 + CAIRN_HASH_BYTES_MIN)
 #define BOUNDARY_BYTES_MIN (32 + CAIRN_HASH_BYTES_MIN)
 
-void write_info(struct writer *out, const struct cairn_info *info);
-void read_info(struct reader *in, struct cairn_info *info);
+void write_info(struct writer *out, const struct cairn_info *info, uint64_t tag);
+void read_info(struct reader *in, struct cairn_info *info, uint64_t *tag);
 void write_boundary(struct writer *out, const struct cairn_boundary *boundary);
 void read_boundary(struct reader *in, struct cairn_boundary *boundary);
 

@@ -23,6 +23,7 @@
 #define PEERS_FLAG_CONFIRM 16U /* the news includes what a witness knows of the server */
 #define TRACE_FLAG_LAST 32U
 #define LOOKUP_FLAG_EVERY_BOUNDARY 64U /* the reply ends with a map of the resumable boundaries */
+#define PUT_FLAG_ORIGINS 128U          /* tags and times follow the batch */
 
 // clang-format off
 #define OPERATIONS(X) \
@@ -40,7 +41,7 @@
     X(PURGE,         12, ADMIN, STORE,    scope_job,     NEVER,  0, FINGERPRINT) \
     X(FLUSH,         13, WRITE, STORE,    flush,         FLUSH,  0, FINGERPRINT, RECEIPTS) \
     X(GET,           14, READ,  TRANSFER, get,           GET,    GET_FLAG_NO_USE, FINGERPRINT, FLAGS, WAIT_MS, SIZED_BATCH) \
-    X(PUT,           15, WRITE, TRANSFER, put,           PUT,    PUT_FLAG_NO_WAIT, FINGERPRINT, FLAGS, WAIT_MS, START_SEQUENCE, SIZED_BATCH, PACKED_SIZES) \
+    X(PUT,           15, WRITE, TRANSFER, put,           PUT,    PUT_FLAG_NO_WAIT | PUT_FLAG_ORIGINS, FINGERPRINT, FLAGS, WAIT_MS, START_SEQUENCE, SIZED_BATCH, ORIGINS, PACKED_SIZES) \
     X(FINISH,        16, READ,  TICKET,   finish,        NEVER,  0, TICKET, SEGMENTS) \
     X(ABORT,         17, READ,  TICKET,   abort,         NEVER,  0, TICKET) \
     X(STATUS,        18, READ,  STORE,    status,        NEVER,  0, END) \

@@ -36,6 +36,7 @@ enum field {
     CHAIN,
     BATCH,
     SIZED_BATCH,
+    ORIGINS, /* only with PUT_FLAG_ORIGINS */
     PACKED_SIZES,
     SEGMENTS,
     MEMBER_IDS,
@@ -50,7 +51,7 @@ enum field {
 static const struct {
     bool is_known;
     uint32_t flags;
-    enum field fields[8]; /* up to END */
+    enum field fields[10]; /* up to END */
 } BODIES[] = {
 #define X(name, number, role, route, handler, timing, flags_, ...)                                 \
     [number] = {.is_known = true, .flags = (flags_), .fields = {__VA_ARGS__}},
@@ -140,6 +141,10 @@ static void write_field(struct writer *out, enum field field, const struct reque
     case BATCH:
     case SIZED_BATCH:
         write_batch(out, &body->batch, field == SIZED_BATCH);
+        break;
+    case ORIGINS:
+        if (body->flags & PUT_FLAG_ORIGINS)
+            write_batch_origins(out, &body->batch);
         break;
     case PACKED_SIZES:
         write_packed_sizes(out, &body->batch);
@@ -241,6 +246,10 @@ static void read_field(struct reader *in, enum field field, struct request_body 
     case BATCH:
     case SIZED_BATCH:
         read_batch(in, &body->batch, field == SIZED_BATCH);
+        break;
+    case ORIGINS:
+        if (body->flags & PUT_FLAG_ORIGINS)
+            read_batch_origins(in, &body->batch);
         break;
     case PACKED_SIZES:
         read_packed_sizes(in, &body->batch);

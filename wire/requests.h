@@ -20,9 +20,11 @@ enum transport_id {
 #define FEATURE_RECEIPTS UINT64_C(1)
 #define FEATURE_PROMPT_LENGTH UINT64_C(2)  /* a batch may have `prompt_hashes` */
 #define FEATURE_EVERY_BOUNDARY UINT64_C(4) /* the server knows LOOKUP_FLAG_EVERY_BOUNDARY */
+#define FEATURE_TAGS UINT64_C(16)          /* the server knows PUT_FLAG_ORIGINS */
 #define FEATURE_TENANT UINT64_C(32)        /* a greeting may name the tenant to act for */
 #define ALL_FEATURES                                                                               \
-    (FEATURE_RECEIPTS | FEATURE_PROMPT_LENGTH | FEATURE_EVERY_BOUNDARY | FEATURE_TENANT)
+    (FEATURE_RECEIPTS | FEATURE_PROMPT_LENGTH | FEATURE_EVERY_BOUNDARY | FEATURE_TAGS |            \
+     FEATURE_TENANT)
 
 /* The fields of all requests. Each operation uses a few, which operations.h lists. */
 struct request_body {

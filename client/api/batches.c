@@ -26,12 +26,14 @@ static bool fill_await(const struct batch_args *args, struct client_await *await
     return true;
 }
 
-enum cairn_status batch_prepare(struct call *call, const struct batch_args *args,
+enum cairn_status batch_prepare(struct call *call, struct batch_args *args,
                                 struct client_await *await)
 {
     if (args->count > 0 && (!args->objects || (args->op == OP_STAT && !args->infos)))
         return FAIL(&call->error, CAIRN_INVALID,
                     "the objects or the place for their infos is NULL");
+    args->tag = call->options.tag;
+    args->origins = args->op == OP_PUT || args->op == OP_STAT ? call->options.origins : NULL;
     for (size_t i = 0; i < args->count; i++) {
         args->objects[i].status = CAIRN_PENDING;
         args->objects[i].moved_bytes = 0;

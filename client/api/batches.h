@@ -13,10 +13,12 @@ struct batch_args {
     size_t count;
     struct cairn_info *infos;
     const struct cairn_block *blocks; /* NULL: the objects have segments */
+    uint64_t tag;                     /* these two are the options' */
+    struct cairn_origin *origins;
 };
 
 /* Checks the arguments, marks every object CAIRN_PENDING, and fills in any await. */
-enum cairn_status batch_prepare(struct call *call, const struct batch_args *args,
+enum cairn_status batch_prepare(struct call *call, struct batch_args *args,
                                 struct client_await *await);
 /* Gives the status to the objects that are still pending. */
 void batch_end(const struct batch_args *args, enum cairn_status status);

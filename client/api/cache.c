@@ -3,6 +3,7 @@
 
 #include "client/call/call.h"
 #include "keys/sizes.h"
+#include "keys/tag.h"
 
 /* Each restart of a server adds one, so the list then starts anew. That costs each an OPEN. */
 #define OPENED_BOOT_IDS_MAX 4096
@@ -112,4 +113,11 @@ enum cairn_status cairn_chain_from_tokens(const struct cairn_cache *cache, const
                     "the cache, the tokens, the salt or the place for the chain is NULL");
     return chain_from_tokens(cache->layout->unit_tokens, tokens, token_count,
                              (struct slice){salt, salt_bytes}, hash, chain, last_error());
+}
+
+enum cairn_status cairn_salt_tag(const void *salt, size_t salt_bytes, uint64_t *tag)
+{
+    if (!tag || (salt_bytes > 0 && !salt))
+        return FAIL(last_error(), CAIRN_INVALID, "the salt or the place for the tag is NULL");
+    return tag_from_salt((struct slice){salt, salt_bytes}, tag, last_error());
 }

@@ -20,6 +20,7 @@ struct prefix_copy {
     struct cairn_object objects[BATCH_OBJECTS];
     struct cairn_segment segments[BATCH_OBJECTS];
     struct cairn_info infos[BATCH_OBJECTS];
+    struct cairn_origin origins[BATCH_OBJECTS]; /* the source's, which the copies keep */
     uint8_t *buffer;
     uint64_t buffer_bytes;
 };
@@ -47,7 +48,8 @@ static bool ask(struct prefix_copy *copy, struct subrequest *sub, enum op op, si
                                  .chain = copy->chain,
                                  .objects = copy->objects,
                                  .count = count,
-                                 .infos = copy->infos};
+                                 .infos = copy->infos,
+                                 .origins = copy->origins};
     return count == 0 ||
            run_admitted_on(copy->fanout, sub, PATIENCE_FULL, ask_member, &request) == CAIRN_OK;
 }
@@ -58,10 +60,12 @@ static size_t filter(struct prefix_copy *copy, size_t count, enum cairn_status s
     size_t left = 0;
     size_t dropped = 0;
     for (size_t i = 0; i < copy->count; i++) {
-        if (i < count && copy->objects[i].status != status)
+        if (i < count && copy->objects[i].status != status) {
             dropped++;
-        else
-            copy->objects[left++] = copy->objects[i];
+            continue;
+        }
+        copy->origins[left] = copy->origins[i];
+        copy->objects[left++] = copy->objects[i];
     }
     copy->count = left;
     return count - dropped;

@@ -15,7 +15,7 @@
 _Static_assert(MEMBERS_MAX <= 1 << (DIGEST_SHIFT - SLOT_SHIFT), "a cursor has room for a slot");
 _Static_assert(offsetof(struct cairn_page, cursor) == 0 &&
                    offsetof(struct cairn_boundary_page, cursor) == 0 &&
-                   sizeof(struct cairn_page) == sizeof(struct cairn_boundary_page),
+                   sizeof(struct cairn_page) >= sizeof(struct cairn_boundary_page),
                "both kinds of page start with their cursor, and are alike when empty");
 
 static uint64_t digest_of(const struct cluster_view *view)
@@ -34,6 +34,7 @@ static enum cairn_status list_at(struct call *call, struct subrequest *sub, void
 static enum cairn_status drop_copies(struct fanout *fanout, size_t slot, struct cairn_page *page)
 {
     struct cairn_info *infos = (struct cairn_info *)page->infos;
+    uint64_t *tags = (uint64_t *)page->tags;
     struct cairn_object *objects = calloc(page->count, sizeof *objects);
     for (size_t i = 0; objects && i < page->count; i++)
         objects[i] = (struct cairn_object){.group = infos[i].group,
@@ -54,8 +55,10 @@ static enum cairn_status drop_copies(struct fanout *fanout, size_t slot, struct 
         run_admitted(fanout, PATIENCE_BRIEF, search_member, &search);
         page->count = 0;
         for (size_t i = 0; i < request.count; i++) {
-            if (search.statuses[i] != CAIRN_OK)
-                infos[page->count++] = infos[i];
+            if (search.statuses[i] == CAIRN_OK)
+                continue;
+            tags[page->count] = tags[i];
+            infos[page->count++] = infos[i];
         }
     }
     search_end(&search);

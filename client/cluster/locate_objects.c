@@ -12,6 +12,8 @@ bool search_begin(struct object_search *search, const struct batch_args *request
                                      .settled = calloc(request->count + 1, 1),
                                      .mutex = PTHREAD_MUTEX_INITIALIZER};
     search->request.op = op;
+    if (op != OP_STAT)
+        search->request.origins = NULL;
     if (search->statuses)
         memset(search->statuses, CAIRN_MISS, request->count);
     return search->statuses && search->settled;
@@ -36,6 +38,7 @@ static void share_free(struct batch_share *share)
     free(share->blocks);
     free(share->request.objects);
     free(share->request.infos);
+    free(share->request.origins);
 }
 
 /* Of the objects whose byte in `marks` is `wanted`. False without memory; free it in any case. */
@@ -49,10 +52,12 @@ static bool share_create(struct batch_share *share, const struct batch_args *arg
     *share = (struct batch_share){.request = {.op = args->op,
                                               .cache = args->cache,
                                               .chain = args->chain,
+                                              .tag = args->tag,
                                               .objects = calloc(room, sizeof *args->objects)},
                                   .indices = calloc(room, sizeof *share->indices)};
     if (!request->objects || !share->indices ||
         (args->blocks && !(request->blocks = share->blocks = calloc(room, sizeof *args->blocks))) ||
+        (args->origins && !(request->origins = calloc(room, sizeof *args->origins))) ||
         (args->op == OP_STAT && !(request->infos = calloc(room, sizeof *args->infos))))
         return false;
     for (size_t i = 0; i < args->count; i++) {
@@ -61,6 +66,8 @@ static bool share_create(struct batch_share *share, const struct batch_args *arg
         share->indices[request->count] = i;
         if (share->blocks)
             share->blocks[request->count] = args->blocks[i];
+        if (request->origins && args->op == OP_PUT)
+            request->origins[request->count] = args->origins[i];
         request->objects[request->count] = args->objects[i];
         request->objects[request->count++].status = CAIRN_PENDING;
     }
@@ -82,6 +89,13 @@ static void merge_info(struct cairn_info *sum, const struct cairn_info *info, bo
     sum->gets = (uint32_t)MIN((uint64_t)before.gets + info->gets, UINT32_MAX);
 }
 
+/* Of several copies, the oldest time counts, and any tag that is known. */
+static void merge_origin(struct cairn_origin *sum, const struct cairn_origin *origin, bool is_first)
+{
+    sum->tag = is_first ? origin->tag : MAX(sum->tag, origin->tag);
+    sum->stored_at_s = is_first ? origin->stored_at_s : MIN(sum->stored_at_s, origin->stored_at_s);
+}
+
 static void merge(struct object_search *search, struct subrequest *sub,
                   const struct batch_share *share)
 {
@@ -91,6 +105,8 @@ static void merge(struct object_search *search, struct subrequest *sub,
         bool is_first = search->statuses[i] != CAIRN_OK;
         if (status == CAIRN_OK && share->request.infos)
             merge_info(&search->request.infos[i], &share->request.infos[k], is_first);
+        if (status == CAIRN_OK && share->request.origins)
+            merge_origin(&search->request.origins[i], &share->request.origins[k], is_first);
         if (is_first && status != CAIRN_MISS)
             search->statuses[i] = (uint8_t)status;
         if (status == CAIRN_OK) {
@@ -175,6 +191,8 @@ void search_report(const struct object_search *search, struct call *call)
         search->request.objects[i].status = search->statuses[i];
         if (search->request.infos && search->statuses[i] != CAIRN_OK)
             search->request.infos[i] = (struct cairn_info){0};
+        if (search->request.origins && search->statuses[i] != CAIRN_OK)
+            search->request.origins[i] = (struct cairn_origin){0};
     }
     call->error = search->reason;
 }

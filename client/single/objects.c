@@ -48,15 +48,18 @@ static enum cairn_status precede_delete(struct call *call)
 }
 
 static void read_infos(struct reader *reply, const struct results *results,
-                       struct cairn_info *infos)
+                       struct cairn_info *infos, struct cairn_origin *origins)
 {
     uint32_t left = read_u32(reply);
     for (size_t i = 0; i < results->statuses.bytes; i++) {
+        uint64_t tag = CAIRN_TAG_NONE;
         infos[i] = (struct cairn_info){0};
         if (results->statuses.data[i] == CAIRN_OK) {
-            read_info(reply, &infos[i]);
+            read_info(reply, &infos[i], &tag);
             left--;
         }
+        if (origins)
+            origins[i] = (struct cairn_origin){.tag = tag, .stored_at_s = infos[i].stored_at_s};
     }
     if (left != 0)
         reader_fail(reply);
@@ -77,7 +80,8 @@ static enum cairn_status ask_batch(const struct batch_args *query, struct call *
     struct results results;
     read_results(&rpc.reply, count, &results);
     if (!rpc.reply.failed && query->op == OP_STAT)
-        read_infos(&rpc.reply, &results, &query->infos[first]);
+        read_infos(&rpc.reply, &results, &query->infos[first],
+                   query->origins ? &query->origins[first] : NULL);
     for (uint32_t i = 0; !rpc.reply.failed && i < count; i++)
         query->objects[first + i].status = results.statuses.data[i];
     if (reason->text[0] == '\0')

@@ -7,13 +7,15 @@ static void *read_info_page(struct reader *reply)
 {
     uint64_t cursor = read_u64(reply);
     uint32_t count = read_count(reply, INFO_BYTES_MIN, UINT32_MAX);
-    struct cairn_page *page = malloc(sizeof *page + count * sizeof *page->infos);
+    struct cairn_page *page =
+        malloc(sizeof *page + count * (sizeof *page->infos + sizeof *page->tags));
     if (!page)
         return NULL;
     struct cairn_info *infos = (struct cairn_info *)(page + 1);
-    *page = (struct cairn_page){.cursor = cursor, .count = count, .infos = infos};
+    uint64_t *tags = (uint64_t *)(infos + count);
+    *page = (struct cairn_page){.cursor = cursor, .count = count, .infos = infos, .tags = tags};
     for (uint32_t i = 0; i < count; i++)
-        read_info(reply, &infos[i]);
+        read_info(reply, &infos[i], &tags[i]);
     return page;
 }
 

@@ -74,6 +74,17 @@ struct slice_request {
     struct movement movement;
 };
 
+/* One origin stands for all objects, and an untagged put needs none. */
+static void write_origins(struct writer *out, const struct slice_request *round)
+{
+    const struct batch_args *request = round->transfer->request;
+    for (uint32_t i = 0; request->origins && i < round->count; i++)
+        write_raw(out, &request->origins[round->objects[i] - request->objects],
+                  sizeof *request->origins);
+    if (!request->origins && request->tag != CAIRN_TAG_NONE)
+        write_raw(out, &(struct cairn_origin){.tag = request->tag}, sizeof(struct cairn_origin));
+}
+
 static enum cairn_status send_request(struct slice_request *round)
 {
     struct shared_transfer *transfer = round->transfer;
@@ -96,8 +107,15 @@ static enum cairn_status send_request(struct slice_request *round)
             body.batch.entries[i].packed_bytes =
                 packed_slice_object(round->packed, object)->packed_bytes;
     }
+    struct writer origins = {0};
+    if (request->op == OP_PUT)
+        write_origins(&origins, round);
+    body.batch.origins = writer_slice(&origins);
+    body.flags |= origins.bytes > 0 ? PUT_FLAG_ORIGINS : 0;
     enum cairn_status status =
-        rpc_start(&round->rpc, round->call, request->cache, request->op, &body);
+        origins.failed ? FAIL_NO_MEMORY(&round->call->error)
+                       : rpc_start(&round->rpc, round->call, request->cache, request->op, &body);
+    writer_free(&origins);
     free(body.batch.entries);
     return status;
 }

@@ -8,6 +8,7 @@ from ._library import VERSION
 from ._paged import PagedBuffer
 from ._results import DataPath, Info, Key, Position, Stat, Statuses
 from ._status import ArgumentError, Error, Status
+from ._tags import TaggedChain, salt_tag
 from ._transfers import Transfer, Transfers
 
 __version__ = VERSION
@@ -28,7 +29,9 @@ __all__ = [
     "Stat",
     "Status",
     "Statuses",
+    "TaggedChain",
     "Transfer",
     "Transfers",
     "connect",
+    "salt_tag",
 ]

@@ -57,6 +57,7 @@ class Batch:
     ) -> None:
         self._chain = chain
         self._segments: Segments | None = None
+        self.origins: CData = None  # of a put, whose options point to them
         self._objects = ffi.new("struct cairn_object[]", len(ends))
         self._column("group", "I")[:] = _coordinates(groups)
         self._column("shard", "I")[:] = _coordinates(shards)

@@ -16,6 +16,7 @@ from ._handle import Handle
 from ._library import CData, ffi, lib, text
 from ._results import Info, read_info
 from ._status import ArgumentError, Error, Status, check, last_error
+from ._tags import TaggedChain, salt_tag
 from ._transfers import Id, Transfer
 
 if TYPE_CHECKING:
@@ -126,7 +127,7 @@ class Cache:
         salt: bytes | str | None = None,
         hash: Literal["sha256", "xxh3"] = "sha256",
         timeout: float | None = None,
-    ) -> list[bytes]:
+    ) -> TaggedChain:
         """Hashes tokens into a chain, dropping a partial unit. The server is not asked.
 
         "xxh3" is not safe where end users choose the tokens.
@@ -142,7 +143,8 @@ class Cache:
         with ffi.gc(made[0], lib.cairn_free) as chain:
             step = chain.hash_bytes
             joined = ffi.buffer(chain.hashes, chain.count * step)[:]
-        return [joined[start : start + step] for start in range(0, len(joined), step)]
+        hashes = [joined[start : start + step] for start in range(0, len(joined), step)]
+        return TaggedChain(hashes, salt_tag(salt))
 
     def keys(self, *, timeout: float | None = None) -> Iterator[Info]:
         """Lists the objects, a page at a time. `timeout` applies to each page."""
@@ -152,7 +154,7 @@ class Cache:
             self._call(lib.cairn_list, cursor, arguments.options(timeout), listed)
             with ffi.gc(listed[0], lib.cairn_free) as page:
                 cursor = page.cursor
-                infos = [read_info(Info, info) for info in page.infos[0 : page.count]]
+                infos = [read_info(Info, page.infos[i], page.tags[i]) for i in range(page.count)]
             yield from infos
             if cursor == 0:
                 return

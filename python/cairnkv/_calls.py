@@ -15,6 +15,7 @@ from ._hit import Hit
 from ._library import CData, ffi, lib
 from ._paged import PagedBuffers
 from ._results import Key, Position, Stat, Statuses, read_info
+from ._tags import TaggedChain
 
 if TYPE_CHECKING:
     from ._cache import Cache
@@ -68,8 +69,22 @@ def _with_blocks(
     return _with_payload(call_with_blocks, batch, options, stream, event)
 
 
-def _put_options(wait: bool, timeout: float | None) -> CData:
-    return arguments.options(timeout, flags=0 if wait else lib.CAIRN_NO_WAIT)
+def _put_options(
+    chain: Sequence[bytes] | None, wait: bool, tag: int | None, timeout: float | None
+) -> CData:
+    if tag is None:
+        tag = chain.tag if isinstance(chain, TaggedChain) else lib.CAIRN_TAG_NONE
+    flags = 0 if wait else lib.CAIRN_NO_WAIT
+    return arguments.options(timeout, flags=flags, tag=arguments.unsigned(tag, 64, "the tag"))
+
+
+def _dated(call: Call[Statuses], batch: Batch, stored_at_s: int | None) -> Call[Statuses]:
+    if stored_at_s is not None:
+        origin = call.options.tag, arguments.unsigned(stored_at_s, 64, "stored_at_s")
+        call.options.origins = batch.origins = ffi.new(
+            "struct cairn_origin[]", [origin] * len(batch)
+        )
+    return call
 
 
 def put(
@@ -79,6 +94,8 @@ def put(
     objects: Iterable[tuple[int, int, int, Buffer]],
     *,
     wait: bool = True,
+    tag: int | None = None,
+    stored_at_s: int | None = None,
     stream: Stream = None,
     event: Event = None,
     timeout: float | None = None,
@@ -86,10 +103,12 @@ def put(
     """Stores each (group, shard, end_token, buffer), and links it into the prefix tree.
 
     Without `wait` it never waits for room, and an object may be evicted before it is on disk.
+    `tag` is the `salt_tag()` of the chain's salt, which a chain from `Cache.chain()` brings along.
+    `stored_at_s` is for a copy, which keeps the original's age.
     """
-    options = _put_options(wait, timeout)
+    options = _put_options(chain, wait, tag, timeout)
     batch = Batch.with_buffers(Chain(chain), objects, writable=False)
-    return _with_payload(lib.cairn_put, batch, options, stream, event)
+    return _dated(_with_payload(lib.cairn_put, batch, options, stream, event), batch, stored_at_s)
 
 
 def put_keys(
@@ -98,14 +117,16 @@ def put_keys(
     objects: Iterable[tuple[Key, Buffer]],
     *,
     wait: bool = True,
+    tag: int | None = None,
+    stored_at_s: int | None = None,
     stream: Stream = None,
     event: Event = None,
     timeout: float | None = None,
 ) -> Call[Statuses]:
     """Stores each (key, buffer), which stays outside the prefix tree until a call has its chain."""
-    options = _put_options(wait, timeout)
+    options = _put_options(None, wait, tag, timeout)
     batch = Batch.with_buffers(None, objects, writable=False)
-    return _with_payload(lib.cairn_put, batch, options, stream, event)
+    return _dated(_with_payload(lib.cairn_put, batch, options, stream, event), batch, stored_at_s)
 
 
 def put_blocks(
@@ -116,12 +137,13 @@ def put_blocks(
     objects: Iterable[tuple[int, int, int, int]],
     *,
     wait: bool = True,
+    tag: int | None = None,
     stream: Stream = None,
     event: Event = None,
     timeout: float | None = None,
 ) -> Call[Statuses]:
     """Stores each (group, shard, end_token, block) from `buffers[group]`, like `put()`."""
-    options = _put_options(wait, timeout)
+    options = _put_options(chain, wait, tag, timeout)
     batch = BlockBatch(Chain(chain), buffers, objects)
     return _with_blocks(lib.cairn_put_blocks, batch, options, stream, event)
 
@@ -290,10 +312,14 @@ def stat(
     options = arguments.options(timeout, wait_ms=arguments.wait_ms(wait))
     batch = _batch_of(keys, chain)
     infos = ffi.new("struct cairn_info[]", len(batch))
+    options.origins = origins = ffi.new("struct cairn_origin[]", len(batch))
 
     def read_infos(reason: str) -> list[Stat]:
         statuses = batch.statuses(reason)
-        return [read_info(Stat, infos[i], status=status) for i, status in enumerate(statuses)]
+        return [
+            read_info(Stat, infos[i], origins[i].tag, status=status)
+            for i, status in enumerate(statuses)
+        ]
 
     return Call(
         lambda cache, options: lib.cairn_stat(cache, *batch.arguments, infos, options),

@@ -58,6 +58,7 @@ class Info:
     in_ram: bool
     on_disk: bool
     held: bool
+    tag: int | None  # the `salt_tag()` that its put had, or None if it had none
 
     @property
     def key(self) -> Key:
@@ -78,7 +79,7 @@ class Stat(Info):
         return self.ok
 
 
-def read_info(kind: type[_Info], info: CData, **more: Status) -> _Info:
+def read_info(kind: type[_Info], info: CData, tag: int, **more: Status) -> _Info:
     return kind(
         group=info.group,
         shard=info.shard,
@@ -92,5 +93,6 @@ def read_info(kind: type[_Info], info: CData, **more: Status) -> _Info:
         in_ram=bool(info.flags & lib.CAIRN_INFO_IN_RAM),
         on_disk=bool(info.flags & lib.CAIRN_INFO_ON_DISK),
         held=bool(info.flags & lib.CAIRN_INFO_HELD),
+        tag=tag or None,
         **more,
     )

@@ -152,15 +152,21 @@ const struct op_handler release_hold_handler = {.run = run_release_hold};
 const struct op_handler exists_handler = {.uses_layout = true, .run = run_exists};
 const struct op_handler release_handler = {.run = run_release};
 
+struct listed_object {
+    struct cairn_info info;
+    uint64_t tag;
+};
+
 /* What a query has found. It fills one of the two. */
 struct query_page {
-    VECTOR(struct cairn_info) infos;
+    VECTOR(struct listed_object) infos;
     VECTOR(struct cairn_boundary) boundaries;
 };
 
-static void add_info(void *page, const struct cairn_info *info)
+static void add_info(void *page, const struct cairn_info *info, uint64_t tag)
 {
-    VECTOR_PUSH(&((struct query_page *)page)->infos, *info);
+    VECTOR_PUSH(&((struct query_page *)page)->infos,
+                ((struct listed_object){.info = *info, .tag = tag}));
 }
 
 static void add_boundary(void *page, const struct cairn_boundary *boundary)
@@ -172,8 +178,8 @@ static enum cairn_status encode_page(struct request *request, struct error *erro
 {
     struct query_page *page = request->state;
     write_u32(&request->reply, (uint32_t)(page->infos.count + page->boundaries.count));
-    VECTOR_FOREACH (info, &page->infos)
-        write_info(&request->reply, info);
+    VECTOR_FOREACH (found, &page->infos)
+        write_info(&request->reply, &found->info, found->tag);
     VECTOR_FOREACH (boundary, &page->boundaries)
         write_boundary(&request->reply, boundary);
     return page->infos.failed || page->boundaries.failed ? FAIL_NO_MEMORY(error) : CAIRN_OK;

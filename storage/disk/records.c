@@ -151,6 +151,8 @@ void object_record_write(struct writer *out, const struct object *object, uint64
         write_u64(out, extent.first_page % DRIVE_PAGES);
     }
     write_raw(out, checksums, piece_count(object->bytes) * sizeof *checksums);
+    if (object_tag(object) != CAIRN_TAG_NONE)
+        write_u64(out, object_tag(object));
 }
 
 static struct extent read_extent(struct reader *in)
@@ -180,11 +182,12 @@ static bool parse_object(struct stored_record *record, struct reader *key, struc
     parse_object_key(record, key);
     record->bytes = read_u64(value);
     record->sequence = read_u64(value);
-    record->stored_at_s = read_u64(value);
+    record->origin.stored_at_s = read_u64(value);
     record->extents = read_array(value, EXTENT_RECORD_BYTES);
     if (record->bytes > OBJECT_BYTES_MAX || record->sequence > INT64_MAX)
         return false;
     record->checksums = read_raw(value, piece_count(record->bytes) * sizeof(uint64_t));
+    record->origin.tag = value->left >= sizeof(uint64_t) ? read_u64(value) : CAIRN_TAG_NONE;
     struct reader extents = reader_of(record->extents);
     uint64_t bytes = 0;
     while (extents.left > 0) {

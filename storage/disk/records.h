@@ -82,7 +82,7 @@ struct stored_record {
     /* An object's: */
     uint64_t bytes;
     uint64_t sequence;
-    uint64_t stored_at_s;
+    struct cairn_origin origin;
     uint32_t drive;    /* of all its extents */
     uint64_t end_page; /* of the furthest, within the drive */
     struct slice extents;

@@ -15,6 +15,7 @@ enum cairn_status index_open(struct index *index, const struct store_config *con
     if (!index->arena)
         return FAIL(error, CAIRN_NO_MEMORY, "reserve addresses for the index (see ulimit -v): %m");
     slab_init(&index->objects, index->arena, sizeof(struct object), NULL);
+    slab_init(&index->salted_objects, index->arena, sizeof(struct object) + sizeof(uint64_t), NULL);
     index->removals = removal_log_make(MAX(config->pool_bytes, config->disk_bytes), config->seed);
     index->policy = create_policy(index);
     index->keyspaces =
@@ -41,6 +42,7 @@ void index_close(struct index *index)
         index->policy->destroy(index->policy);
     allocator_destroy(index->ram);
     slab_clear(&index->objects);
+    slab_clear(&index->salted_objects);
     arena_destroy(index->arena);
 }
 

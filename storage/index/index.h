@@ -40,6 +40,7 @@ struct index {
     struct removal_observer *removal_observer; /* or NULL */
     struct arena *arena;
     struct slab objects;
+    struct slab salted_objects; /* with room for their tag */
     struct allocator *ram;
     struct tenant *tenants; /* the first is "" */
     struct keyspaces keyspaces;

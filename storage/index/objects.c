@@ -1,6 +1,8 @@
 /* The life of objects. */
 #include "storage/index/objects.h"
 
+#include "keys/tag.h"
+
 #include <assert.h>
 
 #define GETS_MAX ((1 << 24) - 1)
@@ -33,11 +35,21 @@ static void classify(struct index *index, struct object *object)
     object->ram_class = class;
 }
 
-struct object *object_create(struct index *index, uint32_t group, uint32_t slot, uint64_t bytes)
+struct object *object_create(struct index *index, uint32_t group, uint32_t slot, uint64_t bytes,
+                             struct cairn_origin origin)
 {
-    struct object *object = slab_take(&index->objects);
-    if (object)
-        *object = (struct object){.bytes = bytes, .slot = slot, .group = group, .io_refs = 1};
+    bool has_salt = tag_is_of_salt(origin.tag);
+    struct object *object = slab_take(has_salt ? &index->salted_objects : &index->objects);
+    if (!object)
+        return NULL;
+    *object = (struct object){.bytes = bytes,
+                              .slot = slot,
+                              .group = group,
+                              .stored_at_s = (uint32_t)MIN(origin.stored_at_s, UINT32_MAX),
+                              .io_refs = 1,
+                              .tag_kind = has_salt ? TAG_KIND_SALT : origin.tag};
+    if (has_salt)
+        object->salt_tag[0] = origin.tag;
     return object;
 }
 

@@ -6,7 +6,8 @@
 #include "storage/index/index.h"
 
 /* An object outside the index, with one I/O reference. NULL without memory. */
-struct object *object_create(struct index *index, uint32_t group, uint32_t slot, uint64_t bytes);
+struct object *object_create(struct index *index, uint32_t group, uint32_t slot, uint64_t bytes,
+                             struct cairn_origin origin);
 /* False without memory. */
 bool object_insert(struct index *index, struct node *node, struct object *object);
 /* For disk_tier_remove_object(), which first takes it off the disk. */

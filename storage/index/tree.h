@@ -110,10 +110,19 @@ struct object {
     uint8_t ram_class : 2;    /* enum ram_class, as last counted */
     uint8_t write_class : 2;  /* enum write_class */
     bool has_ram : 1;
-    bool loading : 1;   /* its RAM is not filled yet */
-    bool droppable : 1; /* may be evicted before it is written */
-    bool is_pinned : 1; /* by an operator: ops/pins.h */
+    bool loading : 1;     /* its RAM is not filled yet */
+    bool droppable : 1;   /* may be evicted before it is written */
+    bool is_pinned : 1;   /* by an operator: ops/pins.h */
+    uint8_t tag_kind : 2; /* its tag, or TAG_KIND_SALT */
+    uint64_t salt_tag[];  /* only an object of TAG_KIND_SALT has these 8 bytes */
 };
+
+#define TAG_KIND_SALT (CAIRN_TAG_NO_SALT + 1)
+
+static inline uint64_t object_tag(const struct object *object)
+{
+    return object->tag_kind == TAG_KIND_SALT ? object->salt_tag[0] : object->tag_kind;
+}
 
 struct node_group {
     uint16_t shards; /* present */

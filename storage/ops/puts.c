@@ -112,7 +112,8 @@ static uint64_t choose_writes(struct claim *claim, bool may_take_ram)
 
 static bool grant_write(struct claim *claim, struct claim_item *item)
 {
-    item->object = object_create(claim->claims->index, item->group, item->slot, item->bytes);
+    item->object = object_create(claim->claims->index, item->group, item->slot, item->bytes,
+                                 batch_origin(&claim->batch, item - claim->items));
     return item->object && object_take_ram(claim->claims->index, item->object);
 }
 
@@ -232,7 +233,8 @@ static enum cairn_status publish(struct claim *claim, struct claim_item *item)
     if (unavailable ? !disk_tier_replace_object(claims->disk, unavailable, object)
                     : !object_insert(claims->index, item->node, object))
         return CAIRN_NO_MEMORY;
-    object->stored_at_s = (uint32_t)claims->config->clock->unix_s(claims->config->clock);
+    uint32_t now_s = (uint32_t)claims->config->clock->unix_s(claims->config->clock);
+    object->stored_at_s = object->stored_at_s ? MIN(object->stored_at_s, now_s) : now_s;
     if (config_has_disk(claims->config))
         write_queue_add(&claims->disk->writes, object, claim->options.no_wait);
     note_stored(claim, object);

@@ -102,7 +102,7 @@ static void describe_object(struct query *query, struct object *object)
     };
     info.hash_bytes = copy_hash(info.hash, node);
     info.parent_bytes = copy_hash(info.parent, node_parent(node));
-    query->describe(query->context, &info);
+    query->describe(query->context, &info, object_tag(object));
 }
 
 void query_stat(struct index *index, struct keyspace *keyspace, const struct batch *batch,

@@ -236,12 +236,12 @@ static enum cairn_status restore_object(struct recovery *recovery,
                           record->bytes))
         return CAIRN_CORRUPT;
     struct node *node = node_of_object(recovery, record->hash);
-    struct object *object = object_create(disk->index, group, record->slot, record->bytes);
+    struct object *object =
+        object_create(disk->index, group, record->slot, record->bytes, record->origin);
     if (!node || !object || !object_insert(disk->index, node, object))
         return CAIRN_NO_MEMORY;
     node_unref(disk->index, node);
     object->digest = checksums_digest(record->checksums.data, record->bytes);
-    object->stored_at_s = (uint32_t)record->stored_at_s;
     disk->index->sequence = MAX(disk->index->sequence, record->sequence);
     keyspace->last_use = MAX(keyspace->last_use, record->sequence);
     if (!record_extents(record, &object->disk))

@@ -37,7 +37,7 @@ struct await_options {
     void *context;
 };
 
-typedef void info_fn(void *context, const struct cairn_info *info);
+typedef void info_fn(void *context, const struct cairn_info *info, uint64_t tag);
 typedef void boundary_fn(void *context, const struct cairn_boundary *boundary);
 
 #endif

@@ -67,7 +67,7 @@ static void parse_replies(struct slice bytes)
 
     in = reader_of(bytes);
     struct cairn_info info;
-    read_info(&in, &info);
+    read_info(&in, &info, &(uint64_t){0});
     assert(in.failed || info.hash_bytes <= CAIRN_HASH_BYTES_MAX);
 
     in = reader_of(bytes);

@@ -160,6 +160,7 @@ void request_init(struct request *request, struct range range)
     request->batch.chained = !range.bare && range.slot != BLOB;
     if (request->batch.chained)
         request->batch.chain = (struct cairn_chain){(uint8_t *)request->hashes, 8, blocks};
+    request->batch.origins = (struct slice){(uint8_t *)&request->range.origin, sizeof range.origin};
     const struct cairn_shard_size *slot = &SLOTS[range.slot];
     for (uint32_t i = 0; i < range.count; i++) {
         struct slice hash = {(uint8_t *)&request->hashes[range.block + i - 1], 8};
@@ -293,8 +294,9 @@ uint32_t count_present(struct range range)
     return present;
 }
 
-static void keep_info(void *context, const struct cairn_info *info)
+static void keep_info(void *context, const struct cairn_info *info, uint64_t tag)
 {
+    (void)tag;
     *(struct cairn_info *)context = *info;
 }
 

@@ -71,6 +71,7 @@ struct range {
     uint32_t wait_ms;
     uint64_t start_sequence;
     uint64_t client_id;
+    struct cairn_origin origin;
 };
 /* RANGE(prompt, block, count, slot, ...) */
 #define RANGE(...) ((struct range){__VA_ARGS__})

@@ -266,8 +266,9 @@ TEST(flush_fails_without_a_disk)
 
 enum { LISTED_PROMPTS = 20 };
 
-static void count_listed(void *context, const struct cairn_info *info)
+static void count_listed(void *context, const struct cairn_info *info, uint64_t tag)
 {
+    (void)tag;
     unsigned(*seen)[BLOCKS_MAX] = context;
     if (info->hash[0] < LISTED_PROMPTS)
         seen[info->hash[0]][info->end_token / BLOCK_TOKENS - 1]++;

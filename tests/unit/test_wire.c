@@ -116,6 +116,27 @@ TEST_ROUNDS(a_request_is_pinned_and_parses_only_whole, COUNT_OF(REQUESTS))
     writer_free(&out);
 }
 
+TEST(a_put_has_one_origin_or_one_for_each_entry)
+{
+    struct cairn_origin origins[] = {{.tag = 0x21, .stored_at_s = 0x22}, {0}};
+    struct request_body body = BODY;
+    struct writer out = {0};
+    body.flags = PUT_FLAG_ORIGINS;
+    body.batch.origins = (struct slice){(uint8_t *)origins, sizeof *origins};
+    request_body_write(&out, OP_PUT, &body);
+    assert_hex(writer_slice(&out),
+               LAYOUT_HEX "80000000 07000000 0a00000000000000" BATCH_HEX
+                          "9900000000000000 01000000 2100000000000000 2200000000000000");
+    ck_assert(parses(OP_PUT, out.data, out.bytes, true));
+    for (size_t count = 0; count <= 2; count += 2) {
+        out.bytes = 0;
+        body.batch.origins.bytes = count * sizeof *origins;
+        request_body_write(&out, OP_PUT, &body);
+        ck_assert(!parses(OP_PUT, out.data, out.bytes, false));
+    }
+    writer_free(&out);
+}
+
 TEST(a_survey_has_flags_only_if_one_is_set)
 {
 #define SURVEY_HEX LAYOUT_HEX "06000000 0000 0000000000000000 feffffffffffffff" CHAIN_HEX
@@ -338,8 +359,8 @@ static void pass_info(struct reader *in, struct writer *out)
                               .parent = {0xbb},
                               .checksum = 8};
     if (in)
-        read_info(in, &info);
-    write_info(out, &info);
+        read_info(in, &info, &(uint64_t){0});
+    write_info(out, &info, CAIRN_TAG_NONE);
 }
 
 static void pass_boundary(struct reader *in, struct writer *out)

@@ -103,8 +103,18 @@ static json_t *with_usable(json_t *row, const struct boundary *one, uint32_t gro
     return with_field(row, "usable_is_certain", json_boolean(may_be_needed == is_needed));
 }
 
+static json_t *with_tag(json_t *row, uint64_t tag)
+{
+    char digits[17];
+    snprintf(digits, sizeof digits, "%016" PRIx64, tag);
+    return with_text(row, "tag",
+                     tag == CAIRN_TAG_NONE      ? NULL
+                     : tag == CAIRN_TAG_NO_SALT ? "no_salt"
+                                                : digits);
+}
+
 /* NULL, with the cause in the listing's status, on failure. */
-static json_t *describe(struct object_listing *view, const struct cairn_info *info,
+static json_t *describe(struct object_listing *view, const struct cairn_info *info, uint64_t tag,
                         bool has_checksum)
 {
     const struct layout *layout = view->reader.layout;
@@ -131,6 +141,7 @@ static json_t *describe(struct object_listing *view, const struct cairn_info *in
     row = with_field(row, "pinned", json_boolean(info->flags & CAIRN_INFO_PINNED));
     row = with_time(row, "stored_at", info->stored_at_s);
     row = with_count(row, "age_s", now_s - MIN(now_s, info->stored_at_s));
+    row = with_tag(row, tag);
     row = with_count(row, "gets", info->gets);
     row = with_usable(row, find_boundary(view, info), info->group);
     if (view->status == CAIRN_OK && !row)
@@ -150,12 +161,12 @@ static bool passes_filter(const struct cairn_info *info)
             hash_has_prefix((struct slice){info->hash, info->hash_bytes}, hash_digits));
 }
 
-static void list_object(void *context, const struct cairn_info *info)
+static void list_object(void *context, const struct cairn_info *info, uint64_t tag)
 {
     struct object_listing *view = context;
     if (view->status != CAIRN_OK || !passes_filter(info))
         return;
-    json_t *row = describe(view, info, info->flags & CAIRN_INFO_ON_DISK);
+    json_t *row = describe(view, info, tag, info->flags & CAIRN_INFO_ON_DISK);
     if (row)
         view->status = listing_add(view->listing, row);
 }
@@ -215,7 +226,7 @@ static enum cairn_status inspect(struct invocation *run)
     struct object_listing view = {.run = run, .reader = found.reader};
     if (status == CAIRN_OK && (!(found.info.flags & CAIRN_INFO_ON_DISK) || found.info.packed_bytes))
         status = compute_checksum(run, &found);
-    json_t *record = status == CAIRN_OK ? describe(&view, &found.info, true) : NULL;
+    json_t *record = status == CAIRN_OK ? describe(&view, &found.info, found.tag, true) : NULL;
     if (status == CAIRN_OK)
         status = record ? output_record(run, record) : view.status;
     tree_copy_free(&view.tree);

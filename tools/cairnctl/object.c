@@ -23,7 +23,7 @@ static enum cairn_status search_layouts(struct invocation *run, const struct vll
         status = layout_reader_open(run, json_array_get(entries, i), &other);
         if (status == CAIRN_OK) {
             candidate = vllm_key_in(logged, other.layout, json_array_get(entries, i));
-            status = layout_reader_stat(run, &other, &candidate, &info);
+            status = layout_reader_stat(run, &other, &candidate, &info, &(uint64_t){0});
         }
         if (status == CAIRN_OK && !reader->layout) {
             *reader = other;
@@ -86,8 +86,9 @@ enum cairn_status object_find(struct invocation *run, const char *text, const ch
                               struct found_object *found)
 {
     enum cairn_status status = object_resolve(run, text, selector, &found->key, &found->reader);
-    return status == CAIRN_OK ? layout_reader_stat(run, &found->reader, &found->key, &found->info)
-                              : status;
+    return status == CAIRN_OK
+               ? layout_reader_stat(run, &found->reader, &found->key, &found->info, &found->tag)
+               : status;
 }
 
 enum cairn_status object_report(struct invocation *run, const struct key *key, uint64_t bytes,

@@ -13,6 +13,7 @@ struct found_object {
     struct key key;
     struct layout_reader reader;
     struct cairn_info info;
+    uint64_t tag;
 };
 
 /* These two also take a key as vLLM logs it, and look for that in the selected layouts, or else in

@@ -217,7 +217,7 @@ enum cairn_status layout_reader_each_object(struct invocation *run,
                                                context, &run->error)
                                   : cli_check(run, cairn_list(reader->cache, cursor, NULL, &page));
         for (size_t i = 0; page && i < page->count; i++)
-            visit(context, &page->infos[i]);
+            visit(context, &page->infos[i], page->tags[i]);
         cursor = page ? page->cursor : cursor;
         cairn_free(page);
     } while (status == CAIRN_OK && *outcome == CAIRN_OK && cursor != 0);
@@ -258,24 +258,34 @@ static struct batch_entry entry_of_key(const struct key *key, uint64_t bytes)
                                 .bytes = bytes};
 }
 
-static void copy_info(void *into, const struct cairn_info *info)
+struct tagged_info {
+    struct cairn_info *info;
+    uint64_t *tag;
+};
+
+static void copy_info(void *context, const struct cairn_info *info, uint64_t tag)
 {
-    *(struct cairn_info *)into = *info;
+    const struct tagged_info *into = context;
+    *into->info = *info;
+    *into->tag = tag;
 }
 
 enum cairn_status layout_reader_stat(struct invocation *run, const struct layout_reader *reader,
-                                     const struct key *key, struct cairn_info *info)
+                                     const struct key *key, struct cairn_info *info, uint64_t *tag)
 {
     if (!reader->keyspace) {
         struct cairn_object object = object_of_key(key);
-        return cli_check_objects(run, cairn_stat(reader->cache, NULL, &object, 1, info, NULL),
-                                 &object, 1);
+        struct cairn_origin origin = {0};
+        enum cairn_status status =
+            cairn_stat(reader->cache, NULL, &object, 1, info, CAIRN_OPTIONS(.origins = &origin));
+        *tag = origin.tag;
+        return cli_check_objects(run, status, &object, 1);
     }
     uint8_t status;
     struct batch_results results = {.statuses = &status};
     struct batch_entry entry = entry_of_key(key, 0);
     store_stat(offline.store, reader->keyspace, &(struct batch){.count = 1, .entries = &entry},
-               &results, copy_info, info);
+               &results, copy_info, &(struct tagged_info){.info = info, .tag = tag});
     if (status != CAIRN_OK)
         error_set(&run->error, "%s: %s", cairn_status_name(status),
                   *results.reason.text ? results.reason.text : cairn_status_text(status));
@@ -286,7 +296,7 @@ static enum cairn_status read_stopped(struct invocation *run, const struct layou
                                       const struct key *key, struct cairn_segment into)
 {
     struct cairn_info info;
-    enum cairn_status status = layout_reader_stat(run, reader, key, &info);
+    enum cairn_status status = layout_reader_stat(run, reader, key, &info, &(uint64_t){0});
     if (status != CAIRN_OK)
         return status;
     struct batch_entry entry =

@@ -59,7 +59,7 @@ enum cairn_status layout_reader_each_boundary(struct invocation *run,
                                               boundary_fn *visit, void *context);
 
 enum cairn_status layout_reader_stat(struct invocation *run, const struct layout_reader *reader,
-                                     const struct key *key, struct cairn_info *info);
+                                     const struct key *key, struct cairn_info *info, uint64_t *tag);
 /* `into` has the object's size. `flags` are cairn_get()'s. */
 enum cairn_status layout_reader_read(struct invocation *run, const struct layout_reader *reader,
                                      const struct key *key, struct cairn_segment into,
