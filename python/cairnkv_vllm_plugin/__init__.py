@@ -1,7 +1,7 @@
-"""Tells vLLM the connectors' names, and lets the connectors find their executor and worker.
+"""Tells vLLM the connectors' names, and lets the connectors find the parts of their engine.
 
 vLLM calls `register` in every process of every engine, whatever its release and whether or not it
-uses Cairn. So it lives outside cairnkv, whose import loads libcairn, and only notes where those two
+uses Cairn. So it lives outside cairnkv, whose import loads libcairn, and only notes where those
 objects are. A connector that the configuration names then watches their calls.
 """
 
@@ -15,6 +15,7 @@ from typing import Any
 # For each part of an engine: its class, and a method that runs before any connector is made.
 _PARTS = {
     "executor": ("vllm.v1.executor.abstract", "Executor", "__init__"),
+    "scheduler": ("vllm.v1.core.sched.scheduler", "Scheduler", "__init__"),
     "worker": ("vllm.v1.worker.worker_base", "WorkerWrapperBase", "init_device"),
 }
 _latest: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
@@ -47,7 +48,7 @@ def _noting(part: str, method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def find(part: str) -> Any:
-    """The executor, or the worker's wrapper, of the engine that is starting in this process."""
+    """The executor, scheduler or worker's wrapper of the engine that starts in this process."""
     found = _latest.get(part)
     if found is None:
         raise ValueError(

@@ -75,7 +75,7 @@ class ExecutorDouble(Executor):
     supports_pp = True
 
     def __init__(self, config, children):
-        self.children = children
+        self.children, self._unread, self._in_flight = children, [], []
         self.on_step = self.on_outputs = lambda message: None
         self.ec_output_aggregator = None
         super().__init__(config)
@@ -93,7 +93,11 @@ class ExecutorDouble(Executor):
         if callable(method) and method.__module__.startswith("vllm."):
             # vLLM measures the width of an encoder's output.
             return [{"image": 64}]
-        return self.call_unseen(method, *args, *(kwargs or {}).values())
+        replies = self.call_unseen(method, *args, *(kwargs or {}).values())
+        if not non_block:
+            return replies
+        self._unread.append((Future(), replies))
+        return self._unread[-1][0]
 
     def call_unseen(self, method, *arguments):
         """Reaches the workers as a trainer does that has a way of its own to them."""
@@ -102,6 +106,10 @@ class ExecutorDouble(Executor):
         return [child.receive() for child in self.children]
 
     def execute_model(self, step, non_block=False):
+        # As with asynchronous scheduling, a reply is read only when the step behind it has ended.
+        for future, replies in self._in_flight:
+            future.set_result(replies)
+        self._in_flight, self._unread = self._unread, []
         self.on_step(step)
         outputs = self.collective_rpc("execute_model", args=(step,))
         self.on_outputs(outputs)

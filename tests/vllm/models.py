@@ -36,6 +36,10 @@ class PlatformDouble(Platform):
         return False
 
     @classmethod
+    def get_punica_wrapper(cls):
+        return "vllm.lora.punica_wrapper.punica_cpu.PunicaWrapperCPU"
+
+    @classmethod
     def check_and_update_config(cls, config):
         config.parallel_config.worker_cls = "workers.WorkerDouble"
 
@@ -63,6 +67,8 @@ class ModelDouble(torch.nn.Module):
 
     is_hybrid = True
     supports_pp = True
+    supports_lora = True
+    packed_modules_mapping = embedding_modules = {}  # noqa: RUF012
     supports_mamba_prefix_caching = True
 
     def __init__(self, vllm_config, prefix=""):

@@ -94,6 +94,7 @@ class TierEngine(engines.Engine):
 
     def check_connector_is_idle(self):
         assert (self.tier._lookups, self.tier._dropped, self.tier._transfers) == ({}, [], [])
+        assert (self.tier._requests, self.tier._delayed) == ({}, [])
         assert (self.manager._jobs, self.manager._req_state) == ({}, {})
 
     def forget(self):

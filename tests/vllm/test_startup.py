@@ -13,7 +13,6 @@ from certificates import certificate
 from engines import prompt
 from servers import Server
 from test_faults import before_first_load
-from vllm.lora.request import LoRARequest
 
 TOKENS, HIT = prompt(1100), 1024
 SECRET = "6f1d0c0e4b0a4c7f9d2e8a35b7c19e40"
@@ -131,15 +130,6 @@ def test_a_mamba_cache_without_snapshots_is_refused(checkpoint):
     cure = "--mamba-cache-mode align" if has_modes else "--enable-prefix-caching"
     with pytest.raises(ValueError, match=cure):
         _settings.check_for_kv(config, _settings.Options())
-
-
-@pytest.mark.parametrize(("cache_lora", "hit"), [(False, 0), (True, HIT)])
-def test_an_adapters_requests_are_stored_only_on_request(start_engine, cache_lora, hit):
-    engine = start_engine(options={"cache_lora": cache_lora})
-    adapter = LoRARequest("adapter", 1, "adapters/one")
-    engine.run(TOKENS, lora_request=adapter)
-    engine.forget()
-    assert engine.run(TOKENS, lora_request=adapter) == hit
 
 
 @pytest.mark.parametrize("version", ["0.32.1", "0.37.0", "0.36.1rc1.dev5+g1a2b", "1.0.0", "dev"])

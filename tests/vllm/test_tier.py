@@ -9,6 +9,7 @@ import cairnkv
 import models
 import pytest
 import vllm
+from adapters import adapter_in, with_adapters, write_adapter
 from engines import EngineProcess, prompt, spoil_snapshot
 from servers import wait_until
 from test_restart import HIT, check_restore
@@ -80,6 +81,7 @@ def test_four_ranks_restore_a_hybrid_after_engine_and_server_were_killed(
     assert metrics["lookups_total hit"] == metrics["connected"] == 1
     assert metrics["bytes_total load"] == (len(blocks) + 3) * objects[0].bytes
     assert "bytes_total save" not in metrics
+    assert sum(v for name, v in metrics.items() if "tiering_read_time_total" in name) > 0
     wait_until(lambda: not any(info.held for info in cache.keys()), "the hold has ended")
 
     spoil_snapshot(cache, HIT, where=3 / 4)  # the control: one byte of the last rank's part
@@ -92,7 +94,11 @@ def test_four_ranks_restore_a_hybrid_after_engine_and_server_were_killed(
 CASES = {
     "a window": ({"layers": ("window", "attention")}, 4700, 4608),
     "larger chunks, packed": (
-        {"layers": ("attention",), "transfer": {"blocks_per_chunk": 2}, "options": {"pack": True}},
+        {
+            "layers": ("attention",),
+            "transfer": {"blocks_per_chunk": 2},
+            "options": {"pack": True, "locality": "REMOTE"},
+        },
         4700,
         4096,
     ),
@@ -111,6 +117,46 @@ def test_other_caches_are_restored(start_tier, name):
     engine.forget()  # the longer prompt has now stored whole blocks past the first one's end
     assert engine.run(prompt(tokens)) == hit
     assert {"pack" in group for group in engine.layout()["groups"]} == {"options" in fields}
+
+
+def test_a_hybrid_gets_a_snapshot_where_it_parts_from_a_stored_prompt(start_tier):
+    engine = start_tier()
+    hits = []
+    for seed in (1, 2, 3):
+        engine.forget()
+        hits.append(engine.run(prompt(1100) + prompt(1500, seed)))
+    assert hits == [0, 0, 1024]
+
+
+def test_an_adapters_weights_decide_and_not_its_name(start_tier, tmp_path, client):
+    def from_cairn(tokens, adapter):
+        engine.forget()
+        return engine.run(tokens, lora_request=adapter)
+
+    style, longer = tmp_path / "style", prompt(2100)
+    write_adapter(style, b"first")
+    engine = start_tier(**with_adapters())
+    assert [from_cairn(SHORT, one) for one in (adapter_in(style), None) * 2] == [0, 0, 1024, 1024]
+
+    # vLLM's own caches mix the two, so nothing more is saved under that name and path.
+    from_cairn(SHORT, adapter_in(style))
+    stored = client.status()["objects"]
+    write_adapter(style, b"second")
+    engine.core.add_lora(adapter_in(style, load_inplace=True))
+    engine.add(longer, lora_request=adapter_in(style))
+    engine.drain()
+    assert client.status()["objects"] == stored
+    assert from_cairn(longer, adapter_in(style)) == 0
+
+    engine = start_tier(**with_adapters())
+    assert [from_cairn(SHORT, adapter_in(style)) for _ in range(2)] == [0, SHORT_HIT]
+    engine.forget()
+    loading = engine.add(SHORT, lora_request=adapter_in(style))
+    step_until_load(engine)
+    write_adapter(style, b"third")
+    engine.core.add_lora(adapter_in(style, load_inplace=True))
+    engine.drain()
+    assert engine.resumed_at(loading) == 0
 
 
 @pytest.mark.parametrize("questions", [1, 3])
@@ -268,13 +314,13 @@ def test_settings_that_hide_the_weights_are_refused(checkpoint, monkeypatch):
 
     config = TierSetup(checkpoint, "unix:unused").config()
     assert not list(ways_to_change_weights(config))
-    config.lora_config = config.weight_transfer_config = object()
+    config.weight_transfer_config = object()
     config.parallel_config.distributed_executor_backend = "uni"
     monkeypatch.setattr(vllm.envs, "VLLM_ENABLE_V1_MULTIPROCESSING", False)
     monkeypatch.setattr(models.PlatformDouble, "is_out_of_tree", lambda self: False)
     cures = [fault.split(": ")[1].split(",")[0] for fault in ways_to_change_weights(config)]
     assert cures == [
-        *("remove --enable-lora", "remove --weight-transfer-config"),
+        "remove --weight-transfer-config",
         *("use --distributed-executor-backend mp", "remove --worker-cls"),
     ]
 
@@ -288,6 +334,7 @@ MULTI = {"kv_connector": "MultiConnector", "kv_role": "kv_both"}
         ({"siblings": ({"type": "example"},)}, "leave only CairnTier"),
         ({"parent": MULTI}, "use OffloadingConnector alone"),
         ({"arguments": {"weight_transfer_config": {}}}, "remove --weight-transfer-config"),
+        ({"arguments": {"nnodes": 2}, "ranks": 2}, "ranks on other machines"),
         ({"options": {"shards": 2}}, "no option 'shards'; it has server, "),
     ],
 )

@@ -42,7 +42,8 @@ class Resumption:
 
 
 class Sequence:
-    def __init__(self, prompt, tables, computed):
+    def __init__(self, request_id, prompt, tables, computed):
+        self.request_id = request_id
         self.prompt, self.prompt_tokens, self.computed = prompt, len(prompt), computed
         self.tables = [list(table) for table in tables]
         tokens = np.array([*prompt, *[SAMPLED] * 256], dtype=np.int64)
@@ -191,6 +192,13 @@ class WorkerDouble:
 
     # The model
 
+    def adapter_total(self, request_id):
+        return 0
+
+    def _rows(self, name, sequence, tokens):
+        prefixes = sequence.prefixes[tokens] + self.adapter_total(sequence.request_id)
+        return self._content(name, prefixes)
+
     def _content(self, name, prefixes):
         """A row for each token's prefix."""
         shard = 0 if self.kinds[name] == "mla" else self.rank
@@ -221,7 +229,7 @@ class WorkerDouble:
         for name, kind in self.kinds.items() if sequence.computed else ():
             start = self._first_read(name, sequence)
             _, slots = self._slots(name, sequence, start, sequence.computed)
-            expected = self._content(name, sequence.prefixes[start : sequence.computed])
+            expected = self._rows(name, sequence, slice(start, sequence.computed))
             if np.array_equal(self.blocks[name].numpy()[slots], expected):
                 found.right_bytes[kind] += expected.nbytes
             else:
@@ -234,7 +242,7 @@ class WorkerDouble:
         for name, kind in self.kinds.items():
             first = sequence.computed - 1 if kind == "recurrent" else start
             tokens, slots = self._slots(name, sequence, first, sequence.computed)
-            self.blocks[name].numpy()[slots] = self._content(name, sequence.prefixes[tokens])
+            self.blocks[name].numpy()[slots] = self._rows(name, sequence, tokens)
 
     def _update(self, step):
         for name, blocks in self.blocks.items():
@@ -258,7 +266,7 @@ class WorkerDouble:
                     table += blocks
 
     def _begin(self, request_id, prompt, tables, computed):
-        self.sequences[request_id] = Sequence(prompt, tables, computed)
+        self.sequences[request_id] = Sequence(request_id, prompt, tables, computed)
         self.resumptions[request_id] = self._resume(self.sequences[request_id])
 
     def _encode(self, step):

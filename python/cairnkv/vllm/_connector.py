@@ -78,7 +78,6 @@ class CairnConnector(kv.KVConnectorBase_V1, kv.SupportsHMA):  # type: ignore[mis
         geometry = Geometry(cache_config, manager, metadata)
         if geometry.why_unknown and config.parallel_config.tensor_parallel_size > 1:
             log.info("%s. So each rank stores a shard of its own.", geometry.why_unknown)
-        settings.warn_of_lora(config, self._options)
         is_nested = any(handshake.is_nested for handshake in metadata.values())
         if self._policy_was != "recompute" and not is_nested:
             log.info(

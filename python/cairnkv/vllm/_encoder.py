@@ -51,7 +51,6 @@ class CairnEncoderConnector(ec.ECConnectorBase):  # type: ignore[misc]
         self._outdated: set[str] = set()  # those of them that other weights computed
         self._saves: dict[str, Task[bool]] = {}
         if role == ec.ECConnectorRole.SCHEDULER:
-            settings.warn_of_lora(vllm_config, options)
             description = {
                 "name": f"{identity.name_of(vllm_config)}/encoder",
                 "identity": identity.of_model(vllm_config, options),
@@ -106,6 +105,12 @@ class CairnEncoderConnector(ec.ECConnectorBase):  # type: ignore[misc]
                 self._drop(identifier)
             self._store.use(self._weights.layout(self._first_layout))
 
+    def _covers(self, request: Request) -> bool:
+        """An adapter changes an encoder's outputs only with this setting. vLLM then puts its name
+        into the item's identifier, but not its weights."""
+        adapts = getattr(self._vllm_config.lora_config, "enable_tower_connector_lora", False)
+        return not (adapts and request.lora_request)
+
     def _drop(self, identifier: str) -> None:
         # The transfer keeps its own buffers alive, so nothing waits for it.
         self._fetches.pop(identifier).task.cancel()
@@ -141,7 +146,7 @@ class CairnEncoderConnector(ec.ECConnectorBase):  # type: ignore[misc]
                 yield item.identifier, request.get_num_encoder_embeds(index)
 
     def ensure_cache_available(self, request: Request, num_computed_tokens: int) -> bool:
-        if not self.is_consumer or not self._options.covers(request):
+        if not self.is_consumer or not self._covers(request):
             return True
         wanted = list(self._wanted(request, num_computed_tokens))
         self._follow_weights(samples=any(item not in self._fetches for item, _ in wanted))
@@ -182,7 +187,7 @@ class CairnEncoderConnector(ec.ECConnectorBase):  # type: ignore[misc]
             items = [
                 item.identifier
                 for request in scheduler_output.scheduled_new_reqs
-                if self._options.covers(request)
+                if self._covers(request)
                 for item in request.mm_features
             ]
             if items or scheduler_output.scheduled_encoder_inputs:

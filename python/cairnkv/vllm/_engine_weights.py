@@ -10,10 +10,10 @@ import cairnkv_vllm_plugin as plugin
 from ..connector import Layout
 from . import _identity as identity
 from . import _received_weights as received
+from ._calls import OF_A_STEP
 from ._rank_weights import AS_STARTED, FUNCTION, belongs_to_vllm
 from ._vllm import log
 
-_CALLS_OF_A_STEP = {"execute_model", "sample_tokens", "take_draft_token_ids", "execute_dummy_batch"}
 _RECEIVED = "received:"
 
 
@@ -46,7 +46,7 @@ class EngineWeights:
 
     def _watch(self, method: Any, *arguments: Any, **keywords: Any) -> Any:
         name = method if isinstance(method, str) else FUNCTION
-        if name not in _CALLS_OF_A_STEP and not belongs_to_vllm(method):
+        if name not in OF_A_STEP and not belongs_to_vllm(method):
             self._calls.add(name)
             self._must_check = True
             self.encoder_resets += name == "reset_encoder_cache"

@@ -142,13 +142,11 @@ def of_model(config: Config, options: Options) -> dict[str, Any]:
         *("VLLM_HUMMING_ONLINE_QUANT_CONFIG", "VLLM_HUMMING_INPUT_QUANT_CONFIG"),
         "VLLM_FP8_MOE_REQUANT",
     )
-    adapters = config.lora_config if options.cache_lora else None
     return {
         "vllm": RELEASE,
         "weights": _weights(config, model, options),
         **_computation(config, model),
         **{name: value for name, value in requantisation.items() if value not in (None, "none")},
-        "lora_modules": jsonable(getattr(adapters, "target_modules", None)),
         "multimodal": _multimodal(model.multimodal_config),
     }
 

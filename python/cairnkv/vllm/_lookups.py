@@ -28,13 +28,17 @@ class Lookups:
         self._dropped: list[Lookup] = []
         self._wait_left_s = _STEP_WAIT_S
 
-    def start(self, request: Request, limit: int, *, handed_off: bool) -> Lookup:
-        return Task(self._steps(request, limit, self._options.handoff_timeout * handed_off))
+    def start(
+        self, request: Request, chain: list[bytes], limit: int, *, handed_off: bool
+    ) -> Lookup:
+        return Task(self._steps(request, chain, limit, self._options.handoff_timeout * handed_off))
 
-    def _steps(self, request: Request, limit: int, wait: float) -> Steps[Hit | None]:
+    def _steps(
+        self, request: Request, chain: list[bytes], limit: int, wait: float
+    ) -> Steps[Hit | None]:
         """`wait` is how long the server may wait for a prefill engine's objects."""
         with self._store.attempt("lookup") as attempt:
-            start, chain = self._store.cache.start(), list(request.block_hashes)
+            start = self._store.cache.start()
             timeout, deadline = self._options.lookup_timeout, time.monotonic() + wait
             if positions := self._draft_windows(request, limit):
                 probe = start.exists(positions, chain=chain, wait=wait, timeout=timeout + wait)

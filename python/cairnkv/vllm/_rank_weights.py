@@ -11,17 +11,13 @@ import cairnkv_vllm_plugin as plugin
 
 from ..connector import tensors as weights
 from . import _settings as settings
+from ._calls import UPDATES
 from ._received_weights import Received, ReceivedWeights
 from ._vllm import Tensor, distributed, log, sync_debug, torch
 
 AS_STARTED = "as started"
 FUNCTION = "<function>"  # the name of a call that passes a function and not a method's name
 
-# The methods of vLLM's worker that write weights.
-_UPDATES = (
-    *("reload_weights", "reset_weights", "update_weights", "finish_weight_update"),
-    *("start_weight_update", "start_draft_weight_update"),
-)
 # These restore the same weights, or leave the weights' memory undefined.
 _RESTORES = ("wake_up", "checkpoint_restore")
 _MESSAGE_TAG = 0xCA14  # keeps Cairn's messages between stages apart from vLLM's
@@ -49,8 +45,8 @@ class RankWeights:
         self._noticed_late = self._was_written = False
         self._sent: collections.deque[Any] = collections.deque()  # to the next stage
         self._received: ReceivedWeights | None = None
-        for method in (*_UPDATES, *_RESTORES):
-            self._before(method, functools.partial(self._suspect_change, writes=method in _UPDATES))
+        for method in (*UPDATES, *_RESTORES):
+            self._before(method, functools.partial(self._suspect_change, writes=method in UPDATES))
         self._before("sleep", self._finish_saves)
         worker.cairn_check_weights = self._check
         worker.cairn_digest_weights = self._digest

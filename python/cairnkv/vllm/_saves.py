@@ -129,6 +129,16 @@ class Saves:
         self._in_use[job.id] = blocks, set(self._geometry.ranks)
         return job
 
+    def renumber(self, job: Job) -> Job:
+        """For a job that is sent late, since workers expect the ids to rise."""
+        in_use, job.id = self._in_use.pop(job.id), next(self._ids)
+        self._in_use[job.id] = in_use
+        return job
+
+    def drop(self, job: Job) -> None:
+        """For a job that no worker has got."""
+        self._manager.block_pool.free_blocks(self._in_use.pop(job.id)[0][::-1])
+
     def release_all(self) -> None:
         """Call it only when every rank has ended every job. Their reports are then ignored."""
         for job, (blocks, _) in self._in_use.items():

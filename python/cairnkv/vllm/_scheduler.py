@@ -7,6 +7,8 @@ from typing import Any
 from .. import Error, Hit
 from ..connector import Store
 from ..connector._outages import printable
+from ._adapter_saves import AdapterSaves
+from ._adapters import EngineAdapters, RequestAdapter, chain_for
 from ._engine_weights import EngineWeights
 from ._groups import Geometry
 from ._lookups import Lookup, Lookups, has_expired
@@ -32,6 +34,17 @@ class _RequestEntry:
     tokens_to_load: int = 0
     may_save: bool = True
     unloaded_blocks: set[int] = field(default_factory=set)
+    adapter: RequestAdapter | None = None
+    reuses_cache: bool = False  # it has started from more than Cairn has loaded
+
+    @property
+    def has_known_adapter(self) -> bool:
+        """Also true if it has none."""
+        return not self.adapter or bool(self.adapter.digest and not self.adapter.has_changed)
+
+    @property
+    def chain(self) -> list[bytes]:
+        return chain_for(self.adapter.digest if self.adapter else None, self.request.block_hashes)
 
 
 def _is_for_decode(request: Request) -> bool:
@@ -75,11 +88,14 @@ class SchedulerSide:
         self.weights = EngineWeights.of_this_engine()
         self._weights_version = self.weights.version
         self._stale_state = StaleState(manager.block_pool, self.weights, has_siblings=is_nested)
+        self._adapters = EngineAdapters.of_this_engine() if options.cache_lora else None
+        self._adapter_saves = AdapterSaves(self._adapters, self._saves, has_siblings=is_nested)
         # vLLM tells a connector only of some resets, and too late, so the reset itself is wrapped.
         self._reset_manager, manager.reset_prefix_cache = manager.reset_prefix_cache, self._reset
 
     def _reset(self) -> bool:
         """Ends the saves first, since vLLM refuses a reset while any block is in use."""
+        self._adapter_saves.drop_all()
         if self._saves.is_busy:
             self.weights.finish_saves()
             self._saves.release_all()
@@ -87,6 +103,8 @@ class SchedulerSide:
         succeeded: bool = self._reset_manager()
         if succeeded:
             self._stale_state.note_reset()
+            if self._adapters:
+                self._adapters.note_reset()
         return succeeded
 
     def _follow_weights(self) -> None:
@@ -100,24 +118,37 @@ class SchedulerSide:
                 entry.may_save = False
             self._end_lookup(entry)
             entry.progress = SaveProgress(self._geometry, None)
+        self._adapter_saves.drop_all()
         self._stale_state.note_change()
         self._store.use(self.weights.layout(self._first_layout))
 
     def match(self, request: Request, local_tokens: int) -> int | None:
         """How many more tokens can be loaded, or None while the lookup runs."""
         self._follow_weights()
-        if not self._options.covers(request):
+        if request.lora_request and not self._adapters:
             return 0
         entry = self._requests.get(request.request_id)
         if entry is None:
             snapshots = Snapshots(request, self._snapshot_interval, self._snapshot_grid)
             entry = _RequestEntry(request, SaveProgress(self._geometry, None), snapshots)
             self._requests[request.request_id] = entry
+        entry.tokens_to_load = 0  # a preempted request starts again
+        if request.lora_request and not self._follow_adapter(entry):
+            return None
         tokens = self._match(entry, local_tokens)
         if tokens is not None:
             # If a load follows, `note_output` advances this again when the load ends.
             entry.snapshots.advance(local_tokens)
         return tokens
+
+    def _follow_adapter(self, entry: _RequestEntry) -> bool:
+        """Whether the workers have said which weights the request will run on."""
+        assert self._adapters
+        if entry.adapter is None or entry.adapter.has_changed:
+            entry.adapter = self._adapters.follow(entry.request.lora_request)
+            entry.progress = SaveProgress(self._geometry, None)
+            self._end_lookup(entry)
+        return self._adapters.is_ready(entry.adapter) and not entry.adapter.has_changed
 
     def _match(self, entry: _RequestEntry, local_tokens: int) -> int | None:
         request = entry.request
@@ -132,7 +163,7 @@ class SchedulerSide:
             self._end_lookup(entry)
         if entry.lookup is None:
             handed_off = entry.is_first_lookup and self._is_handed_off(request)
-            entry.lookup = self._lookups.start(request, limit, handed_off=handed_off)
+            entry.lookup = self._lookups.start(request, entry.chain, limit, handed_off=handed_off)
             entry.is_first_lookup = False
         if not self._lookups.has_ended(entry.lookup):
             return None
@@ -149,7 +180,7 @@ class SchedulerSide:
         if skips is None:
             skips = request.skip_reading_prefix_cache
         # After a failed load the next lookup may find the same hit, for ever.
-        may_load = self._may_load and self.weights.is_known
+        may_load = self._may_load and self.weights.is_known and entry.has_known_adapter
         return bool(may_load and not skips and not entry.has_failed_load)
 
     def _is_handed_off(self, request: Request) -> bool:
@@ -198,7 +229,7 @@ class SchedulerSide:
         assert entry.lookup
         assert entry.lookup.result
         objects = self._objects_to_load(entry, entry.lookup.result, tables, tokens_to_load)
-        job = Job(next(self._load_ids), request.request_id, list(request.block_hashes), objects)
+        job = Job(next(self._load_ids), request.request_id, entry.chain, objects)
         self._loads[request.request_id], entry.tokens_to_load = job.id, tokens_to_load
         self._metadata.loads.append(job)
 
@@ -232,9 +263,14 @@ class SchedulerSide:
         offers = step.kv_connector_block_state.boundary_state_offloads
         if step.has_sync_kv_loads:
             self._unconfirmed_steps = self._steps_in_flight
-        if self._unconfirmed_steps or self._stale_state.may_be_in_hits:
-            self._unconfirmed_steps = max(self._unconfirmed_steps - 1, 0)
-            self._skip_saves_after_hits(step)
+        self._note_hits(step)
+        self._unconfirmed_steps = max(self._unconfirmed_steps - 1, 0)
+        for request_id, load in self._loads.items():
+            if request_id in self._requests and not self._requests[request_id].has_known_adapter:
+                metadata.cancelled_loads.append(load)
+        if not self.weights.is_known:
+            self._adapter_saves.drop_all()
+        metadata.saves += self._adapter_saves.take_checked()
         for request_id in dict.fromkeys([*step.num_scheduled_tokens, *offers]):
             if entry := self._requests.get(request_id):
                 scheduled = step.num_scheduled_tokens.get(request_id, 0)
@@ -244,15 +280,20 @@ class SchedulerSide:
         self._lookups.end_step()
         return metadata
 
-    def _skip_saves_after_hits(self, step: SchedulerOutput) -> None:
-        """Requests that start from a hit in this step are not saved. Their blocks may come from old
-        weights, or from a sibling connector's synchronous load, whose failure is reported only
-        after a save has begun. Until that report, vLLM also offers those blocks as local hits."""
+    @property
+    def _distrusts_hits(self) -> bool:
+        """Whether vLLM's cache may have blocks from old weights, or from a sibling connector's
+        synchronous load, whose failure is reported only after a save has begun."""
+        return bool(self._unconfirmed_steps or self._stale_state.may_be_in_hits)
+
+    def _note_hits(self, step: SchedulerOutput) -> None:
+        """For the requests that start in this step."""
         resumed = getattr(step.scheduled_cached_reqs, "resumed_req_ids", ())
         for request_id in (*(new.req_id for new in step.scheduled_new_reqs), *resumed):
             entry = self._requests.get(request_id)
-            if entry and entry.request.num_computed_tokens:
-                entry.may_save = False
+            if entry and (hit := entry.request.num_computed_tokens):
+                entry.may_save &= not self._distrusts_hits
+                entry.reuses_cache |= hit > entry.tokens_to_load
 
     def _save(
         self, entry: _RequestEntry, scheduled: int, offers: list[tuple[int, int, int]]
@@ -266,11 +307,16 @@ class SchedulerSide:
         is_done = before >= request.num_prompt_tokens and not offers
         if not self.weights.is_known or (request.mm_features and self._stale_state.may_be_in_items):
             entry.may_save = False
+        entry.may_save &= entry.has_known_adapter
         if not self._may_save or not entry.may_save or is_done:
             return []
         entry.snapshots.advance(before + scheduled)
         wanted = entry.snapshots.positions
         job = self._saves.plan(request, entry.progress, before + scheduled, offers, wanted)
+        if job and entry.adapter:
+            reuses = entry.reuses_cache or bool(request.mm_features)  # or the encoder's cache
+            self._adapter_saves.delay(job, entry.adapter, reuses_cache=reuses)
+            return []
         return [job] if job else []
 
     def note_output(self, output: Any) -> None:
@@ -290,7 +336,7 @@ class SchedulerSide:
             if entry := self._requests.get(request_id):
                 self._end_lookup(entry)
                 if request_id in output.failed_recving:
-                    entry.has_failed_load = True
+                    entry.has_failed_load, entry.tokens_to_load = True, 0
                     entry.progress = SaveProgress(self._geometry, None)
                     entry.unloaded_blocks = set()
                     continue

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import connector
-from ._vllm import Config, Request, configs, log
+from ._vllm import Config, configs
 
 SHARDS_MAX = 256  # above any TP size; a rank describes each of its shards when it starts
 
@@ -17,12 +17,8 @@ SHARDS_MAX = 256  # above any TP size; a rank describes each of its shards when 
 class Options(connector.Options):
     handoff_timeout: float = 10.0
     snapshot_tokens: int = 16384
-    cache_lora: bool = False
+    cache_lora: bool = True
     shards: int = 0  # 0 stands for the engine's own TP size
-
-    def covers(self, request: Request) -> bool:
-        """vLLM's hashes name an adapter, but do not cover its weights."""
-        return self.cache_lora or request.lora_request is None
 
 
 def why_weights_are_unknown(config: Config) -> str | None:
@@ -92,6 +88,13 @@ def _faults_of_tier(config: Config) -> Iterator[str]:
         yield f"another connector {reason}: use OffloadingConnector alone, or use CairnConnector"
     elif len(transfer.kv_connector_extra_config["secondary_tiers"]) > 1:
         yield f'another tier {reason}: leave only CairnTier in "secondary_tiers"'
+    # Each machine has a CPU tier of its own, and a tier would store only the scheduler's.
+    parallel = config.parallel_config
+    if parallel.nnodes_within_dp > 1 or parallel.distributed_executor_backend == "ray":
+        yield (
+            "a tier cannot reach the cache of ranks on other machines: keep each engine on one, "
+            "with --distributed-executor-backend mp, or use CairnConnector"
+        )
 
 
 def _refuse(faults: Iterator[str]) -> None:
@@ -121,11 +124,3 @@ def check_parent(config: Config) -> bool:
 
 def check_for_encoder(config: Config) -> None:
     _refuse(_faults_of_any_connector(config))
-
-
-def warn_of_lora(config: Config, options: Options) -> None:
-    if config.lora_config is not None and not options.cache_lora:
-        log.warning(
-            "Cairn skips requests with a LoRA adapter. If an adapter's name always means the "
-            'same weights, on every engine, set the option "cache_lora": true.'
-        )

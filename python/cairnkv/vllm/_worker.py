@@ -180,6 +180,7 @@ class WorkerSide:
             self._start(self._loads, job, metadata, is_allowed=self._has_same_weights(metadata))
         for number in metadata.cancelled_loads:
             self._loads.cancel(number)
+            self._changes_at_load.pop(number, None)  # so it fails even if it has ended
 
     def start_saves(self, metadata: StepMetadata) -> None:
         if metadata.saves:

@@ -6,6 +6,8 @@ under one lock. Only `drain_jobs` and `shutdown` wait for the server.
 
 import contextlib
 import dataclasses
+import time
+import weakref
 from collections.abc import Iterable, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple, TypeAlias
@@ -15,10 +17,11 @@ import cairnkv_vllm_plugin as plugin
 from .. import Error, Hit, PagedBuffer, Starter, Statuses, Transfer, connector
 from ..connector import Steps, Task
 from . import _settings as settings
+from ._adapters import EngineAdapters, RequestAdapter, chain_for
 from ._metrics import BUCKETS_S, METRICS, MeteredStore
 from ._tier_layout import TIER_ADVICE, layout_of
 from ._tier_weights import StartingWeights, ways_to_change_weights
-from ._vllm import RELEASE, log, torch
+from ._vllm import RELEASE, Request, log, torch
 
 if RELEASE in ("0.33", "0.34", "0.35"):
     raise ImportError(
@@ -34,18 +37,23 @@ Context: TypeAlias = Any  # ReqContext
 Job: TypeAlias = Any  # TransferJob
 
 
-def _chain_of(context: Context) -> Sequence[bytes]:
+def _hashes_of(context: Context) -> Sequence[bytes]:
     """The context's `get_prefix_keys` would leave out the hashes within a chunk."""
     hashes: Sequence[bytes] = context._key_index.hashes
     return hashes
+
+
+def _has_changed(adapter: RequestAdapter | None) -> bool:
+    return bool(adapter and adapter.has_changed)
 
 
 @dataclasses.dataclass
 class _Lookup:
     """vLLM asks for one key at a time. One lookup in Cairn answers for all of a request's keys."""
 
-    task: Task[Hit]  # its result is None if it has failed
-    keys: set[bytes]  # those of the hit
+    adapter: RequestAdapter | None
+    task: Task[Hit] | None = None  # from when the adapter is known; its result is None if it fails
+    keys: set[bytes] = dataclasses.field(default_factory=set)  # those of the hit
     # Set only between steps. vLLM takes an answer that arrives amid its questions for a miss.
     is_answered: bool = False
 
@@ -53,6 +61,15 @@ class _Lookup:
 class _Transfer(NamedTuple):
     job: Job
     task: Task[bool]
+    adapter: RequestAdapter | None  # of a load
+
+
+class _DelayedSave(NamedTuple):
+    """Waits until it is known which weights of its adapter the steps up to `step` ran on."""
+
+    step: int
+    job: Job
+    adapter: Any  # LoRARequest
 
 
 class CairnTier(tiering.SecondaryTierManager):  # type: ignore[misc]
@@ -65,15 +82,23 @@ class CairnTier(tiering.SecondaryTierManager):  # type: ignore[misc]
         tier_type: str,
         backpressure_detector: Any = None,
         access_mode: Any = None,
+        locality: str | None = None,
         **given: Any,
     ) -> None:
         super().__init__(offloading_spec, parent_ctx, tier_type, backpressure_detector, access_mode)
+        self.locality = offload.Locality(locality) if locality else None
         options = settings.Options(**dataclasses.asdict(connector.Options.parse(given)))
         executor, offloading = plugin.find("executor"), offloading_spec.config
         config = executor.vllm_config
         settings.check_for_tier(config, options, ways_to_change_weights(config))
         layout = layout_of(executor, offloading, self.block_size_bytes, options)
+        self._adapters = EngineAdapters.of_this_engine()
         self._weights = StartingWeights(executor)
+        self._scheduler = weakref.proxy(plugin.find("scheduler"))
+        self._requests: dict[str, Request] = {}  # a context has too little of its request
+        self._takes_forks = config.cache_config.prefix_cache_retention_interval is not None and any(
+            group["kind"] != "attention" for group in layout.description["groups"]
+        )
         self._lookup_timeout = options.lookup_timeout
         self._reserved_tokens = max(1, config.num_hash_lookahead_tokens)
         self._unit_tokens: int = offloading.cache.tokens_per_hash
@@ -81,6 +106,7 @@ class CairnTier(tiering.SecondaryTierManager):  # type: ignore[misc]
         self._lookups: dict[str, _Lookup] = {}  # by request, until it is scheduled
         self._dropped: list[Task[Hit]] = []  # lookups whose hold is still to be released
         self._transfers: list[_Transfer] = []
+        self._delayed: list[_DelayedSave] = []
         self._results: list[Any] = []  # of the jobs that needed no transfer
 
         rows, row_bytes = parent_ctx.kv_view, self.block_size_bytes
@@ -93,27 +119,48 @@ class CairnTier(tiering.SecondaryTierManager):  # type: ignore[misc]
             self._store.client.register(address, rows.nbytes)
         except Error as error:
             log.warning("Cairn could not register the CPU tier, so it moves slowly: %s", error)
+        self._store.log_transport((address, 1))
 
     # Lookups
 
     def on_new_request(self, req_context: Context) -> Any:
         """Asks also for the chunks that the CPU tier has already, since Cairn may have lost or
         never got them. A put of a stored object moves no bytes."""
+        # It has no status only if it was aborted before the scheduler took it.
+        if status := self._scheduler.connector.scheduler._req_status.get(req_context.req_id):
+            self._requests[req_context.req_id] = status.req
         return tiering.SecondaryTierRequestContext(policy=offload.OffloadPolicy.REQUEST_LEVEL)
 
     def lookup(self, key: bytes, req_context: Context) -> Any:
-        if not self._weights.are_in_use:
+        request = self._requests[req_context.req_id]
+        adapters, adapter = self._adapters, request.lora_request
+        if not self._weights.are_in_use or (adapter and not adapters):
             return offload.LookupResult.MISS
-        if (lookup := self._lookups.get(req_context.req_id)) is None:
-            keys: set[bytes] = set()
-            lookup = _Lookup(Task(self._look_up(req_context, keys)), keys)
-            self._lookups[req_context.req_id] = lookup
+        if (lookup := self._lookups.get(request.request_id)) is None:
+            lookup = _Lookup(adapters.follow(adapter) if adapters and adapter else None)
+            self._lookups[request.request_id] = lookup
+        if lookup.task is None:
+            if adapters and lookup.adapter and not adapters.is_ready(lookup.adapter):
+                return offload.LookupResult.RETRY
+            lookup.task = Task(self._look_up(request, lookup))
         if not lookup.is_answered:
             return offload.LookupResult.RETRY
+        if lookup.task.result:
+            self._snapshot_at_fork(request, lookup.task.result)
         return offload.LookupResult.HIT if key in lookup.keys else offload.LookupResult.MISS
 
-    def _look_up(self, context: Context, keys: set[bytes]) -> Steps[Any]:
-        chain, limit = list(_chain_of(context)), context.num_tokens - self._reserved_tokens
+    def _snapshot_at_fork(self, request: Request, hit: Hit) -> None:
+        """vLLM asks for such a snapshot by itself only if the CPU tier has the blocks before it."""
+        if self._takes_forks and hit.attention_tokens > hit.tokens:
+            fork = max(request.shared_prefix_boundary, hit.attention_tokens)
+            request.shared_prefix_boundary = fork
+
+    def _look_up(self, request: Request, lookup: _Lookup) -> Steps[Any]:
+        digest = lookup.adapter.digest if lookup.adapter else None
+        if lookup.adapter and not digest:
+            return None
+        hashes, limit = list(request.block_hashes), request.num_tokens - self._reserved_tokens
+        chain = chain_for(digest, hashes)
         with self._store.attempt("lookup") as attempt:
             start = self._store.cache.start()
             yield (transfer := start.lookup(chain, limit, timeout=self._lookup_timeout))
@@ -121,13 +168,14 @@ class CairnTier(tiering.SecondaryTierManager):  # type: ignore[misc]
             attempt.count_lookup(is_hit=hit.tokens > 0)
             for group, _, end in hit.objects:
                 # For a hit within a block, vLLM wants the tail and not the whole block.
-                end_hash = chain[min(end, hit.tokens) // self._unit_tokens - 1]
-                keys.add(offload.make_offload_key(end_hash, self._engine_groups[group]))
+                end_hash = hashes[min(end, hit.tokens) // self._unit_tokens - 1]
+                lookup.keys.add(offload.make_offload_key(end_hash, self._engine_groups[group]))
             return hit
         return None
 
     def _drop_lookups(self, request_ids: Iterable[str]) -> None:
-        self._dropped += (self._lookups.pop(id).task for id in request_ids if id in self._lookups)
+        lookups = [self._lookups.pop(id) for id in request_ids if id in self._lookups]
+        self._dropped += (lookup.task for lookup in lookups if lookup.task)
         dropped, self._dropped = self._dropped, []
         for task in dropped:
             if not task.done():
@@ -138,11 +186,13 @@ class CairnTier(tiering.SecondaryTierManager):  # type: ignore[misc]
 
     def on_schedule_end(self, context: Any) -> None:
         self._drop_lookups([*context.new_req_ids, *context.preempted_req_ids])
+        self._drop_lookups([id for id, one in self._lookups.items() if _has_changed(one.adapter)])
         for lookup in self._lookups.values():
-            lookup.is_answered = lookup.task.done()
+            lookup.is_answered = bool(lookup.task and lookup.task.done())
 
     def on_request_finished(self, req_context: Context) -> None:
         self._drop_lookups([req_context.req_id])
+        self._requests.pop(req_context.req_id, None)
 
     def has_pending_work(self) -> bool:
         return bool(self._dropped)
@@ -150,33 +200,56 @@ class CairnTier(tiering.SecondaryTierManager):  # type: ignore[misc]
     # Transfers
 
     def submit_store(self, job_metadata: Job) -> None:
-        self._submit(job_metadata)
+        if (adapter := self._requests[job_metadata.req_context.req_id].lora_request) is None:
+            self._submit(job_metadata, None)
+        elif self._adapters:
+            self._delayed.append(_DelayedSave(self._adapters.steps, job_metadata, adapter))
+        else:
+            self._fail(job_metadata)
+
+    def _submit_checked_saves(self) -> None:
+        """Any request may have computed a chunk of the CPU tier. So nothing more is saved for an
+        adapter's name and path, once they have stood for two sets of weights."""
+        while (
+            self._adapters and self._delayed and self._adapters.has_checked(self._delayed[0].step)
+        ):
+            _, job, adapter = self._delayed.pop(0)
+            if digest := self._adapters.digest_in_cache(adapter):
+                self._submit(job, digest)
+            else:
+                self._fail(job)
 
     def submit_load(self, job_metadata: Job) -> None:
         if job_metadata.materialize() and job_metadata.keys:
-            self._submit(job_metadata)
+            adapter = self._lookups[job_metadata.req_context.req_id].adapter
+            self._submit(job_metadata, adapter.digest if adapter else None, adapter)
         else:  # the CPU tier has no room, or has got the chunks meanwhile
             self._results.append(tiering.JobResult(job_metadata.job_id, success=True))
 
-    def _objects(self, job: Job, chain: list[bytes]) -> list[tuple[int, int, int, int]] | None:
+    def _objects(self, job: Job, hashes: Sequence[bytes]) -> list[tuple[int, int, int, int]] | None:
         """None if a key is not in the chain, as after a streamed request has changed its tokens."""
         objects = []
         for key, row in zip(job.keys, job.chunk_ids.tolist(), strict=True):
             end = job.req_context.get_offload_key_position(key) or 0
             index = end // self._unit_tokens - 1
-            if chain[index : index + 1] != [offload.get_offload_block_hash(key)]:
+            if hashes[index : index + 1] != [offload.get_offload_block_hash(key)]:
                 return None
             group = self._engine_groups.index(offload.get_offload_group_idx(key))
             objects.append((group, 0, end, row))
         # In this order, a save that is cut short leaves the start of the prefix.
         return sorted(objects, key=lambda one: one[2])
 
-    def _submit(self, job: Job) -> None:
-        chain = list(_chain_of(job.req_context))
-        objects = self._objects(job, chain) if self._weights.are_in_use else None
+    def _fail(self, job: Job) -> None:
+        self._results.append(self._result(job, succeeded=False))
+
+    def _submit(self, job: Job, digest: str | None, adapter: RequestAdapter | None = None) -> None:
+        """`digest` is that of the request's adapter, if it has one."""
+        hashes = _hashes_of(job.req_context)
+        objects = self._objects(job, hashes) if self._weights.are_in_use else None
         if objects is None:
-            self._results.append(self._result(job, succeeded=False))
+            self._fail(job)
             return
+        chain = chain_for(digest, hashes)
 
         def begin(start: Starter) -> Transfer[Statuses]:
             if job.is_promotion:
@@ -185,7 +258,7 @@ class CairnTier(tiering.SecondaryTierManager):  # type: ignore[misc]
 
         operation = "load" if job.is_promotion else "save"
         task = self._store.start(operation, begin, f"request {job.req_context.req_id}")
-        self._transfers.append(_Transfer(job, task))
+        self._transfers.append(_Transfer(job, task, adapter))
 
     def _result(self, job: Job, *, succeeded: bool) -> Any:
         if job.is_promotion and not (succeeded and self._weights.are_in_use):
@@ -193,20 +266,26 @@ class CairnTier(tiering.SecondaryTierManager):  # type: ignore[misc]
             if lookup := self._lookups.get(job.req_context.req_id):
                 lookup.keys.clear()
             succeeded = False
-        return tiering.JobResult(job.job_id, success=succeeded)
+        seconds = time.monotonic() - job.submit_time
+        return tiering.JobResult(job.job_id, success=succeeded, transfer_time=seconds)
 
     def get_finished_jobs(self) -> list[Any]:
+        self._submit_checked_saves()
         results, self._results = self._results, []
         transfers, self._transfers = self._transfers, []
         for transfer in transfers:
             if transfer.task.done():
-                results.append(self._result(transfer.job, succeeded=bool(transfer.task.result)))
+                succeeded = bool(transfer.task.result) and not _has_changed(transfer.adapter)
+                results.append(self._result(transfer.job, succeeded=succeeded))
             else:
                 self._transfers.append(transfer)
         return results
 
     def drain_jobs(self) -> None:
         """vLLM calls this at a reset, which deletes nothing. Each transfer has a deadline."""
+        self._submit_checked_saves()
+        while self._delayed:
+            self._fail(self._delayed.pop().job)
         for transfer in self._transfers:
             transfer.task.wait()
 
