@@ -8,12 +8,15 @@ add_library(cairn_client STATIC
     transport/transport.c
     api/batches.c api/buffers.c api/cache.c api/calls.c api/client.c api/dispatch.c api/id_history.c
     api/lookup.c api/pending_puts.c api/queue.c api/receipts.c api/registration.c
+    api/removal_pages.c
     single/awaits.c single/flush.c single/heartbeat.c single/objects.c single/reports.c single/rpc.c
     single/packed_slice.c single/session.c single/single.c single/transfer.c
+    single/removal_feed.c
     cluster/absences.c cluster/admission.c cluster/awaits.c cluster/cluster.c cluster/copy_prefix.c
     cluster/discovery.c cluster/fanout.c cluster/flush.c cluster/listings.c cluster/locate_objects.c
     cluster/lookup.c cluster/members.c cluster/merge_reports.c cluster/peers.c cluster/probe_chain.c
     cluster/reads.c cluster/removals.c cluster/reports.c cluster/writes.c
+    cluster/removal_feed.c
     connect.c)
 target_link_libraries(cairn_client PUBLIC cairn_pack cairn_wire cairn_rdma cairn_cluster)
 

@@ -138,7 +138,8 @@ struct cairn_queue;
 #define CAIRN_NO_HOLD 2u
 /* For cairn_put() and cairn_get(): no queued GPU work uses the buffers, so wait for none. */
 #define CAIRN_GPU_READY 4u
-/* For cairn_get(): the read does not count as a use, for eviction or in the counters. */
+/* For cairn_get() and cairn_lookup(): the call does not count as a use, for eviction or in the
+ * counters and reports. Such a lookup holds nothing. */
 #define CAIRN_NO_USE 8u
 /* For cairn_pin(), cairn_unpin() and cairn_purge_scope(): check and count, and change nothing. */
 #define CAIRN_DRY_RUN 16u
@@ -475,6 +476,33 @@ CAIRN_API enum cairn_status cairn_unpin(struct cairn_cache *cache, enum cairn_sc
                                         const uint8_t *hash, size_t hash_bytes,
                                         const struct cairn_options *options,
                                         struct cairn_tally *tally);
+
+/* ---- Following a layout's removals ---- */
+
+/* An object that a server has stopped serving. Another server of a cluster may have a copy. */
+struct cairn_removal {
+    uint32_t group;
+    uint32_t shard;
+    uint32_t end_token; /* 0: bare */
+    uint8_t hash_bytes;
+    uint8_t hash[CAIRN_HASH_BYTES_MAX];
+};
+
+struct cairn_removals {
+    /* Not 0: objects may have gone, or come back, that are not listed, so ask again about those
+     * that matter. The first page says so too. */
+    uint32_t has_lost;
+    size_t count;
+    const struct cairn_removal *removals; /* each server's are in order, the oldest first */
+};
+
+/* Gives the removals after those of `previous`, which is the last call's result, or NULL to begin
+ * now. It waits for none, and only a count of 0 means that no more are ready. After a failure, call
+ * it with the same `previous`. Free each result with cairn_free(). */
+CAIRN_API enum cairn_status cairn_read_removals(struct cairn_cache *cache,
+                                                const struct cairn_removals *previous,
+                                                const struct cairn_options *options,
+                                                struct cairn_removals **next);
 
 /* ---- Inspection ---- */
 

@@ -12,6 +12,7 @@
 #include "storage/types/config.h"
 #include "storage/types/flush_waiter.h"
 #include "storage/types/lookup.h"
+#include "storage/types/removal_reading.h"
 #include "storage/types/requests.h"
 #include "storage/types/stats.h"
 #include "storage/types/tenancy.h"
@@ -104,6 +105,10 @@ enum cairn_status store_list(struct store *store, struct keyspace *keyspace, uin
 enum cairn_status store_list_boundaries(struct store *store, struct keyspace *keyspace,
                                         uint64_t *cursor, boundary_fn *describe, void *context,
                                         struct error *error);
+
+/* Gives the next page of the keyspace's feed of removals, which it starts if there is none. */
+enum cairn_status store_read_removals(struct store *store, struct keyspace *keyspace,
+                                      struct removal_reading *reading, struct error *error);
 
 /* It is durable after store_await_commit(). */
 void store_delete(struct store *store, struct keyspace *keyspace, const struct batch *batch,

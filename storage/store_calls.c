@@ -154,6 +154,17 @@ enum cairn_status store_list_boundaries(struct store *store, struct keyspace *ke
     return query_list_boundaries(&OWNED(store)->index, keyspace, cursor, describe, context, error);
 }
 
+enum cairn_status store_read_removals(struct store *store, struct keyspace *keyspace,
+                                      struct removal_reading *reading, struct error *error)
+{
+    struct index *index = &OWNED(store)->index;
+    struct feed_source source = {.feed = &keyspace->removal_feed,
+                                 .tenant = keyspace->info.tenant,
+                                 .layout = keyspace->layout};
+    return removal_feed_read(&index->keyspaces.removal_feeds, source, config_now_ns(index->config),
+                             reading, error);
+}
+
 void store_delete(struct store *store, struct keyspace *keyspace, const struct batch *batch,
                   struct batch_results *results)
 {

@@ -204,3 +204,20 @@ void read_boundary(struct reader *in, struct cairn_boundary *boundary)
     if (fields.failed)
         reader_fail(in);
 }
+
+void write_removal(struct writer *out, const struct cairn_removal *removal)
+{
+    write_u32(out, removal->group);
+    write_u32(out, removal->shard);
+    write_u32(out, removal->end_token);
+    write_hash(out, removal->hash, removal->hash_bytes);
+}
+
+void read_removal(struct reader *in, struct cairn_removal *removal)
+{
+    *removal = (struct cairn_removal){0};
+    removal->group = read_u32(in);
+    removal->shard = read_u32(in);
+    removal->end_token = read_u32(in);
+    removal->hash_bytes = read_hash(in, removal->hash);
+}

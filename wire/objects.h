@@ -23,10 +23,13 @@ void read_packed_sizes(struct reader *in, struct batch *batch);
 
 #define INFO_BYTES_MIN (48 + CAIRN_HASH_BYTES_MIN)
 #define BOUNDARY_BYTES_MIN (32 + CAIRN_HASH_BYTES_MIN)
+#define REMOVAL_BYTES_MIN (13 + CAIRN_HASH_BYTES_MIN)
 
 void write_info(struct writer *out, const struct cairn_info *info, uint64_t tag);
 void read_info(struct reader *in, struct cairn_info *info, uint64_t *tag);
 void write_boundary(struct writer *out, const struct cairn_boundary *boundary);
 void read_boundary(struct reader *in, struct cairn_boundary *boundary);
+void write_removal(struct writer *out, const struct cairn_removal *removal);
+void read_removal(struct reader *in, struct cairn_removal *removal);
 
 #endif

@@ -61,6 +61,7 @@
     X(UNPIN,         32, ADMIN, STORE,    scope_job,     NEVER,  SCOPE_FLAG_DRY_RUN, FINGERPRINT, FLAGS, SCOPE, HASH) \
     X(ACTIVITY,      33, READ,  STORE,    activity,      NEVER,  0, END) \
     X(TRACE,         34, ADMIN, STORE,    trace,         NEVER,  TRACE_FLAG_LAST, FLAGS, ID, FINGERPRINT) \
+    X(REMOVALS,      35, READ,  STORE,    removals,      NEVER,  0, FINGERPRINT, ID, CURSOR) \
     X(SURVEY,        40, READ,  STORE,    survey,        NEVER,  LOOKUP_FLAG_EVERY_BOUNDARY, FINGERPRINT, HOLD_MS, HOLD_TAG, NEWEST_JOIN, LIMIT_TOKENS, CHAIN, OPTIONAL_FLAGS) \
     X(ASSIGN,        41, WRITE, STORE,    assign,        NEVER,  0, FINGERPRINT, ID, MEMBER_IDS, CHAIN) \
     X(PEERS,         42, READ,  STORE,    peers,         NEVER,  0, FLAGS) \

@@ -11,6 +11,7 @@
 #include "client/api/lookup.h"
 #include "client/api/pending_puts.h"
 #include "client/api/receipts.h"
+#include "client/api/removal_pages.h"
 #include "client/memory/client_memory.h"
 #include "client/net/credentials.h"
 
@@ -84,6 +85,7 @@ struct backend_ops {
     enum cairn_status (*purge)(struct call *call, struct cairn_cache *cache, uint64_t *deleted);
     enum cairn_status (*change_scope)(struct call *call, const struct scope_args *change);
     enum cairn_status (*list)(struct call *call, const struct list_args *list);
+    enum cairn_status (*read_removals)(struct call *call, const struct removals_args *args);
     enum cairn_status (*report)(struct call *call, const struct report_args *report);
     enum cairn_status (*members)(struct call *call, char **json);
     enum cairn_status (*forget_member)(struct call *call, const char *text);

@@ -239,6 +239,16 @@ enum cairn_status cairn_list_boundaries(struct cairn_cache *cache, uint64_t curs
     return start_on_cache(cache, options, &(struct call_args){.kind = CALL_LIST, .list = list});
 }
 
+enum cairn_status cairn_read_removals(struct cairn_cache *cache,
+                                      const struct cairn_removals *previous,
+                                      const struct cairn_options *options,
+                                      struct cairn_removals **next)
+{
+    struct removals_args removals = {.cache = cache, .previous = previous, .next = next};
+    return start_on_cache(cache, options,
+                          &(struct call_args){.kind = CALL_READ_REMOVALS, .removals = removals});
+}
+
 static enum cairn_status start_report(enum op op, struct cairn_client *client,
                                       const struct cairn_options *options, char **json)
 {

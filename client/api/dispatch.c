@@ -49,6 +49,8 @@ static enum cairn_status check_arguments(struct api_call *api)
                     CAIRN_HASH_BYTES_MIN, CAIRN_HASH_BYTES_MAX);
     case CALL_LIST:
         return check_output(call, args->list.page, "page");
+    case CALL_READ_REMOVALS:
+        return check_output(call, args->removals.next, "removals");
     case CALL_REPORT:
     case CALL_MEMBERS:
         return check_output(call, args->report.json, "JSON");
@@ -182,6 +184,8 @@ static enum cairn_status run(struct cairn_client *client, struct call *call, str
         return ops->change_scope(call, &args->scope);
     case CALL_LIST:
         return ops->list(call, &args->list);
+    case CALL_READ_REMOVALS:
+        return ops->read_removals(call, &args->removals);
     case CALL_REPORT:
         return ops->report(call, &args->report);
     case CALL_MEMBERS:

@@ -18,6 +18,7 @@ enum call_kind {
     CALL_PURGE,
     CALL_CHANGE_SCOPE,
     CALL_LIST,
+    CALL_READ_REMOVALS,
     CALL_REPORT,
     CALL_MEMBERS,
     CALL_FORGET_MEMBER,
@@ -37,6 +38,7 @@ struct call_args {
         uint64_t *deleted;
         struct scope_args scope;
         struct list_args list;
+        struct removals_args removals;
         struct report_args report; /* also for CALL_MEMBERS */
         const char *member;
         struct {

@@ -109,7 +109,7 @@ enum cairn_status lookup_prepare(struct call *call, const struct lookup_args *lo
 
 uint32_t lookup_hold_ms(const struct cairn_options *options)
 {
-    if (options->flags & CAIRN_NO_HOLD)
+    if (options->flags & (CAIRN_NO_HOLD | CAIRN_NO_USE))
         return 0;
     return options->hold_ms ? options->hold_ms : DEFAULT_HOLD_MS;
 }

@@ -172,6 +172,7 @@ static const struct backend_ops CLUSTER_OPS = {
     .purge = cluster_purge,
     .change_scope = cluster_change_scope,
     .list = cluster_list,
+    .read_removals = cluster_read_removals,
     .report = cluster_report,
     .members = cluster_members,
     .forget_member = cluster_forget_member,

@@ -52,7 +52,8 @@ static enum cairn_status take_best(struct fanout *fanout, const struct chain_pro
         hit->attention_tokens = MAX(hit->attention_tokens, sub->probe->lookup.attention_tokens);
         sub->is_due = sub == outcome.winner || sub->probe->lookup.hold != 0;
     }
-    fanout_run(fanout, PATIENCE_POST, post_outcome, &outcome);
+    if (!(fanout->call->options.flags & CAIRN_NO_USE))
+        fanout_run(fanout, PATIENCE_POST, post_outcome, &outcome);
     return CAIRN_OK;
 }
 

@@ -9,11 +9,14 @@ enum cairn_status server_lookup(struct call *call, const struct lookup_args *loo
                                 .limit_tokens = lookup->limit_tokens,
                                 .hold_ms = lookup_hold_ms(&call->options)};
     struct rpc rpc;
-    enum cairn_status status = rpc_start(&rpc, call, lookup->cache, OP_LOOKUP, &body);
+    enum op op = call->options.flags & CAIRN_NO_USE ? OP_SURVEY : OP_LOOKUP;
+    enum cairn_status status = rpc_start(&rpc, call, lookup->cache, op, &body);
     if (status != CAIRN_OK)
         return status;
     struct lookup_reply reply;
     read_lookup_reply(&rpc.reply, &reply);
+    if (op == OP_SURVEY)
+        read_survey_reply(&rpc.reply, &(struct survey_reply){0});
     if (body.flags & LOOKUP_FLAG_EVERY_BOUNDARY)
         read_resumable(&rpc.reply, &reply.resumable);
     if (rpc.reply.failed || !lookup_reply_fits(lookup, &reply))

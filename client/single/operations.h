@@ -12,6 +12,7 @@ enum cairn_status server_flush(struct call *call, struct cairn_cache *cache);
 enum cairn_status server_purge(struct call *call, struct cairn_cache *cache, uint64_t *deleted);
 enum cairn_status server_change_scope(struct call *call, const struct scope_args *change);
 enum cairn_status server_list(struct call *call, const struct list_args *list);
+enum cairn_status server_read_removals(struct call *call, const struct removals_args *args);
 enum cairn_status server_report(struct call *call, const struct report_args *report);
 enum cairn_status server_members(struct call *call, char **json);
 enum cairn_status server_explain_transport(struct call *call, const void *address,
@@ -25,6 +26,9 @@ enum cairn_status begin_receipt_round(struct call *call, const struct cairn_cach
  * report that loss again. */
 enum cairn_status server_flush_round(struct call *call, struct cairn_cache *cache,
                                      const struct receipt_round *round, bool *has_lost);
+/* Reads on from the answer's cursor, and moves it. The caller frees the removals in any case. */
+enum cairn_status server_read_feed(struct call *call, struct cairn_cache *cache,
+                                   struct feed_answer *answer);
 /* A report, parsed. */
 enum cairn_status fetch_json(struct call *call, const struct report_args *args, json_t **report);
 /* Takes over the report, and hands its text to the caller if all went well. */

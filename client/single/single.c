@@ -131,6 +131,7 @@ static const struct backend_ops SERVER_OPS = {
     .purge = server_purge,
     .change_scope = server_change_scope,
     .list = server_list,
+    .read_removals = server_read_removals,
     .report = server_report,
     .members = server_members,
     .forget_member = server_forget_member,

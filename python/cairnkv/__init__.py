@@ -6,6 +6,7 @@ from ._client import Client, connect
 from ._hit import Hit
 from ._library import VERSION
 from ._paged import PagedBuffer
+from ._removals import Removal, Removals, Subscription
 from ._results import DataPath, Info, Key, Position, Stat, Statuses
 from ._status import ArgumentError, Error, Status
 from ._tags import TaggedChain, salt_tag
@@ -25,10 +26,13 @@ __all__ = [
     "Key",
     "PagedBuffer",
     "Position",
+    "Removal",
+    "Removals",
     "Starter",
     "Stat",
     "Status",
     "Statuses",
+    "Subscription",
     "TaggedChain",
     "Transfer",
     "Transfers",

@@ -14,6 +14,7 @@ from . import _calls as calls
 from ._calls import Call, Result
 from ._handle import Handle
 from ._library import CData, ffi, lib, text
+from ._removals import Subscription
 from ._results import Info, read_info
 from ._status import ArgumentError, Error, Status, check, last_error
 from ._tags import TaggedChain, salt_tag
@@ -158,6 +159,10 @@ class Cache:
             yield from infos
             if cursor == 0:
                 return
+
+    def subscribe(self, *, timeout: float | None = None) -> Subscription:
+        """Follows the objects that the server stops serving from now on."""
+        return Subscription(self, timeout)
 
     def close(self) -> None:
         """Optional, since closing the client does it. Waits for the calls of other threads."""

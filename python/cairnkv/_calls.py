@@ -212,12 +212,14 @@ def lookup(
     wait: float = 0,
     wait_tokens: int | None = None,
     every_boundary: bool = False,
+    counted: bool = True,
     timeout: float | None = None,
 ) -> Call[Hit]:
     """Finds the longest prefix to resume from, and holds its objects for `hold` seconds.
 
     It first waits up to `wait` seconds for a hit of `wait_tokens`, by default the longest possible.
     With `every_boundary`, the hit's `resumable_tokens` also has each shorter prefix to resume from.
+    Without `counted`, it holds nothing, and no counter, report or recording shows it.
     """
     limit = _LIMIT_TOKENS_MAX if limit_tokens is None else operator.index(limit_tokens)
     limit = max(0, min(limit, _LIMIT_TOKENS_MAX))
@@ -226,6 +228,7 @@ def lookup(
         timeout,
         hold_ms=hold_ms,
         flags=(0 if hold_ms else lib.CAIRN_NO_HOLD)
+        | (0 if counted else lib.CAIRN_NO_USE)
         | (lib.CAIRN_EVERY_BOUNDARY if every_boundary else 0),
         wait_ms=0 if wait_tokens == 0 else arguments.wait_ms(wait),
         wait_tokens=arguments.unsigned(wait_tokens or 0, 32, "wait_tokens"),

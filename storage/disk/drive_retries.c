@@ -36,6 +36,8 @@ uint64_t drive_retries_run(struct drive_retries *retries, struct index *index,
     uint32_t unavailable = config->disk->unavailable_drives;
     FOR_EACH_DRIVE (i, unavailable & ~index->unavailable_drives)
         note_failure(retries, i, now_ns);
+    if (index->unavailable_drives != unavailable)
+        removal_feeds_end(&index->keyspaces.removal_feeds);
     index->unavailable_drives = unavailable;
     space->available_drives = config->disk->drives & ~unavailable;
     if (!unavailable || retries->is_running)

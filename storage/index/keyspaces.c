@@ -91,6 +91,7 @@ void keyspace_retire(struct keyspaces *keyspaces, struct keyspace *keyspace, enu
     assert(!keyspace->is_retired);
     keyspace->is_retired = keyspace->voids_puts = true;
     keyspace->retired_as = cause;
+    removal_feed_end(keyspace->removal_feed);
     HASH_DELETE(by_key, keyspaces->by_key, keyspace);
     LIST_REMOVE(keyspace, in_tenant);
     TAILQ_REMOVE(&keyspaces->live, keyspace, in_store);

@@ -8,6 +8,7 @@
 #define CAIRN_STORAGE_INDEX_KEYSPACES_H
 
 #include "base/vector.h"
+#include "storage/index/removal_feed.h"
 #include "storage/index/tenants.h"
 #include "storage/index/tree.h"
 #include "storage/types/causes.h"
@@ -66,7 +67,8 @@ struct keyspace {
     uint64_t required_objects; /* those of them that are not droppable */
     struct droppable_queue droppable[DROPPABLE_CLASSES];
     uint64_t await_count;
-    uint64_t record_charge; /* 0: it has no record */
+    struct removal_feed *removal_feed; /* or NULL */
+    uint64_t record_charge;            /* 0: it has no record */
     bool record_stale;
     bool has_unlogged_removals; /* of records, which damage could undo: the delete log lacks them */
     bool is_retired;
@@ -85,6 +87,7 @@ struct keyspaces {
     struct keyspace *by_key;
     TAILQ_HEAD(, keyspace) live; /* in the order of their ids */
     TAILQ_HEAD(, keyspace) retired;
+    struct removal_feeds removal_feeds;
     uint64_t count;
     uint64_t writer_count; /* of those that a writer has opened */
     uint64_t last_id;

@@ -138,14 +138,26 @@ void object_set_pinned(struct index *index, struct object *object, bool is_pinne
     classify(index, object);
 }
 
+/* Every object that stops being served passes through here, unless its whole keyspace or drive
+ * does.
+ */
+static void note_removal(struct index *index, const struct object *object)
+{
+    struct removal_feed *feed = object_keyspace(object)->removal_feed;
+    if (feed)
+        removal_feed_add(feed, object);
+    if (index->removal_observer)
+        index->removal_observer->removing(index->removal_observer, object_node(object),
+                                          object->group);
+}
+
 void object_remove(struct index *index, struct object *object, enum miss_cause cause)
 {
     assert(object->disk_state == DISK_NONE && !object->is_pinned); /* invariant 3 */
     struct node *node = object_node(object);
     object_io_ref(index, object);
     removal_log_add(&index->removals, object, cause);
-    if (index->removal_observer)
-        index->removal_observer->removing(index->removal_observer, node, object->group);
+    note_removal(index, object);
     if (object->has_ram)
         count_in_tier(index, object, TIER_RAM, false);
     node_count_unlinked(node, false);
@@ -195,9 +207,8 @@ void object_free_ram(struct index *index, struct object *object)
     allocator_return(index->ram, &object->ram);
     object->has_ram = false;
     count_in_tier(index, object, TIER_RAM, false);
-    if (index->removal_observer && object_is_unavailable(index, object))
-        index->removal_observer->removing(index->removal_observer, object_node(object),
-                                          object->group);
+    if (object_is_unavailable(index, object))
+        note_removal(index, object);
     classify(index, object);
 }
 

@@ -66,6 +66,11 @@ static void parse_replies(struct slice bytes)
     assert(in.failed || (results.statuses.bytes == 2 && lies_within(results.reason, bytes)));
 
     in = reader_of(bytes);
+    struct cairn_removal removal;
+    read_removal(&in, &removal);
+    assert(removal.hash_bytes <= CAIRN_HASH_BYTES_MAX);
+
+    in = reader_of(bytes);
     struct cairn_info info;
     read_info(&in, &info, &(uint64_t){0});
     assert(in.failed || info.hash_bytes <= CAIRN_HASH_BYTES_MAX);

@@ -78,6 +78,7 @@ static const char *const REQUESTS[] = {
     SCOPE_HEX,
     "",
     ("05000000 0e00000000000000" LAYOUT_HEX),
+    (LAYOUT_HEX "0e00000000000000 0c00000000000000"),
 };
 
 /* Parses a copy of just that size, so that a sanitizer sees any read past it. What parses must be
@@ -152,6 +153,17 @@ TEST(a_survey_has_flags_only_if_one_is_set)
     assert_hex(writer_slice(&out), SURVEY_HEX "40000000");
     ck_assert(parses(OP_SURVEY, out.data, out.bytes, true));
     ck_assert(!parses(OP_SURVEY, out.data, out.bytes - 1, false));
+    writer_free(&out);
+}
+
+TEST(a_removal_is_pinned)
+{
+    struct writer out = {0};
+    write_removal(&out,
+                  &(struct cairn_removal){
+                      .group = 1, .shard = 2, .end_token = 3, .hash_bytes = 8, .hash = {0xab}});
+    assert_hex(writer_slice(&out), "01000000 02000000 03000000 08 ab00000000000000");
+    ck_assert_uint_eq(out.bytes, REMOVAL_BYTES_MIN);
     writer_free(&out);
 }
 
