@@ -8,7 +8,7 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 import models
 import pytest
 import torch
-from cairnkv.transformers import PrefixCache
+from cairnkv.transformers import PrefixCache, enable
 from servers import PATIENCE_S, Server
 
 # Equal bits need equal thread counts, and small models are fastest with one.
@@ -29,11 +29,19 @@ def server():
 
 
 @pytest.fixture
+def ram_server():
+    """Starts much sooner than one with a disk."""
+    with contextlib.closing(Server()) as started:
+        yield started.start()
+
+
+@pytest.fixture
 def open_prefixes(server):
     with contextlib.ExitStack() as opened:
 
-        def open_for(model, transport="unix", **options):
+        def open_for(model, transport="unix", *, enabled=False, **options):
             options = {**models.SIZES, "timeout": PATIENCE_S, **options}
-            return opened.enter_context(PrefixCache(model, server.address(transport), **options))
+            make = enable if enabled else PrefixCache
+            return opened.enter_context(make(model, server.address(transport), **options))
 
         yield open_for

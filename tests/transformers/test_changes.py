@@ -1,6 +1,5 @@
 """A model that computes something else never shares the plain model's cache."""
 
-import contextlib
 import functools
 import importlib
 import logging
@@ -9,7 +8,6 @@ import types
 from unittest import mock
 
 import accelerate
-import cairnkv
 import peft
 import pytest
 import torch
@@ -17,7 +15,6 @@ import transformers
 from cairnkv.connector import tensors as tensor_digests
 from cairnkv.transformers import _identity, _weights_check
 from models import ROUNDING, build, distance, logits, prompt
-from servers import Server
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 from transformers.models.llama import modeling_llama as llama
 
@@ -175,10 +172,8 @@ CHANGES = [name for name in vars(Changes) if not name.startswith("_")]
 
 
 @pytest.fixture
-def server():
-    """Without a disk, which these many tests would spend most of their time on."""
-    with contextlib.closing(Server()) as started:
-        yield started.start()
+def server(ram_server):
+    return ram_server
 
 
 @pytest.fixture
@@ -345,14 +340,13 @@ def test_a_hook_that_another_thread_adds_during_a_prefill_poisons_nothing(open_p
     assert not stored_keys(prefixes)
 
 
-def test_tokens_that_a_callback_has_seen_are_reported_as_wrong(open_prefixes, change):
+def test_a_callback_never_sees_tokens_from_the_cache_of_other_weights(open_prefixes, change):
     model = build("llama")
     prefixes = with_one_prompt(open_prefixes, model)
     change(model, "one_weight_through_data")
-    options = {"logits_processor": [lambda tokens, scores: scores]}
-    with pytest.raises(cairnkv.Error, match="discard its tokens and repeat it"):
-        logits(prefixes, STORED, **options)
-    assert torch.equal(logits(prefixes, STORED, **options), logits(model, STORED))
+    seen = []
+    logits(prefixes, STORED, logits_processor=[lambda _, scores: seen.append(scores) or scores])
+    assert torch.equal(torch.stack(seen), logits(model, STORED))
 
 
 def test_a_call_for_one_token_notices_a_write_that_the_sample_misses(open_prefixes, change):

@@ -6,7 +6,7 @@ import transformers
 from models import ROUNDING, build, distance, logits, prompt
 
 TOKENS = prompt(50)
-PADDED = torch.ones_like(TOKENS).index_fill(1, torch.arange(5), 0)
+PADDED = torch.ones_like(TOKENS).index_fill(1, torch.arange(5, 10), 0)
 
 
 def both(prefixes, model, **arguments):
@@ -50,7 +50,7 @@ def test_a_checkpoint_that_asks_for_a_chunked_prefill_computes_no_token_twice(op
 @pytest.mark.parametrize(
     ("obstacle", "arguments"),
     [
-        ("a batch", {"input_ids": torch.cat([TOKENS, prompt(50, seed=1)])}),
+        ("padding", {"input_ids": TOKENS, "attention_mask": (torch.arange(50) < 45).long()[None]}),
         ("padding", {"input_ids": TOKENS, "attention_mask": PADDED}),
         ("padding", {"input_ids": TOKENS, "pad_token_id": int(TOKENS[0, 3])}),
         ("position_ids", {"input_ids": TOKENS, "position_ids": 2 * torch.arange(50)[None]}),
@@ -101,3 +101,10 @@ def test_an_image_is_not_stored_and_does_not_shift_the_next_prompt(open_prefixes
     prefixes.wait()
     assert torch.equal(logits(prefixes, tokens), cold)
     assert (prefixes.counts.bypassed_calls, prefixes.counts.restored_tokens) == (1, 48)
+
+    # The program goes on from that call's cache by itself.
+    output = prefixes.generate(tokens, max_new_tokens=1, return_dict_in_generate=True)
+    name, cache = next(item for item in output.items() if hasattr(item[1], "layers"))
+    mask = torch.ones_like(output.sequences)
+    continued = logits(model, output.sequences, 1, attention_mask=mask, **{name: cache})
+    assert distance(continued[0], cold[1]) < ROUNDING

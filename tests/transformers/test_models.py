@@ -14,6 +14,13 @@ from models import PURE_MAMBA2, RESUMES_WITHOUT_ATTENTION, ROUNDING, build, dist
 HYBRID = "qwen3_5_text"
 JAMBA = {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1, "num_experts_per_tok": 1}
 MAMBA_REFUSAL = "moves its logits" if RESUMES_WITHOUT_ATTENTION else "needs transformers 5.25"
+DEEPSEEK_V4 = {
+    "n_routed_experts": 8,
+    "moe_intermediate_size": 16,
+    "q_lora_rank": 16,
+    "o_lora_rank": 16,
+    "o_groups": 2,
+}
 DYNAMIC_ROPE = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}
 
 
@@ -91,6 +98,7 @@ def test_a_model_with_offloaded_weights_resumes(open_prefixes, tmp_path):
         ("rwkv", {}, "RwkvForCausalLM .* takes no cache"),
         ("minimax", {}, "MiniMaxForCausalLM .* cache of its own"),
         ("deepseek_v32", {"num_key_value_heads": 4}, "DeepseekV32ForCausalLM .* unknown kind"),
+        ("deepseek_v4", DEEPSEEK_V4, "DeepseekV4ForCausalLM .* unknown kind"),
         ("llama", {"rope_parameters": DYNAMIC_ROPE}, "LlamaForCausalLM .* dynamic RoPE"),
     ],
 )
@@ -153,14 +161,10 @@ def test_a_dropped_state_is_found_even_where_the_weights_hide_it(open_prefixes):
         open_prefixes(model)
 
 
-def test_encoders_and_switchable_adapters_are_refused(open_prefixes):
+def test_an_encoder_decoder_is_refused(open_prefixes):
     config = transformers.T5Config(vocab_size=16, d_model=8, d_ff=8, num_layers=1, num_heads=1)
     with pytest.raises(UnsupportedModelError, match=r"T5For.* not a decoder-only"):
         open_prefixes(transformers.T5ForConditionalGeneration(config).eval())
-    adapted = build(HYBRID)
-    adapted.peft_config = {"default": "lora"}
-    with pytest.raises(UnsupportedModelError, match="adapters"):
-        open_prefixes(adapted)
 
 
 def test_a_gpu_that_nvidias_driver_does_not_know_is_refused_before_the_model_runs(

@@ -15,7 +15,7 @@ from typing import Any
 
 # These define the models' classes, or wrap their methods.
 _LIBRARIES = {
-    *("torch", "transformers", "accelerate", "kernels", "huggingface_hub"),
+    *("torch", "transformers", "accelerate", "kernels", "huggingface_hub", "safetensors"),
     *("contextlib", "typing_extensions", "warnings"),
 }
 # They collect outputs and ask for gradients.

@@ -26,6 +26,9 @@ class PerProcess(Generic[Value]):
             self._values.setdefault(process, self._make_again())  # of two threads, the first wins
         return self._values[process]
 
+    def get_if_made(self) -> Value | None:
+        return self._values.get(os.getpid())
+
     def _make_again(self) -> Value:
         """Runs in the original working directory, since a socket's path may be relative."""
         directory = os.getcwd()

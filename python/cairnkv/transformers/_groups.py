@@ -17,7 +17,7 @@ import torch
 
 from ._model import DynamicCache, Tensor
 
-# By layer, the keys and values of each update, as [token, head, channel].
+# By layer, the keys and values of each update, as [row, token, head, channel].
 Updates: TypeAlias = dict[int, list[tuple[Tensor, Tensor]]]
 
 STATE_KINDS = ("conv_states", "recurrent_states")
@@ -37,7 +37,7 @@ def recording(cache: DynamicCache) -> Iterator[Updates]:
 
         def record(keys: Tensor, values: Tensor, *rest: Any, **named: Any) -> Any:
             if keys is not None:
-                added = _copy(keys[0].transpose(0, 1)), _copy(values[0].transpose(0, 1))
+                added = _copy(keys.transpose(1, 2)), _copy(values.transpose(1, 2))
                 updates.setdefault(index, []).append(added)
             return update(keys, values, *rest, **named)
 
@@ -51,6 +51,13 @@ def recording(cache: DynamicCache) -> Iterator[Updates]:
     finally:
         for layer in wrapped.values():
             del layer.update
+
+
+def row_updates(updates: Updates, row: int) -> Updates:
+    return {
+        index: [(keys[row : row + 1], values[row : row + 1]) for keys, values in added]
+        for index, added in updates.items()
+    }
 
 
 class TensorSpec(NamedTuple):
@@ -71,6 +78,9 @@ class TensorSpec(NamedTuple):
     def empty(self, *tokens: int) -> Tensor:
         return torch.empty((*tokens, *self.shape), dtype=self.dtype, device=self.device)
 
+    def zeros(self, *tokens: int) -> Tensor:
+        return self.empty(*tokens).zero_()
+
 
 @dataclass
 class Blocks:
@@ -88,7 +98,14 @@ class Blocks:
         return group
 
     def extract(self, cache: DynamicCache, updates: Updates) -> list[Tensor]:
-        return [tensor for index in self.layers for tensor in updates[index][0]]
+        """The tokens of all the updates, which have one row."""
+        runs = (run for index in self.layers for run in zip(*updates[index], strict=True))
+        return [(torch.cat(run, dim=1) if len(run) > 1 else run[0])[0] for run in runs]
+
+    def current(self, cache: DynamicCache) -> list[Tensor]:
+        """The tokens that a cache of one row still has."""
+        layers = (cache.layers[index] for index in self.layers)
+        return [one[0].transpose(0, 1) for layer in layers for one in (layer.keys, layer.values)]
 
     def empty(self, tokens: int) -> list[Tensor]:
         return [spec.empty(tokens) for spec in self.specs]
@@ -97,7 +114,21 @@ class Blocks:
         return list(zip(*(tensor.split(block_tokens) for tensor in tensors), strict=True))
 
     def restore(self, cache: DynamicCache, tensors: Sequence[Tensor], end_token: int) -> None:
-        views = [tensor.transpose(0, 1)[None] for tensor in tensors]
+        self._fill(cache, [tensor[None] for tensor in tensors], end_token)
+
+    def restore_rows(self, cache: DynamicCache, rows: Sequence[list[Tensor]], column: int) -> None:
+        """Empties `rows`, which have what `current` returns. Each is padded on the left."""
+        width, tensors = min(column, self.window_tokens or column), []
+        for spec in self.specs:
+            tensors.append(spec.zeros(len(rows), width))
+            for padded, row in zip(tensors[-1], rows, strict=True):
+                if row:
+                    own = row.pop(0)
+                    padded[width - len(own) :] = own
+        self._fill(cache, tensors, column)
+
+    def _fill(self, cache: DynamicCache, tensors: Sequence[Tensor], end_token: int) -> None:
+        views = [tensor.transpose(1, 2) for tensor in tensors]
         for index, keys, values in zip(self.layers, views[::2], views[1::2], strict=True):
             layer = cache.layers[index]
             if self.window_tokens is None:
@@ -121,8 +152,14 @@ class Snapshots:
         return {"kind": "recurrent", "block_tokens": block_tokens, "bytes": size}
 
     def extract(self, cache: DynamicCache, updates: Updates) -> list[Tensor]:
+        return self.copy_row(cache, 0)
+
+    def copy_row(self, cache: DynamicCache, row: int) -> list[Tensor]:
         """Copies, because the model overwrites its states while they are being saved."""
-        return [_copy(getattr(cache.layers[index], kind)[n]) for index, kind, n in self.slots]
+        return [_copy(state[row : row + 1]) for state in self.current(cache)]
+
+    def current(self, cache: DynamicCache) -> list[Tensor]:
+        return [getattr(cache.layers[index], kind)[n] for index, kind, n in self.slots]
 
     def empty(self, tokens: int) -> list[Tensor]:
         return [spec.empty() for spec in self.specs]
@@ -139,6 +176,13 @@ class Snapshots:
             layer.update_conv_state(state, number)
             if hasattr(layer, "cumulative_length_linear"):
                 layer.cumulative_length_linear.fill_(end_token)
+
+    def restore_rows(self, cache: DynamicCache, rows: Sequence[list[Tensor]], column: int) -> None:
+        """Empties `rows`, which have what `current` returns. A state starts as zeros."""
+        states = [
+            torch.cat([row.pop(0) if row else spec.zeros() for row in rows]) for spec in self.specs
+        ]
+        self.restore(cache, states, column)
 
 
 Group: TypeAlias = Blocks | Snapshots
@@ -159,7 +203,7 @@ def groups_of(cache: DynamicCache, updates: Updates) -> list[Group]:
         window = getattr(cache.layers[index], "sliding_window", None)
         blocks = by_window.setdefault(window, Blocks(window, [], []))
         blocks.layers.append(index)
-        blocks.specs += [TensorSpec.of(tensor[0]) for tensor in added]
+        blocks.specs += [TensorSpec.of(tensor[0, 0]) for tensor in added]
     snapshots = Snapshots([], [])
     for index, layer in enumerate(cache.layers):
         for kind in STATE_KINDS:

@@ -9,21 +9,25 @@ import transformers
 
 from ..connector import digest_json
 from ..connector.tensors import checksum, digest, sample
-from ._inspection import Inspection
+from ._inspection import ModelInspection
 from ._model import Model, Tensor
 
 _FORMAT = 1  # of the objects, as _groups.py describes them
 _OPTIONAL_CHECKSUM_SHARE = 0.02  # of the time
-_CHANGED = "a model that has changed ({}); make a new PrefixCache for it"
+_CHANGED = "a model that has changed ({}); call enable() again, or make a new PrefixCache"
 CHANGED_WEIGHTS = _CHANGED.format("its weights")
 
 
 class Identity:
-    """Describes the model as it is at construction. Any thread or forked child may use it."""
+    """Describes the model as it is at construction, without its adapters.
 
-    def __init__(self, model: Model, weights_id: str | None) -> None:
+    Any thread or forked child may use it.
+    """
+
+    def __init__(self, model: Model, weights_id: str | None, state: Mapping[str, Tensor]) -> None:
+        """`state` is the state dict, which only the digest of the weights needs."""
         self._model = model
-        self._inspection = Inspection(model.module)
+        self._inspection = ModelInspection(model.module)
         self._description = self._inspection.description
         self._offload_files = self._inspection.offload_files()
         tensors = self._inspection.tensors()
@@ -33,7 +37,7 @@ class Identity:
         self._last_checksum_at = self._checksum_seconds = 0.0
         self._checksum = self._timed_checksum(tensors)
         # The versions and the sample at the last check, and whether the weights were unchanged.
-        self._last_check = (_versions(tensors), self._sample), True
+        self._last_check = (versions(tensors), self._sample), True
         self.fields: dict[str, Any] = {
             "engine": f"transformers {transformers.__version__}",
             "torch": str(torch.__version__),
@@ -48,7 +52,7 @@ class Identity:
         }
         if weights_id is None:
             # Some quantised layers show their scales only in the state dict.
-            self.fields["weights"] = f"sha256:{digest(model.module.state_dict() | tensors)}"
+            self.fields["weights"] = f"sha256:{digest({**state, **tensors})}"
         else:
             # The checksum causes a miss if the user changes the weights but not their id.
             self.fields |= {"weights": f"id:{weights_id}", "checksum": self._checksum}
@@ -57,7 +61,7 @@ class Identity:
         """Why the model cannot use this identity now, or None. Cheap enough for every prompt."""
         inspection = self._inspection
         if not inspection.is_current():
-            inspection = self._inspection = Inspection(self._model.module)
+            inspection = self._inspection = ModelInspection(self._model.module)
         if inspection.bypass_reason:
             return inspection.bypass_reason
         if inspection.description != self._description:
@@ -72,7 +76,7 @@ class Identity:
         return None
 
     def _has_same_weights(self, tensors: Mapping[str, Tensor]) -> bool:
-        observed = _versions(tensors), sample(tensors)
+        observed = versions(tensors), sample(tensors)
         last_observed, are_same = self._last_check
         if observed != last_observed or (not are_same and self._claim_optional_checksum()):
             # A write may have left the values as they were, or have restored the first ones.
@@ -81,6 +85,11 @@ class Identity:
             )
             self._last_check = observed, are_same
         return are_same
+
+    @property
+    def wrappers(self) -> Mapping[str, Any]:
+        """The modules that hold PEFT's adapters, as of the last `bypass_reason`."""
+        return self._inspection.wrappers
 
     def tensors(self) -> dict[str, Tensor]:
         return self._inspection.tensors()
@@ -116,7 +125,7 @@ def _devices(tensors: Mapping[str, Tensor]) -> list[Any]:
     return [tensor.device for tensor in tensors.values()]
 
 
-def _versions(tensors: Mapping[str, Tensor]) -> list[tuple[int, int]]:
+def versions(tensors: Mapping[str, Tensor]) -> list[tuple[int, int]]:
     """These change with every write, except one through `.data`, NumPy or a raw pointer."""
     return [
         (

@@ -12,7 +12,7 @@ import numbers
 import operator
 import os
 import sys
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -23,6 +23,8 @@ from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from . import _code as code
+from . import _peft as peft
+from ._interceptor import Interceptor
 from ._model import Tensor
 
 # Loading, saving, placing or calling a model sets these, and they do not change what it caches.
@@ -35,6 +37,7 @@ _BOOKKEEPING = {
     *("_keys_to_ignore_on_load_missing", "_keys_to_ignore_on_load_unexpected"),
     *("_keys_to_ignore_on_save", "_output_capturing_hooks_installed", "rope_deltas"),
     *("_require_grads_hook", "_require_grads_hooks", "_hf_peft_config_loaded"),
+    *("peft_config", "_prepare_peft_hotswap_kwargs", "_hotswap_enabled"),
     *("gradient_checkpointing", "_gradient_checkpointing_func"),
     *("_cache", "_previous_max_cache_length"),
     *("_compiled_call", "_compiled_call_impl", "_last_compile_config"),
@@ -56,11 +59,14 @@ _DEPTH_MAX = 12  # of the objects within one attribute
 
 
 class Inspection:
-    def __init__(self, root: Any) -> None:
+    """A subclass's constructor adds what it describes, and then calls `_finish`."""
+
+    def __init__(self) -> None:
         self.description: dict[str, str] = {}  # by the name of an attribute or a function
         self.bypass_reason: str | None = None  # the first thing that no description can cover
-        self._modules: dict[str, Any] = dict(root.named_modules())
-        self._names = {id(module): name for name, module in self._modules.items()}
+        self.wrappers: Mapping[str, Any] = {}  # PEFT's, by path
+        self._modules: dict[str, Any] = {}
+        self._names: dict[int, str] = {}
         self._described: dict[int, str] = {}  # objects, such as the config that layers share
         self._classes: set[type] = set()
         self._sources: set[ModuleType] = set()
@@ -69,21 +75,18 @@ class Inspection:
         self._views: list[Collection[Any]] = []  # live views of every container that was read
         self._contents: list[Any] = []
 
-        hooks = torch.nn.modules.module
-        if self._read(hooks._global_forward_pre_hooks) + self._read(hooks._global_forward_hooks):
-            self._bypass_for("a global forward hook")
-        for name, module in list(self._modules.items()):
-            self._add_module(name, module)
-        self._add_source(torch.nn.functional)
-        self._add_attention(root.config.get_text_config(decoder=True)._attn_implementation)
-        self._types = list(map(type, self._modules.values()))
+    def _finish(self) -> None:
+        self._types = self._current_types()
+
+    def _current_types(self) -> list[type]:
+        return [*map(type, self._modules.values()), *map(type, self.wrappers.values())]
 
     def is_current(self) -> bool:
         contents = list(itertools.chain.from_iterable(self._views))
         return (
             len(contents) == len(self._contents)
             and all(map(operator.is_, contents, self._contents))
-            and list(map(type, self._modules.values())) == self._types
+            and self._current_types() == self._types
         )
 
     def tensors(self) -> dict[str, Tensor]:
@@ -105,6 +108,11 @@ class Inspection:
         }
         return {path: os.stat(path).st_mtime_ns if os.path.exists(path) else None for path in paths}
 
+    def _forget_description(self) -> None:
+        """What was added so far is still watched, and may still cause a bypass."""
+        self.description, self._described, self._other_tensors = {}, {}, {}
+        self._classes, self._sources = set(), set()
+
     def _bypass_for(self, reason: str) -> str:
         self.bypass_reason = self.bypass_reason or reason
         return "unknown"
@@ -122,12 +130,23 @@ class Inspection:
     def _add_module(self, path: str, module: Any) -> None:
         label = path or "the model"
         self.description[label] = type(module).__qualname__
-        for kind in type(module).__mro__:
-            self._add_class(kind)
+        attributes = self._add_code(label, module)
         children = self._read(module._modules)
         self.description[label] += str([self._names.get(id(child)) for _, child in children])
+        if isinstance(module, torch.nn.Dropout) and module.training and module.p:
+            self._bypass_for("dropout in training mode; call model.eval()")
+        source = sys.modules.get(type(module).__module__)
+        for name, value in attributes.items():
+            if not code.is_class_method(value, module, name):
+                self._add(f"{path}.{name}".lstrip("."), value, source)
+
+    def _add_code(
+        self, label: str, module: Any, is_known_hook: Callable[[object], bool] = lambda _: False
+    ) -> dict[str, Any]:
+        """Adds the module's classes and hooks. Returns the attributes that are left to describe."""
+        self._add_classes(module)
         for _, hook in self._read(module._forward_pre_hooks) + self._read(module._forward_hooks):
-            if not code.is_passive_hook(hook):
+            if not is_known_hook(hook) and not code.is_passive_hook(hook):
                 self._bypass_for(f"a forward hook on {label}")
         attributes = dict(self._read(vars(module)))
         for hook in code.accelerate_hooks(attributes.get("_hf_hook")):
@@ -137,10 +156,9 @@ class Inspection:
                 self._bypass_for(f"the hook {type(hook).__name__} on {label}")
         if code.is_accelerate_forward(attributes.get("forward")):
             attributes["forward"] = attributes.get("_old_forward")
-        source = sys.modules.get(type(module).__module__)
-        for name, value in attributes.items():
-            if name not in _BOOKKEEPING and not code.is_class_method(value, module, name):
-                self._add(f"{path}.{name}".lstrip("."), value, source)
+        if isinstance(generate := attributes.get("generate"), Interceptor):
+            attributes["generate"] = generate.own
+        return {name: value for name, value in attributes.items() if name not in _BOOKKEEPING}
 
     def _add_offloaded(self, weights: Any) -> None:
         """accelerate keeps them in a dict, or in a loader with a dict and an index of files."""
@@ -154,6 +172,10 @@ class Inspection:
             self._offload_loaders[id(weights)] = weights
         for name, tensor in self._read(getattr(weights, "state_dict", weights)):
             self._other_tensors[f"offloaded {len(self._other_tensors)} {name}"] = tensor
+
+    def _add_classes(self, instance: object) -> None:
+        for kind in type(instance).__mro__:
+            self._add_class(kind)
 
     def _add_class(self, kind: type) -> None:
         if kind in self._classes or kind.__module__ == "builtins":
@@ -191,14 +213,6 @@ class Inspection:
         for name, value in self._read(vars(source)):
             if isinstance(value, kinds) and not name.startswith("__"):
                 self._add(f"{source.__name__}.{name}", value, source, may_be_imported=True)
-
-    def _add_attention(self, implementation: str | None) -> None:
-        for label, table in [
-            ("attention function", ALL_ATTENTION_FUNCTIONS),
-            ("mask function", ALL_MASK_ATTENTION_FUNCTIONS),
-        ]:
-            functions = dict(self._read(table._global_mapping) + self._read(table._local_mapping))
-            self._add(label, functions.get(implementation), None, may_be_imported=True)
 
     def _add(
         self, name: str, value: Any, source: ModuleType | None, *, may_be_imported: bool = False
@@ -266,3 +280,42 @@ class Inspection:
             for name, one in found:
                 self._add_module(name, one)
         return f"module {self._names[id(module)]}"
+
+
+class ModelInspection(Inspection):
+    """Describes a model as if PEFT had not wrapped any of its modules."""
+
+    def __init__(self, root: Any) -> None:
+        super().__init__()
+        self.wrappers: dict[str, Any] = {}
+        self._find_modules("", root)
+        hooks = torch.nn.modules.module
+        if self._read(hooks._global_forward_pre_hooks) + self._read(hooks._global_forward_hooks):
+            self._bypass_for("a global forward hook")
+        for name, module in list(self._modules.items()):
+            self._add_module(name, module)
+        self._add_source(torch.nn.functional)
+        self._add_attention(root.config.get_text_config(decoder=True)._attn_implementation)
+        self._finish()
+
+    def _find_modules(self, path: str, module: Any) -> None:
+        wrapper_path = path
+        while id(module) not in self._names and (wrapped := peft.wrapped_name(module)):
+            self._names[id(module)], self.wrappers[wrapper_path] = path, module
+            wrapper_path += f".{wrapped}"
+            module = dict(self._read(module._modules))[wrapped]
+        if id(module) in self._names:
+            return
+        self._names[id(module)], self._modules[path] = path, module
+        if peft.is_from_peft(module):
+            self._bypass_for(f"an adapter of the kind {type(module).__module__}")
+        for name, child in module.named_children():
+            self._find_modules(f"{path}.{name}".lstrip("."), child)
+
+    def _add_attention(self, implementation: str | None) -> None:
+        for label, table in [
+            ("attention function", ALL_ATTENTION_FUNCTIONS),
+            ("mask function", ALL_MASK_ATTENTION_FUNCTIONS),
+        ]:
+            functions = dict(self._read(table._global_mapping) + self._read(table._local_mapping))
+            self._add(label, functions.get(implementation), None, may_be_imported=True)

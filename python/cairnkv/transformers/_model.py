@@ -12,6 +12,8 @@ import torch
 import transformers
 
 from .._status import Error, Status
+from ._interceptor import Generate, Interceptor
+from ._peft import is_from_peft
 
 Tensor: TypeAlias = Any
 DynamicCache: TypeAlias = Any
@@ -25,15 +27,25 @@ class UnsupportedModelError(Error):
     """The model cannot be resumed correctly. The message names it and says why."""
 
 
+def unwrap(model: Any) -> Any:
+    """The transformers model itself, which may be inside a PeftModel."""
+    inside = (
+        model.modules() if is_from_peft(model) and isinstance(model, torch.nn.Module) else [model]
+    )
+    for module in inside:
+        if isinstance(module, transformers.PreTrainedModel):
+            return module
+    raise TypeError(f"{type(model).__name__} is not a PreTrainedModel of transformers")
+
+
 class Model:
     def __init__(self, module: Any) -> None:
-        if not isinstance(module, transformers.PreTrainedModel):
-            raise TypeError(f"{type(module).__name__} is not a PreTrainedModel of transformers")
         self.module = module
         release = tuple(int(part) for part in transformers.__version__.split(".")[:2])
         if not _OLDEST_RELEASE <= release < _NEXT_MAJOR_RELEASE:
             raise self.refusal("cairnkv needs another release; pip install 'transformers>=5.17,<6'")
         self._arguments = inspect.signature(module.forward).parameters
+        self.takes_positions = "position_ids" in self._arguments
         self.cache_argument = next((n for n in _CACHE_ARGUMENTS if n in self._arguments), "")
 
     def refusal(self, reason: str) -> UnsupportedModelError:
@@ -57,31 +69,47 @@ class Model:
         """The same weights, without the checkpoint's options for generate()."""
         module = copy.copy(self.module)
         module.generation_config = transformers.GenerationConfig()
+        vars(module).pop("generate", None)  # it would be bound to the original
         return Model(module)
 
     def new_cache(self) -> DynamicCache:
         return transformers.DynamicCache(config=self.module.config)
 
-    def _positions(self, start: int, end: int) -> dict[str, Tensor]:
-        """Left to themselves, some models count from 0 again or add an earlier image's offset."""
-        if "position_ids" not in self._arguments:
-            return {}
-        return {"position_ids": torch.arange(start, end, device=self.device)[None]}
+    @property
+    def own_generate(self) -> Generate:
+        """The model's generate(), without the cache that `enable` may have put before it."""
+        generate: Generate = self.module.generate
+        return generate.own if isinstance(generate, Interceptor) else generate
 
-    def run(self, cache: DynamicCache, tokens: Tensor, start: int, end: int) -> Tensor:
-        """Takes the cache from token `start` to `end`, and returns the last token's logits."""
-        arguments = {self.cache_argument: cache, "use_cache": True, **self._positions(start, end)}
+    def _positions(self, positions: Tensor) -> dict[str, Tensor]:
+        """Left to themselves, some models count from 0 again or add an earlier image's offset."""
+        if not self.takes_positions:
+            return {}
+        return {"position_ids": positions.to(self.device)}
+
+    def run(
+        self, cache: DynamicCache, tokens: Tensor, start: int, end: int, outer: Any = None
+    ) -> Tensor:
+        """Takes the cache from token `start` to `end`, and returns the last token's logits.
+        `outer` is a PeftModel to call in place of the model inside it."""
+        positions = self._positions(torch.arange(start, end)[None])
+        arguments = {self.cache_argument: cache, "use_cache": True, **positions}
         if "logits_to_keep" in self._arguments:
             arguments["logits_to_keep"] = 1
         with torch.no_grad():
             piece = tokens[:, start:end].to(self.device)
-            return self.module(input_ids=piece, return_dict=True, **arguments).logits[0, -1]
+            module = self.module if outer is None else outer
+            return module(input_ids=piece, return_dict=True, **arguments).logits[0, -1]
 
-    def generate(self, cache: DynamicCache, tokens: Tensor, arguments: Mapping[str, Any]) -> Any:
+    def generate(
+        self, cache: DynamicCache, tokens: Tensor, mask: Tensor, arguments: Mapping[str, Any]
+    ) -> Any:
         """Calls the model's own generate() with a cache that covers a prefix of `tokens`."""
-        resuming = {
-            self.cache_argument: cache,
-            "attention_mask": torch.ones_like(tokens),
-            **self._positions(0, tokens.shape[1]),
-        }
-        return self.module.generate(tokens, **{**arguments, **resuming})
+        # Given positions, a vision model keeps an earlier image's offset, and would add it to those
+        # of a later call that continues from this cache.
+        for module in (self.module, self.module.base_model):
+            if vars(module).get("rope_deltas") is not None:
+                module.rope_deltas = None
+        positions = self._positions((mask.long().cumsum(1) - 1).clamp(min=0))
+        resuming = {self.cache_argument: cache, "attention_mask": mask, **positions}
+        return self.own_generate(tokens, **{**arguments, **resuming})

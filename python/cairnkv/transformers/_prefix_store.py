@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import dataclasses
+import functools
 import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from ._groups import Group, devices_of
 from ._model import Tensor
 
 _LOAD_ATTEMPTS = 2
+_OPEN_ADAPTERS_MAX = 256  # the layout of any other adapter is opened again when it is used
 
 
 @dataclasses.dataclass
@@ -35,6 +37,20 @@ class Prefix(NamedTuple):
     tensors: Sequence[Sequence[Tensor]] = ()  # for each group
 
 
+class Prompt(NamedTuple):
+    """Names the objects of a run of tokens."""
+
+    adapter: str | None  # its digest
+    cache: Cache  # of that adapter's layout
+    chain: Sequence[bytes]
+
+
+class Save(NamedTuple):
+    prompt: Prompt
+    tensors: Sequence[Sequence[Tensor]]  # for each group
+    end_token: int
+
+
 class PrefixStore:
     """Each process has its own, which any thread may use."""
 
@@ -42,6 +58,14 @@ class PrefixStore:
         self._store = Store(options)
         self._store.use(layout)
         self.cache: Cache = self._store.open(options.transfer_timeout)
+        client, timeout = self._store.client, options.transfer_timeout
+
+        @functools.lru_cache(_OPEN_ADAPTERS_MAX)
+        def open_adapter(adapter: str) -> Cache:
+            return client.open(layout.with_identity(adapter=adapter).description, timeout=timeout)
+
+        self._open_adapter = open_adapter
+        self._unflushed_adapters: set[str | None] = set()
         self.counters = self._store.counters
         self._groups = groups
         self._block_tokens: int = layout.description["unit_tokens"]
@@ -64,10 +88,14 @@ class PrefixStore:
             bypassed_calls=int(total("bypassed_calls")),
         )
 
-    def load(self, chain: Sequence[bytes]) -> Prefix:
-        limit = len(chain) * self._block_tokens
+    def cache_of(self, adapter: str | None) -> Cache:
+        """Each adapter has a layout of its own. Raises `Error` if the server refuses it."""
+        return self.cache if adapter is None else self._open_adapter(adapter)
+
+    def load(self, prompt: Prompt) -> Prefix:
+        limit = len(prompt.chain) * self._block_tokens
         for _ in range(_LOAD_ATTEMPTS):
-            hit, statuses = self._store.lookup(chain, limit), None
+            hit, statuses = self._lookup(prompt, limit), None
             if hit is None:
                 break
             with hit:
@@ -75,13 +103,18 @@ class PrefixStore:
                     return Prefix(0, hit.attention_tokens)
                 with self._store.attempt("load") as attempt:
                     tensors, wanted = self._allocate(hit)
-                    attempt.check(statuses := self.cache.get(chain, wanted))
+                    attempt.check(statuses := prompt.cache.get(prompt.chain, wanted))
                     return Prefix(hit.tokens, hit.attention_tokens, tensors)
             if statuses is None:
                 break
             # The objects before the first failed one may still make a hit.
             limit = min(one[2] for one, ok in zip(wanted, statuses, strict=True) if not ok) - 1
         return Prefix()
+
+    def _lookup(self, prompt: Prompt, limit_tokens: int) -> Hit | None:
+        with self._store.attempt("lookup"):
+            return prompt.cache.lookup(prompt.chain, limit_tokens)
+        return None
 
     def _allocate(self, hit: Hit) -> tuple[list[list[Tensor]], list[tuple[int, int, int, Any]]]:
         tensors, wanted = [], []
@@ -99,14 +132,14 @@ class PrefixStore:
         first = end_token - (len(buffers) - 1) * self._block_tokens
         return [(number, 0, first + i * self._block_tokens, one) for i, one in enumerate(buffers)]
 
-    def save(
-        self, chain: Sequence[bytes], tensors: Sequence[Sequence[Tensor]], end_token: int
-    ) -> None:
+    def save(self, save: Save) -> None:
         """Returns at once. Nothing may write to the tensors from now on."""
+        (adapter, cache, chain), tensors, end_token = save
         objects = [one for n, own in enumerate(tensors) for one in self._objects(n, own, end_token)]
-        save = self._store.start("save", lambda start: start.put(chain, objects, wait=False))
+        put = self._store.start("save", lambda _: cache.start().put(chain, objects, wait=False))
         with self._lock:
-            self._saves.append(save)
+            self._saves.append(put)
+            self._unflushed_adapters.add(adapter)
             self.collect_saves()
 
     def collect_saves(self) -> None:
@@ -121,6 +154,9 @@ class PrefixStore:
 
     def wait(self) -> None:
         concurrent.futures.wait(self._checksums)
+        self.wait_for_puts()
+
+    def wait_for_puts(self) -> None:
         with self._lock:
             begun = list(self._saves)
         for save in begun:
@@ -128,12 +164,21 @@ class PrefixStore:
         self.collect_saves()
 
     def flush(self, timeout: float | None) -> None:
-        self.wait()
+        concurrent.futures.wait(self._checksums)
+        with self._lock:
+            adapters, self._unflushed_adapters = self._unflushed_adapters | {None}, set()
+        self.wait_for_puts()
         # Before the call, so that one outage fails one flush.
         with self._lock:
             failed = self.counters.total("failures", "save")
             failed_before, self._failed_saves_at_flush = self._failed_saves_at_flush, failed
-        self.cache.flush(timeout=timeout)
+        try:
+            for adapter in adapters:
+                self.cache_of(adapter).flush(timeout=timeout)
+        except BaseException:
+            with self._lock:
+                self._unflushed_adapters |= adapters
+            raise
         if failed > failed_before:
             raise Error("some saves since the last flush failed; the log says why", Status.MISS)
 

@@ -4,12 +4,13 @@ A model that loses its state raises nothing and writes fluent text, and which on
 every release of transformers. So this tries the model, and keeps no list of names.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from .._buffers import require_reachable
+from ._batches import join
 from ._groups import STATE_KINDS, Group, Snapshots, devices_of, groups_of, recording
 from ._model import DynamicCache, Model, Tensor, UnsupportedModelError
 
@@ -22,6 +23,8 @@ _KNOWN_LAYERS = {
     "LinearAttentionLayer",
 }
 _STOP_TOKEN, _END_TOKEN = 8, 11
+_PADDING_TOKENS = (0, 5, _STOP_TOKEN)  # of the rows of a trial batch
+_FIRST_LOGITS = {"max_new_tokens": 1, "output_logits": True, "return_dict_in_generate": True}
 # Rounding may move the logits by this share of their spread, when a prompt is computed in pieces.
 _ROUNDING_FLOAT32, _ROUNDING_NARROWER = 0.01, 0.3
 
@@ -35,6 +38,45 @@ def probe(model: Model) -> list[Group]:
         raise
     except Exception as error:
         raise model.refusal(f"a trial with a DynamicCache raised {error!r}") from error
+
+
+def resumes_with_padding(model: Model, groups: Sequence[Group]) -> bool:
+    """Whether rows that were computed alone give what the model computes for a padded batch."""
+    # Llama 4 counts padding when it scales its queries, which shows only after thousands of tokens.
+    if getattr(model.module.config.get_text_config(decoder=True), "attn_temperature_tuning", False):
+        return False
+    # Such a model may count padding in its positions, and coarse rounding could hide that here.
+    has_attention = not isinstance(groups[0], Snapshots)
+    if has_attention and not model.takes_positions and not _is_float32(model):
+        return False
+    model = model.with_default_options()
+    tokens = _trial_tokens(model).repeat(len(_PADDING_TOKENS), 1).to(model.device)
+    mask = (torch.arange(_END_TOKEN) >= torch.tensor(_PADDING_TOKENS)[:, None]).to(tokens)
+
+    def alone(padding: int) -> DynamicCache | None:
+        if padding == _STOP_TOKEN:
+            return None
+        cache = model.new_cache()
+        model.run(cache, tokens[:1, padding:], 0, _STOP_TOKEN - padding)
+        return cache
+
+    try:
+        cache = join(model, groups, list(map(alone, _PADDING_TOKENS)), _STOP_TOKEN)
+        resumed = model.generate(cache, tokens, mask, _FIRST_LOGITS).logits[0]
+        expected = model.own_generate(tokens, attention_mask=mask, **_FIRST_LOGITS).logits[0]
+        for row in range(len(tokens)):
+            _check_logits(model, resumed[row], expected[row])
+    except torch.OutOfMemoryError:
+        raise
+    except Exception:
+        return False
+    return True
+
+
+def _trial_tokens(model: Model) -> Tensor:
+    vocabulary = model.module.config.get_text_config(decoder=True).vocab_size
+    # From the middle of the vocabulary, since special tokens lie at its ends.
+    return (torch.arange(_END_TOKEN)[None] * 7 + vocabulary // 3) % vocabulary
 
 
 def _rope_types(settings: Mapping[str, Any]) -> Iterator[str]:
@@ -52,8 +94,6 @@ def _check_settings(model: Model) -> None:
         raise model.refusal("it is not a decoder-only model that generates")
     if not model.cache_argument:
         raise model.refusal("it takes no cache")
-    if getattr(module, "peft_config", None):
-        raise model.refusal("its adapters can be switched at any time; merge them into the weights")
     if any(type(weight).__name__ == "DTensor" for weight in module.parameters()):
         raise model.refusal("it is sharded over several processes")
     for rope in _rope_types(module.config.get_text_config(decoder=True).to_dict()):
@@ -73,13 +113,11 @@ def _try_resuming(model: Model) -> list[Group]:
     cache = model.new_cache()
     if unknown := {type(layer).__name__ for layer in cache.layers} - _KNOWN_LAYERS:
         raise model.refusal(f"its cache has layers of an unknown kind, {', '.join(unknown)}")
-    vocabulary = model.module.config.get_text_config(decoder=True).vocab_size
-    # From the middle of the vocabulary, since special tokens lie at its ends.
-    tokens = (torch.arange(_END_TOKEN)[None] * 7 + vocabulary // 3) % vocabulary
+    tokens = _trial_tokens(model)
 
     with recording(cache) as updates:
         model.run(cache, tokens, 0, _STOP_TOKEN)
-    if any([len(keys) for keys, _ in added] != [_STOP_TOKEN] for added in updates.values()):
+    if any([keys.shape[1] for keys, _ in added] != [_STOP_TOKEN] for added in updates.values()):
         raise model.refusal("its attention layers do not cache one key for each token")
     groups = groups_of(cache, updates)
     if not groups:
@@ -113,23 +151,26 @@ def _check_length(model: Model, cache: DynamicCache) -> None:
 
 def _check_generate(model: Model, cache: DynamicCache, tokens: Tensor, expected: Tensor) -> None:
     """generate() has its own ways to find the cache and the new tokens, which releases change."""
-    options = {"max_new_tokens": 1, "output_logits": True, "return_dict_in_generate": True}
-    output = model.with_default_options().generate(cache, tokens.to(model.device), options)
+    tokens = tokens.to(model.device)
+    plain = model.with_default_options()
+    output = plain.generate(cache, tokens, torch.ones_like(tokens), _FIRST_LOGITS)
     if cache.get_seq_length() != _END_TOKEN:
         raise model.refusal("its generate() does not continue from the cache that it is given")
     _check_logits(model, output.logits[0][0].to(expected.device), expected)
 
 
-def _check_logits(model: Model, resumed: Tensor, expected: Tensor) -> None:
-    module = model.module
-    is_float32 = not torch.is_autocast_enabled(model.device.type) and all(
+def _is_float32(model: Model) -> bool:
+    return not torch.is_autocast_enabled(model.device.type) and all(
         weight.dtype.itemsize >= 4 and type(weight.data) is torch.Tensor
-        for weight in module.parameters()
+        for weight in model.module.parameters()
     )
+
+
+def _check_logits(model: Model, resumed: Tensor, expected: Tensor) -> None:
     usable = expected.isfinite()  # some models rule tokens out with minus infinity
     resumed, expected = resumed[usable].double(), expected[usable].double()
     moved = float((resumed - expected).norm() / (expected - expected.mean()).norm())
-    if not moved <= (_ROUNDING_FLOAT32 if is_float32 else _ROUNDING_NARROWER):
+    if not moved <= (_ROUNDING_FLOAT32 if _is_float32(model) else _ROUNDING_NARROWER):
         raise model.refusal(
             f"resuming from its cache moves its logits by {moved:.0%} of their spread"
         )

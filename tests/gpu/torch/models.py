@@ -107,6 +107,16 @@ def prompt(length, seed=0, vocabulary=VOCABULARY):
     return torch.randint(vocabulary, (1, length), generator=torch.Generator().manual_seed(seed))
 
 
+def padded(*prompts, width=None):
+    """What a tokenizer returns for a batch that it pads on the left."""
+    width = width or max(one.shape[1] for one in prompts)
+
+    def stack(rows):
+        return torch.cat([torch.nn.functional.pad(row, (width - row.shape[1], 0)) for row in rows])
+
+    return stack(prompts), stack(map(torch.ones_like, prompts))
+
+
 def logits(generator, tokens, new_tokens=4, **options):
     """Of each greedy step, from a model or a PrefixCache."""
     output = generator.generate(
@@ -118,6 +128,13 @@ def logits(generator, tokens, new_tokens=4, **options):
         **options,
     )
     return torch.stack(output.logits)
+
+
+def restoring(prefixes, call):
+    """What the call returns, and how many tokens it has restored."""
+    prefixes.wait()
+    before = prefixes.counts.restored_tokens
+    return call(), prefixes.counts.restored_tokens - before
 
 
 def distance(first, second):
