@@ -3,7 +3,7 @@ add_library(cairn_client STATIC
     call/call.c call/call_pool.c call/liveness.c
     memory/dma.c memory/gpu_packing.c memory/mapping.c memory/memory_registry.c memory/packing.c
     memory/staging.c
-    net/connection.c net/credentials.c net/dial.c net/pipeline.c
+    net/address_check.c net/connection.c net/credentials.c net/dial.c net/pipeline.c
     transport/mapped.c transport/rails.c transport/rdma.c transport/routes.c transport/stream.c
     transport/transport.c
     api/batches.c api/buffers.c api/cache.c api/calls.c api/client.c api/dispatch.c api/id_history.c
@@ -13,7 +13,8 @@ add_library(cairn_client STATIC
     single/packed_slice.c single/session.c single/single.c single/transfer.c
     single/removal_feed.c
     cluster/absences.c cluster/admission.c cluster/awaits.c cluster/cluster.c cluster/copy_prefix.c
-    cluster/discovery.c cluster/fanout.c cluster/flush.c cluster/listings.c cluster/locate_objects.c
+    cluster/discovery.c cluster/fanout.c cluster/flush.c cluster/known_forks.c
+    cluster/listings.c cluster/locate_objects.c
     cluster/lookup.c cluster/members.c cluster/merge_reports.c cluster/peers.c cluster/probe_chain.c
     cluster/reads.c cluster/removals.c cluster/reports.c cluster/writes.c
     cluster/removal_feed.c

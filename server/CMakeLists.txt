@@ -3,7 +3,7 @@ add_subdirectory(config)
 add_executable(cairn-server
     log.c loop.c main.c operation.c request.c resources.c server.c stalls.c transfer.c
     cluster/host_address.c cluster/member_record.c cluster/membership.c cluster/peer_files.c
-    cluster/peers.c
+    cluster/peers.c cluster/tenant_forks.c
     net/channel.c net/connection.c net/credentials.c net/frame_reader.c net/handshake.c
     net/listeners.c net/mover.c net/net_loops.c net/net_request.c net/network.c net/numa_loops.c
     net/peer_process.c net/quarantine.c net/rdma_nics.c net/reply_queue.c net/tickets.c

@@ -24,6 +24,7 @@
 #define TRACE_FLAG_LAST 32U
 #define LOOKUP_FLAG_EVERY_BOUNDARY 64U /* the reply ends with a map of the resumable boundaries */
 #define PUT_FLAG_ORIGINS 128U          /* tags and times follow the batch */
+#define SURVEY_FLAG_HOT_FORKS 4096U    /* the reply names the chain's hot forks */
 
 // clang-format off
 #define OPERATIONS(X) \
@@ -62,8 +63,9 @@
     X(ACTIVITY,      33, READ,  STORE,    activity,      NEVER,  0, END) \
     X(TRACE,         34, ADMIN, STORE,    trace,         NEVER,  TRACE_FLAG_LAST, FLAGS, ID, FINGERPRINT) \
     X(REMOVALS,      35, READ,  STORE,    removals,      NEVER,  0, FINGERPRINT, ID, CURSOR) \
-    X(SURVEY,        40, READ,  STORE,    survey,        NEVER,  LOOKUP_FLAG_EVERY_BOUNDARY, FINGERPRINT, HOLD_MS, HOLD_TAG, NEWEST_JOIN, LIMIT_TOKENS, CHAIN, OPTIONAL_FLAGS) \
+    X(SURVEY,        40, READ,  STORE,    survey,        NEVER,  LOOKUP_FLAG_EVERY_BOUNDARY | SURVEY_FLAG_HOT_FORKS, FINGERPRINT, HOLD_MS, HOLD_TAG, NEWEST_JOIN, LIMIT_TOKENS, CHAIN, OPTIONAL_FLAGS) \
     X(ASSIGN,        41, WRITE, STORE,    assign,        NEVER,  0, FINGERPRINT, ID, MEMBER_IDS, CHAIN) \
+    X(HOT_FORKS,     53, READ,  STORE,    hot_forks,     NEVER,  0, FINGERPRINT, FORKS, CHAIN) \
     X(PEERS,         42, READ,  STORE,    peers,         NEVER,  0, FLAGS) \
     X(RECORD_PEERS,  43, WRITE, STORE,    record_peers,  NEVER,  PEERS_FLAG_CONFIRM, FLAGS, PEERS) \
     X(FORGET_PEERS,  44, ADMIN, STORE,    record_peers,  NEVER,  0, PEERS)

@@ -1,6 +1,8 @@
 /* The bodies of replies that have more than one field. */
 #include "wire/replies.h"
 
+#include "base/xxh3.h"
+
 _Static_assert(sizeof(struct run) == 12, "runs are copied as they lie");
 
 #define RANGE_BYTES 16
@@ -12,6 +14,12 @@ void read_reason(struct reader *in, struct error *reason)
               text.data ? (const char *)text.data : "");
 }
 
+uint64_t endpoint_digest(const struct endpoint *endpoint)
+{
+    struct ip ip = ip_of(&endpoint->any);
+    return XXH3_64bits_withSeed(&ip, sizeof ip, endpoint_port(endpoint));
+}
+
 void write_hello_reply(struct writer *out, const struct hello_reply *reply)
 {
     write_u32(out, reply->version);
@@ -21,8 +29,10 @@ void write_hello_reply(struct writer *out, const struct hello_reply *reply)
     write_u64(out, reply->batch_bytes);
     write_u32(out, reply->has_challenge ? sizeof reply->challenge : 0);
     write_raw(out, &reply->challenge, reply->has_challenge ? sizeof reply->challenge : 0);
-    if (reply->member_id != 0)
+    if (reply->member_id != 0 || reply->reached_at != 0)
         write_u64(out, reply->member_id);
+    if (reply->reached_at != 0)
+        write_u64(out, reply->reached_at);
 }
 
 void read_hello_reply(struct reader *in, struct hello_reply *reply)
@@ -39,6 +49,7 @@ void read_hello_reply(struct reader *in, struct hello_reply *reply)
     else if (reply->has_challenge)
         reader_fail(in);
     reply->member_id = in->left >= sizeof reply->member_id ? read_u64(in) : 0;
+    reply->reached_at = in->left >= sizeof reply->reached_at ? read_u64(in) : 0;
 }
 
 void write_attach_reply(struct writer *out, const struct attach_reply *reply)

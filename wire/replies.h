@@ -22,8 +22,12 @@ struct hello_reply {
     uint64_t batch_bytes; /* the most that one get or put is granted, unless one object is larger */
     bool has_challenge;
     struct nonce challenge;
-    uint64_t member_id; /* 0: the server has joined no cluster */
+    uint64_t member_id;  /* 0: the server has joined no cluster */
+    uint64_t reached_at; /* endpoint_digest() of the server's end of the connection; 0: unknown */
 };
+
+/* Of an IP address and port. */
+uint64_t endpoint_digest(const struct endpoint *endpoint);
 
 void write_hello_reply(struct writer *out, const struct hello_reply *reply);
 void read_hello_reply(struct reader *in, struct hello_reply *reply);

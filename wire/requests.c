@@ -40,6 +40,7 @@ enum field {
     PACKED_SIZES,
     SEGMENTS,
     MEMBER_IDS,
+    FORKS,
     CLIENT_ID,
     TENANT,
     RECEIPTS,
@@ -156,6 +157,10 @@ static void write_field(struct writer *out, enum field field, const struct reque
         write_u32(out, (uint32_t)(body->member_ids.bytes / sizeof(uint64_t)));
         write_raw(out, body->member_ids.data, body->member_ids.bytes);
         break;
+    case FORKS:
+        write_u32(out, (uint32_t)body->hot_forks.bytes);
+        write_raw(out, body->hot_forks.data, body->hot_forks.bytes);
+        break;
     case CLIENT_ID:
         if (body->features & FEATURE_RECEIPTS)
             write_u64(out, body->client_id);
@@ -260,6 +265,9 @@ static void read_field(struct reader *in, enum field field, struct request_body 
     case MEMBER_IDS:
         body->member_ids =
             read_raw(in, read_count(in, sizeof(uint64_t), MEMBER_IDS_MAX) * sizeof(uint64_t));
+        break;
+    case FORKS:
+        body->hot_forks = read_string(in);
         break;
     case CLIENT_ID:
         if (body->features & FEATURE_RECEIPTS)

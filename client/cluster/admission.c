@@ -62,7 +62,7 @@ static enum cairn_status ask(struct comparison *comparison, const struct fanout 
                              enum patience patience)
 {
     struct fanout *fanout = &comparison->fanout;
-    fanout_add_first(fanout, MIN(fanout->view->serving_count, CANDIDATES_MAX));
+    fanout_add_first(fanout, MIN(fanout->view->serving_count, SMALL_CLUSTER_MAX));
     FOR_EACH_SUBREQUEST (sub, wanted) {
         if (sub->is_due)
             fanout_add(fanout, sub->slot);
@@ -72,7 +72,7 @@ static enum cairn_status ask(struct comparison *comparison, const struct fanout 
     for (size_t i = 0; status == CAIRN_OK && i < asked; i++) {
         const struct peers_answer *answer = answer_of_member(&fanout->subs[i]);
         if (answer && comparison_missing_witness(comparison, &fanout->subs[i]))
-            status = comparison_add_peers(comparison, &answer->list, CANDIDATES_MAX);
+            status = comparison_add_peers(comparison, &answer->list, SMALL_CLUSTER_MAX);
     }
     return status == CAIRN_OK && fanout->count > asked ? comparison_ask(comparison, patience)
                                                        : status;

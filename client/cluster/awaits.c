@@ -2,9 +2,16 @@
  * Awaits in a cluster. Nobody knows beforehand where a prompt will be put, so each candidate is
  * asked to wait, and the first to answer ends the others' awaits. Bare objects arrive on several
  * members, so they are awaited in groups, one for each owner.
+ *
+ * A chain gains candidates when a fork becomes hot, which may happen during the wait. So in a large
+ * cluster the wait is cut into periods, and the client asks for the hot forks before each.
  */
-#include "client/cluster/members.h"
+#include "base/clock.h"
+#include "client/cluster/known_forks.h"
 #include "client/cluster/operations.h"
+
+#define FIRST_PERIOD_MS 250
+#define PERIOD_MS_MAX 2000
 
 /* One request, sent to several members. It is over once one of them has all that it asks for. */
 struct await_group {
@@ -26,16 +33,33 @@ struct cluster_wait {
     struct cluster_view *view;
     struct await_group *groups;
     atomic_size_t left; /* of the members' waits, and one until all have been entered */
+    uint64_t period_ms; /* 0: the wait has only one */
+    uint64_t until_ns;  /* the end of the period */
+    struct pool_task task;
 };
 
-static void wait_free(struct cluster *cluster, struct cluster_wait *wait)
+static void free_groups(struct cluster_wait *wait)
 {
     for (struct await_group *group; (group = wait->groups);) {
         wait->groups = group->next;
         free(group);
     }
-    view_return(cluster, wait->view);
+}
+
+static void wait_end(struct cluster_wait *wait, enum cairn_status status)
+{
+    struct client_await *parent = wait->parent;
+    free_groups(wait);
+    view_return(cluster_of(parent->call), wait->view);
     free(wait);
+    parent->done(parent, status);
+}
+
+static void submit_period(struct cluster_wait *wait)
+{
+    struct call *call = wait->parent->call;
+    if (!thread_pool_submit(&cluster_of(call)->pool, &wait->task))
+        wait_end(wait, FAIL(&call->error, CAIRN_SYSTEM_ERROR, "start a thread: %m"));
 }
 
 /* If it ended only because members could not be reached, the call goes ahead and finds out for
@@ -58,11 +82,16 @@ static void leave(struct cluster_wait *wait)
 {
     if (--wait->left > 0)
         return;
-    struct client_await *parent = wait->parent;
-    struct cluster *cluster = cluster_of(parent->call);
-    enum cairn_status status = outcome_of(wait, parent->call);
-    wait_free(cluster, wait);
-    parent->done(parent, status);
+    struct call *call = wait->parent->call;
+    enum cairn_status status = outcome_of(wait, call);
+    if (status != CAIRN_OK || wait->until_ns == call->wait_until_ns ||
+        monotonic_ns() < wait->until_ns) {
+        wait_end(wait, status);
+        return;
+    }
+    free_groups(wait);
+    wait->period_ms = MIN(2 * wait->period_ms, PERIOD_MS_MAX);
+    submit_period(wait);
 }
 
 static void on_member_done(struct client_await *await, enum cairn_status status)
@@ -99,6 +128,7 @@ static enum cairn_status add_group(struct cluster_wait *wait, struct request_bod
         if (status != CAIRN_OK)
             return FAIL(&parent->call->error, status, "%s", added->call.error.text);
         added->call.cancelled = &group->is_over;
+        added->call.wait_until_ns = wait->until_ns;
     }
     return CAIRN_OK;
 }
@@ -126,7 +156,7 @@ static enum cairn_status add_groups_by_owner(struct cluster_wait *wait, struct r
             all.entries[end++] = entry;
         }
         body.batch = (struct batch){.entries = all.entries + first, .count = end - first};
-        if (view->serving_count > CANDIDATES_MAX)
+        if (view->serving_count > SMALL_CLUSTER_MAX)
             candidates = (struct candidates){.count = 1, .all[0].slot = slot};
         if (end > first)
             status = add_group(wait, body, candidates);
@@ -137,30 +167,28 @@ static enum cairn_status add_groups_by_owner(struct cluster_wait *wait, struct r
 static enum cairn_status add_groups(struct cluster_wait *wait)
 {
     struct client_await *parent = wait->parent;
-    struct candidates candidates;
-    candidates_find(wait->view->weighted_ids, wait->view->serving_count,
-                    parent->chain ? parent->chain : &(struct cairn_chain){0},
-                    parent->cache->layout->unit_tokens, &candidates);
+    const struct cairn_chain no_chain = {0};
+    struct candidate_search search = forks_begin_search(
+        parent->call, wait->view, parent->cache->layout, parent->chain ? parent->chain : &no_chain);
+    candidate_search_next(&search);
     enum cairn_status status = CAIRN_OK;
     for (size_t i = 0; status == CAIRN_OK && i < parent->requests.count; i++)
         status = (parent->chain ? add_group : add_groups_by_owner)(wait, parent->requests.items[i],
-                                                                   candidates);
+                                                                   search.candidates);
     return status;
 }
 
-enum cairn_status cluster_await(struct client_await *await)
+static void begin_period(struct cluster_wait *wait)
 {
-    struct call *call = await->call;
-    struct cluster *cluster = cluster_of(call);
-    struct cluster_wait *wait = malloc(sizeof *wait);
-    if (!wait)
-        return FAIL_NO_MEMORY(&call->error);
-    *wait = (struct cluster_wait){.parent = await, .view = view_take(cluster), .left = 1};
+    wait->left = 1;
+    wait->until_ns = wait->parent->call->wait_until_ns;
+    if (wait->period_ms > 0)
+        wait->until_ns = MIN(wait->until_ns, monotonic_ns() + wait->period_ms * NS_PER_MS);
     /* Without a view yet, the call goes ahead at once. */
     enum cairn_status status = wait->view ? add_groups(wait) : CAIRN_OK;
     if (status != CAIRN_OK) {
-        wait_free(cluster, wait);
-        return status;
+        wait_end(wait, status);
+        return;
     }
     for (struct await_group *group = wait->groups; group; group = group->next) {
         for (struct member_wait *at = group->members; at < group->members + group->count; at++) {
@@ -170,5 +198,28 @@ enum cairn_status cluster_await(struct client_await *await)
         }
     }
     leave(wait);
+}
+
+static void learn_and_begin(struct pool_task *task)
+{
+    struct cluster_wait *wait = CONTAINER_OF(task, struct cluster_wait, task);
+    const struct client_await *parent = wait->parent;
+    forks_learn(parent->call, wait->view, parent->cache->layout, parent->chain);
+    begin_period(wait);
+}
+
+enum cairn_status cluster_await(struct client_await *await)
+{
+    struct cluster_wait *wait = malloc(sizeof *wait);
+    if (!wait)
+        return FAIL_NO_MEMORY(&await->call->error);
+    *wait = (struct cluster_wait){
+        .parent = await, .view = view_take(cluster_of(await->call)), .task.run = learn_and_begin};
+    if (await->chain && wait->view && view_has_hot_forks(wait->view)) {
+        wait->period_ms = FIRST_PERIOD_MS;
+        submit_period(wait);
+    } else {
+        begin_period(wait);
+    }
     return CAIRN_PENDING; // NOLINT(clang-analyzer-unix.Malloc): the last to leave frees the wait
 }

@@ -20,7 +20,7 @@ static enum cairn_status ask_first(struct fanout *fanout, struct call *call,
     enum cairn_status status = fanout_begin(fanout, call, cache);
     if (status != CAIRN_OK)
         return status;
-    fanout_add_first(fanout, MIN(fanout->view->serving_count, CANDIDATES_MAX));
+    fanout_add_first(fanout, MIN(fanout->view->serving_count, SMALL_CLUSTER_MAX));
     fanout_run(fanout, PATIENCE_BRIEF, ask_at, &op);
     return fanout_any(fanout);
 }
@@ -157,6 +157,7 @@ static void destroy(struct backend *backend)
     view_return(cluster, cluster->extended);
     members_reap(cluster);
     free(cluster->known.peers);
+    fork_table_clear(&cluster->forks);
     free(cluster->url.addresses);
     free(cluster);
 }

@@ -84,11 +84,8 @@ void fanout_add_first(struct fanout *fanout, size_t count)
         fanout_add(fanout, slot);
 }
 
-void fanout_add_candidates(struct fanout *fanout, const struct cairn_chain *chain,
-                           uint32_t unit_tokens, struct candidates *candidates)
+void fanout_add_all(struct fanout *fanout, const struct candidates *candidates)
 {
-    candidates_find(fanout->view->weighted_ids, fanout->view->serving_count, chain, unit_tokens,
-                    candidates);
     for (size_t i = 0; i < candidates->count; i++)
         fanout_add(fanout, candidates->all[i].slot);
 }

@@ -55,8 +55,7 @@ bool fanout_extend_view(struct fanout *fanout, const struct member_record *recor
 struct subrequest *fanout_add(struct fanout *fanout, size_t slot);
 /* Adds the first `count` members of the view. */
 void fanout_add_first(struct fanout *fanout, size_t count);
-void fanout_add_candidates(struct fanout *fanout, const struct cairn_chain *chain,
-                           uint32_t unit_tokens, struct candidates *candidates);
+void fanout_add_all(struct fanout *fanout, const struct candidates *candidates);
 
 /* Runs the subrequests that are due, which then no longer are. What reads or puts objects goes
  * through run_admitted() instead (admission.h). */

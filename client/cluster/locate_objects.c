@@ -2,6 +2,7 @@
 #include "client/cluster/locate_objects.h"
 
 #include "client/cluster/admission.h"
+#include "client/cluster/known_forks.h"
 #include "client/cluster/probe_chain.h"
 #include "client/single/operations.h"
 
@@ -145,11 +146,10 @@ void search_add_likely(const struct object_search *search, struct fanout *fanout
 {
     const struct batch_args *request = &search->request;
     const struct cluster_view *view = fanout->view;
-    if (view->serving_count <= CANDIDATES_MAX) {
+    if (view->serving_count <= SMALL_CLUSTER_MAX) {
         fanout_add_first(fanout, view->serving_count);
     } else if (request->chain) {
-        fanout_add_candidates(fanout, request->chain, request->cache->layout->unit_tokens,
-                              &(struct candidates){0});
+        fanout_add_candidates(fanout, request->cache->layout, request->chain);
     } else {
         for (size_t i = 0; i < request->count && fanout->count < view->serving_count; i++)
             fanout_add(fanout, rendezvous_owner(view->weighted_ids, view->serving_count,
@@ -171,10 +171,41 @@ static bool settle(struct object_search *search, bool have_all_answered)
     return is_any_left;
 }
 
+static bool has_found_all(const struct object_search *search)
+{
+    return !memchr(search->statuses, CAIRN_MISS, search->request.count);
+}
+
+/* A get follows a hit, so it can spare the servers that every prompt with its fork would ask. */
+void search_hit(struct object_search *search, struct fanout *fanout,
+                struct candidate_search *candidates)
+{
+    candidate_search_next(candidates);
+    for (size_t i = 0; i < candidates->candidates.count; i++) {
+        if (candidate_is_specific(candidates, &candidates->candidates.all[i]))
+            fanout_add(fanout, candidates->candidates.all[i].slot);
+    }
+    run_admitted(fanout, PATIENCE_BRIEF, search_member, search);
+    if (!has_found_all(search) && fanout->count < candidates->candidates.count) {
+        fanout_add_all(fanout, &candidates->candidates);
+        run_admitted(fanout, PATIENCE_BRIEF, search_member, search);
+    }
+    if (has_found_all(search))
+        return;
+    forks_learn(fanout->call, fanout->view, candidates->layout, candidates->chain);
+    fanout_add_candidates(fanout, candidates->layout, candidates->chain);
+    run_admitted(fanout, PATIENCE_BRIEF, search_member, search);
+}
+
 enum cairn_status search_run(struct object_search *search, struct fanout *fanout)
 {
     search_add_likely(search, fanout);
     run_admitted(fanout, PATIENCE_BRIEF, search_member, search);
+    return search_rest(search, fanout);
+}
+
+enum cairn_status search_rest(struct object_search *search, struct fanout *fanout)
+{
     bool have_all_answered = true;
     FOR_EACH_SUBREQUEST (sub, fanout)
         have_all_answered &= sub->status == CAIRN_OK;

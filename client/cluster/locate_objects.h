@@ -3,6 +3,7 @@
 #define CAIRN_CLIENT_CLUSTER_LOCATE_OBJECTS_H
 
 #include "client/cluster/fanout.h"
+#include "cluster/placement/candidate_search.h"
 
 /* A subrequest's mark for an object. */
 enum { MARK_NONE, MARK_PRESENT, MARK_CHOSEN };
@@ -26,6 +27,10 @@ subrequest_fn search_member;
 void search_add_likely(const struct object_search *search, struct fanout *fanout);
 /* Asks those, and then all others for what they lack. It succeeds if any member answers. */
 enum cairn_status search_run(struct object_search *search, struct fanout *fanout);
+/* The same in two steps, for a get with a chain. The first asks as few candidates as it can. */
+void search_hit(struct object_search *search, struct fanout *fanout,
+                struct candidate_search *candidates);
+enum cairn_status search_rest(struct object_search *search, struct fanout *fanout);
 /* Gives the objects their statuses, and the call the reason. */
 void search_report(const struct object_search *search, struct call *call);
 

@@ -9,6 +9,7 @@
 #include "client/single/server_client.h"
 #include "cluster/peer_list.h"
 #include "cluster/placement/candidates.h"
+#include "cluster/placement/hot_forks.h"
 #include "cluster/roster.h"
 
 /* Whether the client may use a member's objects (admission.h). */
@@ -54,6 +55,7 @@ struct cluster {
     /* The latest view_extend() is held, so that its members' heartbeats go on. It may be NULL. */
     struct cluster_view *extended;
     struct peer_list known;
+    struct fork_table forks;
     unsigned refreshing_count; /* calls in admissions_refresh() that compare the lists */
     LIST_HEAD(, member) members;
 };
@@ -66,6 +68,12 @@ static inline struct cluster *cluster_of(const struct call *call)
 
 bool has_scheme(const struct address *addresses, size_t count, enum scheme scheme);
 bool has_nics(void);
+
+/* In a small cluster all members are candidates anyway. */
+static inline bool view_has_hot_forks(const struct cluster_view *view)
+{
+    return view->serving_count > SMALL_CLUSTER_MAX;
+}
 
 /* The slot of the member with the id, or the view's count. */
 size_t view_find(const struct cluster_view *view, uint64_t id);

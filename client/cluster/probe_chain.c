@@ -2,6 +2,7 @@
 #include "client/cluster/probe_chain.h"
 
 #include "client/cluster/admission.h"
+#include "client/cluster/known_forks.h"
 #include "client/single/rpc.h"
 
 static void read_answer(struct rpc *rpc, struct cairn_cache *cache, const struct request_body *body,
@@ -11,6 +12,10 @@ static void read_answer(struct rpc *rpc, struct cairn_cache *cache, const struct
     struct lookup_reply *lookup = &probe->lookup;
     read_lookup_reply(&rpc->reply, lookup);
     read_survey_reply(&rpc->reply, &probe->survey);
+    probe->tracks_forks = body->flags & SURVEY_FLAG_HOT_FORKS;
+    struct slice forks = probe->tracks_forks ? read_string(&rpc->reply) : (struct slice){0};
+    if (!hot_forks_parse(&probe->forks, forks, cache->layout, chain))
+        reader_fail(&rpc->reply);
     if (body->flags & LOOKUP_FLAG_EVERY_BOUNDARY)
         read_resumable(&rpc->reply, &lookup->resumable);
     probe->sequence = (struct server_sequence){.boot_id = rpc->conn->server.boot_id,
@@ -65,34 +70,67 @@ enum cairn_status probe_member(struct call *call, struct subrequest *sub, void *
     return rpc_end(&rpc, call);
 }
 
-enum cairn_status probe_chain(struct chain_probe *probed, struct fanout *fanout,
-                              enum patience patience, const struct cairn_chain *chain,
-                              int64_t limit_tokens, uint32_t hold_ms, uint32_t flags)
+static void collect_states(struct chain_probe *probed, const struct fanout *fanout)
 {
-    const struct cluster_view *view = fanout->view;
+    const struct candidates *candidates = &probed->search.candidates;
     struct candidate_states *states = &probed->states;
-    *states = (struct candidate_states){.layout = fanout->cache->layout, .chain = chain};
-    struct candidates candidates;
-    fanout_add_candidates(fanout, chain, states->layout->unit_tokens, &candidates);
-    run_admitted(fanout, patience, probe_member,
-                 &(struct probe_request){.view = view,
-                                         .chain = *chain,
-                                         .limit_tokens = limit_tokens,
-                                         .hold_ms = hold_ms,
-                                         .flags = flags});
-    for (size_t i = 0; i < candidates.count; i++) {
+    states->count = 0;
+    for (size_t i = 0; i < candidates->count; i++) {
         struct subrequest *sub = &fanout->subs[i];
         if (sub->status != CAIRN_OK)
             continue;
         const struct survey_reply *reply = &sub->probe->survey;
         probed->subs[states->count] = sub;
         states->all[states->count++] =
-            (struct candidate_state){.weighted_id = view->weighted_ids[sub->slot],
-                                     .anchor_tokens = candidates.all[i].anchor_tokens,
+            (struct candidate_state){.weighted_id = fanout->view->weighted_ids[sub->slot],
+                                     .anchor_tokens = candidates->all[i].anchor_tokens,
                                      .hit_tokens = sub->probe->lookup.tokens,
                                      .known_prefix = reply->known_prefix,
                                      .load_bytes = reply->load_bytes,
                                      .capacity_bytes = reply->capacity_bytes};
     }
+}
+
+/* The subrequests are in the order of the candidates. */
+static void ask_candidates(struct chain_probe *probed, struct fanout *fanout,
+                           enum patience patience)
+{
+    struct candidate_search *search = &probed->search;
+    while (candidate_search_next(search)) {
+        fanout_add_all(fanout, &search->candidates);
+        run_admitted(fanout, patience, probe_member, &probed->request);
+        for (size_t i = search->asked_count; i < fanout->count; i++) {
+            if (fanout->subs[i].status == CAIRN_OK)
+                hot_forks_merge(&search->forks, &fanout->subs[i].probe->forks);
+        }
+    }
+    forks_remember(fanout->call, search);
+    collect_states(probed, fanout);
+}
+
+enum cairn_status probe_chain(struct chain_probe *probed, struct fanout *fanout,
+                              enum patience patience, const struct cairn_chain *chain,
+                              int64_t limit_tokens, uint32_t hold_ms, uint32_t flags)
+{
+    const struct cluster_view *view = fanout->view;
+    const struct layout *layout = fanout->cache->layout;
+    *probed = (struct chain_probe){
+        .request = {.view = view,
+                    .chain = *chain,
+                    .limit_tokens = limit_tokens,
+                    .hold_ms = hold_ms,
+                    .flags = flags | (view_has_hot_forks(view) ? SURVEY_FLAG_HOT_FORKS : 0)},
+        .search = forks_begin_search(fanout->call, view, layout, chain),
+        .states = {.layout = layout, .chain = chain}};
+    ask_candidates(probed, fanout, patience);
     return fanout_any(fanout);
+}
+
+void probe_chain_further(struct chain_probe *probed, struct fanout *fanout, enum patience patience)
+{
+    struct candidate_search *search = &probed->search;
+    struct candidate_search fresh =
+        forks_begin_search(fanout->call, fanout->view, search->layout, search->chain);
+    hot_forks_merge(&search->forks, &fresh.forks);
+    ask_candidates(probed, fanout, patience);
 }

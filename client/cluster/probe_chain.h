@@ -1,4 +1,5 @@
-/* Asks a chain's candidates, in one round, what they have of it. */
+/* Asks a chain's candidates what they have of it. That takes one round, unless they name a hot
+ * fork that is new to the client. */
 #ifndef CAIRN_CLIENT_CLUSTER_PROBE_CHAIN_H
 #define CAIRN_CLIENT_CLUSTER_PROBE_CHAIN_H
 
@@ -10,6 +11,8 @@ struct probe_answer {
     struct lookup_reply lookup;
     struct survey_reply survey;
     struct server_sequence sequence;
+    bool tracks_forks; /* it was asked for hot forks, and is not too old to know any */
+    struct hot_forks forks;
     uint8_t empty_slots[LAYOUT_SLOTS_MAX / 8];
     uint8_t resumable[]; /* with LOOKUP_FLAG_EVERY_BOUNDARY: a map that spans the whole chain */
 };
@@ -27,6 +30,8 @@ struct probe_request {
 subrequest_fn probe_member;
 
 struct chain_probe {
+    struct probe_request request;
+    struct candidate_search search;
     struct candidate_states states;
     struct subrequest *subs[CANDIDATES_MAX]; /* of the states */
 };
@@ -35,5 +40,7 @@ struct chain_probe {
 enum cairn_status probe_chain(struct chain_probe *probed, struct fanout *fanout,
                               enum patience patience, const struct cairn_chain *chain,
                               int64_t limit_tokens, uint32_t hold_ms, uint32_t flags);
+/* Also asks the candidates of the forks that the client has learned of since. */
+void probe_chain_further(struct chain_probe *probed, struct fanout *fanout, enum patience patience);
 
 #endif

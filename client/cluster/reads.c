@@ -1,9 +1,9 @@
 /* Gets and queries in a cluster. What only an unreachable member has is a miss. */
 #include "base/clock.h"
 #include "client/cluster/admission.h"
+#include "client/cluster/known_forks.h"
 #include "client/cluster/locate_objects.h"
 #include "client/cluster/operations.h"
-#include "cluster/placement/choose_server.h"
 
 enum cairn_status cluster_query(struct call *call, const struct batch_args *request)
 {
@@ -49,15 +49,13 @@ static int compare_sources(const void *left, const void *right, void *key)
 
 /* The one with the most objects comes first, so that a whole hit is read from one server. */
 static size_t rank_sources(const struct fanout *fanout, const struct batch_args *request,
-                           struct get_source *sources)
+                           uint64_t random, struct get_source *sources)
 {
     uint32_t last_token = 0;
     for (size_t i = 0; i < request->count; i++)
         last_token = MAX(last_token, request->objects[i].end_token);
     const struct layout *layout = request->cache->layout;
-    uint64_t key = request->chain && has_branch(layout, request->chain, last_token)
-                       ? branch_key(layout, request->chain, last_token)
-                       : monotonic_ns();
+    uint64_t key = request->chain ? read_key(layout, request->chain, last_token, random) : random;
     size_t count = 0;
     FOR_EACH_SUBREQUEST (sub, fanout) {
         if (sub->status != CAIRN_OK)
@@ -90,10 +88,10 @@ static bool choose_sources(const struct batch_args *request, const struct get_so
 }
 
 static enum cairn_status read_from(struct fanout *fanout, struct transfer_args *args,
-                                   const struct get_source *sources, size_t count)
+                                   const struct get_source *sources, size_t count, bool is_first)
 {
     struct call *call = fanout->call;
-    for (bool is_first = true; choose_sources(&args->request, sources, count, is_first);) {
+    while (choose_sources(&args->request, sources, count, is_first)) {
         is_first = false;
         run_admitted(fanout, PATIENCE_FULL, move_chosen, args);
         for (size_t k = 0; k < count; k++) {
@@ -105,8 +103,48 @@ static enum cairn_status read_from(struct fanout *fanout, struct transfer_args *
                 return sub->status;
         }
     }
-    batch_end(&args->request, CAIRN_MISS);
     return CAIRN_OK;
+}
+
+/* Makes missing again what a member had, but has not delivered. Returns whether there is any. */
+static bool reopen_lost(struct object_search *search)
+{
+    bool has_lost = false;
+    for (size_t i = 0; i < search->request.count; i++) {
+        enum cairn_status status = search->request.objects[i].status;
+        if (search->statuses[i] == CAIRN_OK && (status == CAIRN_MISS || status == CAIRN_PENDING)) {
+            search->statuses[i] = CAIRN_MISS;
+            has_lost = true;
+        }
+    }
+    return has_lost;
+}
+
+static enum cairn_status find_and_read(struct fanout *fanout, struct transfer_args *args,
+                                       struct object_search *search, struct get_source *sources)
+{
+    const struct batch_args *request = &args->request;
+    bool may_fork = request->chain && view_has_hot_forks(fanout->view);
+    uint64_t random = monotonic_ns();
+    if (may_fork) {
+        struct candidate_search candidates =
+            forks_begin_search(fanout->call, fanout->view, request->cache->layout, request->chain);
+        random = candidates.random;
+        search_hit(search, fanout, &candidates);
+    }
+    enum cairn_status status = (may_fork ? search_rest : search_run)(search, fanout);
+    if (status == CAIRN_OK)
+        status =
+            read_from(fanout, args, sources, rank_sources(fanout, request, random, sources), true);
+    /* A copy can be evicted at any time, and the member with the lookup's hold was perhaps not
+     * asked. */
+    if (status == CAIRN_OK && may_fork && reopen_lost(search) &&
+        search_rest(search, fanout) == CAIRN_OK)
+        status =
+            read_from(fanout, args, sources, rank_sources(fanout, request, random, sources), false);
+    if (status == CAIRN_OK)
+        batch_end(request, CAIRN_MISS);
+    return status;
 }
 
 enum cairn_status cluster_get(struct fanout *fanout, struct transfer_args *args)
@@ -114,10 +152,8 @@ enum cairn_status cluster_get(struct fanout *fanout, struct transfer_args *args)
     struct object_search search;
     struct get_source *sources = calloc(fanout->view->count, sizeof *sources);
     enum cairn_status status = search_begin(&search, &args->request, OP_EXISTS) && sources
-                                   ? search_run(&search, fanout)
+                                   ? find_and_read(fanout, args, &search, sources)
                                    : FAIL_NO_MEMORY(&fanout->call->error);
-    if (status == CAIRN_OK)
-        status = read_from(fanout, args, sources, rank_sources(fanout, &args->request, sources));
     search_end(&search);
     free(sources);
     return status;

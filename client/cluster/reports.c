@@ -1,6 +1,7 @@
 /* What a cluster says about itself: its members, and the sum of those that answer. */
 #include "base/json.h"
 #include "client/cluster/absences.h"
+#include "client/cluster/known_forks.h"
 #include "client/cluster/merge_reports.h"
 #include "client/cluster/operations.h"
 #include "client/single/operations.h"
@@ -81,8 +82,8 @@ static enum cairn_status add_subrequests(struct fanout *fanout, const struct rep
     enum cairn_status status =
         layout_parse((const char *)json.data, json.bytes, &layout, &fanout->call->error);
     if (status == CAIRN_OK) {
-        fanout_add_candidates(fanout, &args->body.chain, layout->unit_tokens,
-                              &(struct candidates){0});
+        forks_learn(fanout->call, fanout->view, layout, &args->body.chain);
+        fanout_add_candidates(fanout, layout, &args->body.chain);
         layout_free(layout);
     }
     return status;

@@ -5,6 +5,7 @@
  */
 #include "client/cluster/admission.h"
 #include "client/cluster/copy_prefix.h"
+#include "client/cluster/known_forks.h"
 #include "client/cluster/locate_objects.h"
 #include "client/cluster/operations.h"
 #include "client/single/rpc.h"
@@ -20,23 +21,54 @@ static enum cairn_status propose(struct call *call, struct subrequest *sub, void
     return rpc_end(&rpc, call);
 }
 
-/* All ranks ask one arbiter. If it does not answer, they agree only if they saw the same. */
-static struct subrequest *agree_on_target(struct fanout *fanout, const struct chain_probe *probed)
+/* Before the put, so that whoever asks any candidate later is led to the put's server. */
+static void teach_forks(const struct fanout *fanout, const struct chain_probe *probed)
+{
+    size_t slots[CANDIDATES_MAX];
+    size_t count = 0;
+    for (size_t i = 0; i < probed->states.count; i++) {
+        struct probe_answer *answer = probed->subs[i]->probe;
+        if (answer->tracks_forks && hot_forks_merge(&answer->forks, &probed->search.forks))
+            slots[count++] = probed->subs[i]->slot;
+    }
+    forks_teach(fanout->call, fanout->view, &probed->search, slots, count);
+}
+
+/* All ranks ask one arbiter. If it does not answer, they agree only if they saw the same. NULL if
+ * it was allowed to name any member, and has named one that has not been probed. */
+static struct subrequest *ask_arbiter(struct fanout *fanout, const struct chain_probe *probed,
+                                      bool allows_any)
 {
     const struct candidate_states *states = &probed->states;
-    size_t target = choose_home(states);
+    struct subrequest *arbiter = probed->subs[choose_arbiter(states)];
+    size_t proposed = choose_home(states);
     uint64_t ids[CANDIDATES_MAX];
     for (size_t i = 0; i < states->count; i++)
         ids[i] = states->all[i].weighted_id.id;
-    struct request_body body = {.id = ids[target],
-                                .member_ids = {(uint8_t *)ids, states->count * sizeof *ids},
-                                .chain = choose_new_part(states)};
+    allows_any &= arbiter->probe->tracks_forks;
+    struct request_body body = {
+        .id = ids[proposed],
+        .member_ids = {(uint8_t *)ids, allows_any ? 0 : states->count * sizeof *ids},
+        .chain = choose_new_part(states)};
+    teach_forks(fanout, probed);
     if (states->count > 1)
-        run_admitted_on(fanout, probed->subs[choose_arbiter(states)], PATIENCE_HALF, propose,
-                        &body);
-    for (size_t i = 0; i < states->count; i++)
-        target = ids[i] == body.id ? i : target;
-    return probed->subs[target];
+        run_admitted_on(fanout, arbiter, PATIENCE_HALF, propose, &body);
+    for (size_t i = 0; i < states->count; i++) {
+        if (ids[i] == body.id)
+            return probed->subs[i];
+    }
+    return allows_any && arbiter->status == CAIRN_OK ? NULL : probed->subs[proposed];
+}
+
+/* A fork may have become hot since this rank's probe, and another rank may have used it. */
+static struct subrequest *agree_on_target(struct fanout *fanout, struct chain_probe *probed)
+{
+    struct subrequest *target = ask_arbiter(fanout, probed, true);
+    if (target)
+        return target;
+    forks_learn(fanout->call, fanout->view, probed->states.layout, probed->states.chain);
+    probe_chain_further(probed, fanout, PATIENCE_HALF);
+    return ask_arbiter(fanout, probed, false);
 }
 
 static enum cairn_status put_chained(struct fanout *fanout, struct transfer_args *args)
@@ -45,10 +77,10 @@ static enum cairn_status put_chained(struct fanout *fanout, struct transfer_args
     struct chain_probe probed;
     enum cairn_status status =
         probe_chain(&probed, fanout, PATIENCE_HALF, request->chain, TOKENS_MAX, 0, 0);
+    struct subrequest *target = status == CAIRN_OK ? agree_on_target(fanout, &probed) : NULL;
     pending_put_remove(&args->pending);
-    if (status != CAIRN_OK)
+    if (!target)
         return status;
-    struct subrequest *target = agree_on_target(fanout, &probed);
     for (size_t i = 0; i < request->count; i++) {
         if (!subrequest_assign(target, request, i))
             return FAIL_NO_MEMORY(&fanout->call->error);

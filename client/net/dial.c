@@ -207,16 +207,41 @@ static enum cairn_status reach_default(const struct dialer *dialer, struct clien
     return FAIL(&call->error, outcome, "no address was given, and %s", reason.text);
 }
 
+static struct client_connection *connection_create(const struct address *address)
+{
+    struct client_connection *conn = malloc(sizeof *conn);
+    if (conn)
+        *conn = (struct client_connection){
+            .fd = -1, .received_fd = -1, .passed_fd = -1, .address = address};
+    return conn;
+}
+
+enum cairn_status dial_endpoint(const struct dialer *dialer, const struct address *address,
+                                const struct endpoint *endpoint, struct call *call,
+                                struct client_connection **opened)
+{
+    struct client_connection *conn = connection_create(address);
+    if (!conn)
+        return FAIL_NO_MEMORY(&call->error);
+    conn->endpoint = *endpoint;
+    enum cairn_status status = open_socket(conn, call);
+    if (status == CAIRN_OK)
+        status = greet(dialer, conn, call);
+    if (status == CAIRN_OK)
+        *opened = conn;
+    else
+        connection_close(conn);
+    return status;
+}
+
 /* A member's socket or loopback address leads to another server on another host. */
 static enum cairn_status open_from(const struct dialer *dialer, const struct address *first,
                                    struct call *call, struct client_connection **opened)
 {
     const struct address *last = &dialer->addresses[dialer->address_count - 1];
-    struct client_connection *conn = malloc(sizeof *conn);
+    struct client_connection *conn = connection_create(first);
     if (!conn)
         return FAIL_NO_MEMORY(&call->error);
-    *conn =
-        (struct client_connection){.fd = -1, .received_fd = -1, .passed_fd = -1, .address = first};
     enum cairn_status status =
         (dialer->has_default_addresses ? reach_default : reach)(dialer, conn, call);
     while (status == CAIRN_UNAVAILABLE && conn->address < last) {

@@ -23,5 +23,9 @@ struct dialer {
 /* Connects to the first of the addresses that answers. */
 enum cairn_status dial(const struct dialer *dialer, struct call *call,
                        struct client_connection **conn);
+/* Connects to one of the endpoints that one of the addresses has resolved to. */
+enum cairn_status dial_endpoint(const struct dialer *dialer, const struct address *address,
+                                const struct endpoint *endpoint, struct call *call,
+                                struct client_connection **conn);
 
 #endif

@@ -42,7 +42,8 @@ static enum cairn_status probe(const struct heartbeat *heartbeat, struct client_
 static void wait_for_next_ping(struct session_pool *pool, const struct client_connection *conn)
 {
     struct pollfd watched[] = {{pool->liveness.wake_fd, POLLIN}, {conn ? conn->fd : -1, POLLIN}};
-    poll(watched, COUNT_OF(watched), conn || session_transport(pool) ? HEARTBEAT_MS : -1);
+    bool is_in_use = conn || session_transport(pool) || pool->address_check.refused;
+    poll(watched, COUNT_OF(watched), is_in_use ? HEARTBEAT_MS : -1);
     eventfd_clear(pool->liveness.wake_fd);
 }
 
@@ -54,6 +55,18 @@ static void end_fallback(struct session_pool *pool)
         return;
     pool->avoids_rdma_until_ns = 0;
     session_retire(pool, 0);
+}
+
+/* Closes the connection if new ones reach another server, so that this thread follows them. */
+static void check_address(const struct heartbeat *heartbeat, struct client_connection **conn)
+{
+    struct session_pool *pool = heartbeat->pool;
+    struct call call = {.is_shut_down = heartbeat->is_shut_down,
+                        .deadline_ns = monotonic_ns() + PROBE_MS * NS_PER_MS};
+    if (!address_check_again(&pool->address_check, &pool->dialer, *conn, &call) && *conn) {
+        connection_close(*conn);
+        *conn = NULL;
+    }
 }
 
 static void *watch(void *argument)
@@ -72,7 +85,8 @@ static void *watch(void *argument)
             continue;
         /* A refusal is an answer too: calls then fail at once by themselves. */
         liveness_note_answer(&pool->liveness);
-        if (status == CAIRN_OK || status == CAIRN_UNAVAILABLE)
+        check_address(heartbeat, &conn);
+        if (conn || status == CAIRN_UNAVAILABLE)
             session_retire(pool, conn ? conn->server.boot_id : 0);
         end_fallback(pool);
         wait_for_next_ping(pool, conn);

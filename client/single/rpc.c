@@ -69,6 +69,8 @@ enum cairn_status rpc_start(struct rpc *rpc, struct call *call, struct cairn_cac
             body->batch.prompt_hashes = 0;
         if (!(rpc->conn->server.features & FEATURE_EVERY_BOUNDARY))
             body->flags &= ~LOOKUP_FLAG_EVERY_BOUNDARY;
+        if (!(rpc->conn->server.features & FEATURE_PLACEMENT))
+            body->flags &= ~SURVEY_FLAG_HOT_FORKS;
         if (!(rpc->conn->server.features & FEATURE_TAGS))
             body->flags &= ~PUT_FLAG_ORIGINS;
         status = ask(rpc, call, cache, op, body, was_forgotten);

@@ -194,12 +194,18 @@ static enum cairn_status take_connection(struct session_pool *pool, struct call 
     enum cairn_status status = call_check(call);
     if (status == CAIRN_OK)
         status = liveness_check(&pool->liveness, &call->error);
+    if (status == CAIRN_OK)
+        status = address_check_verdict(&pool->address_check, &call->error);
     if (status != CAIRN_OK || (*taken = take_idle(pool, call, use)))
         return status;
     struct client_connection *conn;
     if ((status = dial(&pool->dialer, call, &conn)) != CAIRN_OK)
         return status;
-    status = join_session(pool, conn, call);
+    status = address_check_connection(&pool->address_check, &pool->dialer, conn, call);
+    if (status == CAIRN_OK)
+        status = join_session(pool, conn, call);
+    else
+        liveness_ask_for_ping(&pool->liveness); /* whose thread finds out when that ends */
     if (status == CAIRN_OK)
         status = attach_transport(&conn, call, use);
     conn->is_broken |= status != CAIRN_OK;

@@ -7,7 +7,7 @@
 #define CAIRN_CLIENT_SINGLE_SESSION_H
 
 #include "client/call/liveness.h"
-#include "client/net/dial.h"
+#include "client/net/address_check.h"
 #include "client/transport/transport.h"
 
 enum connection_kind { CONNECTION_CONTROL, CONNECTION_DATA, CONNECTION_KINDS };
@@ -34,6 +34,7 @@ struct session {
 /* Where calls get their connections to one server. */
 struct session_pool {
     struct dialer dialer;
+    struct address_check address_check;
     struct client_memory *memory;
     bool may_map;
     struct liveness liveness;

@@ -12,6 +12,7 @@
 
 struct assignments {
     struct assignment {
+        uint64_t space; /* a tenant can choose hashes that have another's key */
         uint64_t key;
         uint64_t home;
         uint64_t expiry_ns;
@@ -31,7 +32,7 @@ static uint64_t key_at(const struct proposal *proposal, uint32_t index)
 
 static bool is_acceptable(const struct proposal *proposal, uint64_t home)
 {
-    bool found = false;
+    bool found = proposal->acceptable.bytes == 0;
     for (struct reader ids = reader_of(proposal->acceptable); !found && ids.left > 0;)
         found = read_u64(&ids) == home;
     return found;
@@ -42,8 +43,8 @@ static uint64_t recall(const struct assignments *assignments, const struct propo
     for (uint32_t i = proposal->new_part.count; i-- > 0;) {
         uint64_t key = key_at(proposal, i);
         const struct assignment *entry = &assignments->buckets[key % BUCKETS];
-        if (entry->key == key && proposal->now_ns < entry->expiry_ns &&
-            is_acceptable(proposal, entry->home))
+        if (entry->key == key && entry->space == proposal->space &&
+            proposal->now_ns < entry->expiry_ns && is_acceptable(proposal, entry->home))
             return entry->home;
     }
     return proposal->home;
@@ -57,8 +58,11 @@ uint64_t assignments_settle(struct assignments *assignments, const struct propos
     uint64_t home = recall(assignments, proposal);
     for (unsigned end = 0; count > 0 && end < 2; end++) {
         uint64_t key = key_at(proposal, end * (count - 1));
-        assignments->buckets[key % BUCKETS] = (struct assignment){
-            .key = key, .home = home, .expiry_ns = proposal->now_ns + LIFETIME_NS};
+        assignments->buckets[key % BUCKETS] =
+            (struct assignment){.space = proposal->space,
+                                .key = key,
+                                .home = home,
+                                .expiry_ns = proposal->now_ns + LIFETIME_NS};
     }
     return home;
 }

@@ -14,9 +14,9 @@ struct assignments;
 struct assignments *assignments_create(void);
 
 struct proposal {
-    uint64_t space;              /* keeps layouts apart */
+    uint64_t space;              /* keeps tenants and layouts apart */
     struct cairn_chain new_part; /* of the prompt */
-    struct slice acceptable;     /* the ids of the servers that the client can reach */
+    struct slice acceptable;     /* the ids of the servers that the client can reach. Empty: any. */
     uint64_t home;
     uint64_t now_ns;
 };

@@ -7,7 +7,7 @@
 #define SECOND_ANCHOR_TOKENS 512
 /* Up to this size, further servers fill up the candidates. They hold what a smaller cluster stored.
  */
-#define FILLED_CLUSTER_MAX (2 * CANDIDATES_MAX)
+#define FILLED_CLUSTER_MAX (2 * SMALL_CLUSTER_MAX)
 /* So that a short prompt has somewhere to go while its one anchor's server is down. */
 #define CANDIDATES_MIN 2
 
@@ -83,7 +83,7 @@ void candidates_find(const struct weighted_id *weighted_ids, size_t count,
                      struct candidates *candidates)
 {
     candidates->count = 0;
-    if (count <= CANDIDATES_MAX) {
+    if (count <= SMALL_CLUSTER_MAX) {
         for (size_t i = 0; i < count; i++)
             add(candidates, i, EVERY_ANCHOR);
         return;
@@ -91,11 +91,28 @@ void candidates_find(const struct weighted_id *weighted_ids, size_t count,
     uint64_t root = placement_key_at(chain, unit_tokens, 0);
     add(candidates, rendezvous_owner(weighted_ids, count, root), unit_tokens);
     uint64_t anchor = MAX(2 * (uint64_t)unit_tokens, round_up(SECOND_ANCHOR_TOKENS, unit_tokens));
-    for (size_t i = 1; i < CANDIDATES_MAX && anchor <= chain_tokens(chain, unit_tokens); i++) {
+    for (size_t i = 1; i < SMALL_CLUSTER_MAX && anchor <= chain_tokens(chain, unit_tokens); i++) {
         uint64_t key = placement_key_at(chain, unit_tokens, anchor);
         add(candidates, rendezvous_owner(weighted_ids, count, key), (uint32_t)anchor);
         anchor *= 2;
     }
-    while (candidates->count < (count <= FILLED_CLUSTER_MAX ? CANDIDATES_MAX : CANDIDATES_MIN))
+    while (candidates->count < (count <= FILLED_CLUSTER_MAX ? SMALL_CLUSTER_MAX : CANDIDATES_MIN))
         add(candidates, first_beyond(candidates, weighted_ids, count, root), 0);
+}
+
+void candidates_add_first(const struct weighted_id *weighted_ids, size_t count, uint64_t key,
+                          size_t wanted, struct candidate model, struct candidates *candidates)
+{
+    for (struct candidates first = {0}; first.count < MIN(wanted, count);) {
+        model.slot = first_beyond(&first, weighted_ids, count, key);
+        add(&first, model.slot, 0);
+        size_t at = find(candidates, model.slot);
+        if (at == CANDIDATES_MAX)
+            continue;
+        struct candidate *added = &candidates->all[at];
+        if (at == candidates->count)
+            candidates->all[candidates->count++] = model;
+        added->anchor_tokens = MAX(added->anchor_tokens, model.anchor_tokens);
+        added->fork_token = MAX(added->fork_token, model.fork_token);
+    }
 }

@@ -1,6 +1,6 @@
 /*
- * Which servers to ask about a key or a chain (docs/cluster.md). Clients of all releases must
- * agree on this, so a change needs a new PLACEMENT_VERSION.
+ * Which servers to ask about a key or a chain (docs/placement.md). Clients of all releases must
+ * agree on this, so a change needs a new PLACEMENT_VERSION. candidate_search.h adds to them.
  */
 #ifndef CAIRN_CLUSTER_PLACEMENT_CANDIDATES_H
 #define CAIRN_CLUSTER_PLACEMENT_CANDIDATES_H
@@ -8,7 +8,10 @@
 #include "keys/chain.h"
 
 #define PLACEMENT_VERSION 1
-#define CANDIDATES_MAX 12
+/* Up to this size, all servers are candidates. It is also the most that anchors can give. */
+#define SMALL_CLUSTER_MAX 12
+/* With those of hot forks. */
+#define CANDIDATES_MAX 32
 /* The anchor of each candidate in a cluster so small that all its servers are asked. */
 #define EVERY_ANCHOR UINT32_MAX
 
@@ -33,6 +36,7 @@ struct candidates {
     struct candidate {
         size_t slot;
         uint32_t anchor_tokens; /* the deepest that it owns. 0: it is asked, but takes no prompt. */
+        uint32_t fork_token;    /* the deepest hot fork that it is a candidate of, or 0 */
     } all[CANDIDATES_MAX];
 };
 
@@ -40,5 +44,8 @@ struct candidates {
 void candidates_find(const struct weighted_id *weighted_ids, size_t count,
                      const struct cairn_chain *chain, uint32_t unit_tokens,
                      struct candidates *candidates);
+/* Adds the first `wanted` servers in the key's order, each like `model`, while there is room. */
+void candidates_add_first(const struct weighted_id *weighted_ids, size_t count, uint64_t key,
+                          size_t wanted, struct candidate model, struct candidates *candidates);
 
 #endif

@@ -11,19 +11,9 @@
 /* A server sheds a prompt only if its excess load is this many times the copy. */
 #define SHED_PAYBACK 64
 
-uint64_t branch_key(const struct layout *layout, const struct cairn_chain *chain, uint32_t token)
-{
-    return placement_key_at(chain, layout->unit_tokens, (uint64_t)token + layout->step_tokens);
-}
-
 static double load_of(const struct candidate_state *state)
 {
     return (double)state->load_bytes / (double)MAX(state->capacity_bytes, 1);
-}
-
-bool has_branch(const struct layout *layout, const struct cairn_chain *chain, uint32_t token)
-{
-    return token < chain_tokens(chain, layout->unit_tokens);
 }
 
 static bool is_better_hit(const struct candidate_states *states,

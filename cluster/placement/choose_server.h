@@ -5,8 +5,7 @@
 #ifndef CAIRN_CLUSTER_PLACEMENT_CHOOSE_SERVER_H
 #define CAIRN_CLUSTER_PLACEMENT_CHOOSE_SERVER_H
 
-#include "cluster/placement/candidates.h"
-#include "keys/hit.h"
+#include "cluster/placement/candidate_search.h"
 
 /* A put counts for more, since it evicts: a server that is short of room is written to again. */
 static inline uint64_t load_of_traffic(uint64_t get_bytes, uint64_t put_bytes)
@@ -31,12 +30,6 @@ struct candidate_states {
     size_t count;
     struct candidate_state all[CANDIDATES_MAX];
 };
-
-/* Settles ties between servers that have a prompt up to the token, so that the lookup, the gets
- * and the puts of a request mostly meet on one. */
-uint64_t branch_key(const struct layout *layout, const struct cairn_chain *chain, uint32_t token);
-/* If not, all requests for a popular prompt have one key, and their reads are spread otherwise. */
-bool has_branch(const struct layout *layout, const struct cairn_chain *chain, uint32_t token);
 
 /* Of equal hits, that of the server which can say the most about the miss. */
 size_t choose_best_hit(const struct candidate_states *states);

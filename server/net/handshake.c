@@ -24,6 +24,9 @@ void handshake_begin(struct handshake *handshake, int fd, bool is_local)
         text_make_printable(caller->process_name);
         return;
     }
+    struct endpoint own = {.bytes = sizeof own.local};
+    if (getsockname(fd, &own.any, &own.bytes) == 0)
+        handshake->reached_at = endpoint_digest(&own);
     struct endpoint peer = {.bytes = sizeof peer.local};
     char host[INET6_ADDRSTRLEN] = "unknown";
     getpeername(fd, &peer.any, &peer.bytes);
@@ -76,6 +79,8 @@ enum cairn_status handshake_greet(struct handshake *handshake, struct request *r
                                 .has_challenge = needs_secret,
                                 .challenge = handshake->challenge,
                                 .member_id = info->member_id};
+    if (reply.features & FEATURE_PLACEMENT)
+        reply.reached_at = handshake->reached_at;
     write_hello_reply(&request->reply, &reply);
     return CAIRN_OK;
 }

@@ -10,6 +10,7 @@ struct handshake {
     bool is_greeted;
     unsigned ticks;
     struct nonce challenge;
+    uint64_t reached_at;  /* for the reply to the greeting */
     struct caller caller; /* its role is ROLE_NONE until the handshake is over */
 };
 

@@ -1,9 +1,11 @@
-/* What the clients of a cluster ask each server: SURVEY, ASSIGN, and its peers. It needs no etcd.
+/* What the clients of a cluster ask each server: SURVEY, HOT_FORKS, ASSIGN, and its peers. It needs
+ * no etcd.
  */
 #include "base/clock.h"
 #include "cluster/placement/arbiter.h"
 #include "cluster/placement/choose_server.h"
 #include "server/cluster/peers.h"
+#include "server/cluster/tenant_forks.h"
 #include "server/ops/lookups.h"
 #include "server/ops/replies.h"
 
@@ -25,6 +27,17 @@ static uint64_t update_load(struct placement_state *placement, const struct stor
     return (uint64_t)placement->load_bytes;
 }
 
+static void reply_with_forks(struct store_command *command, const struct hot_forks *news)
+{
+    struct store_session *session = command->session;
+    struct hot_forks forks = tenant_forks_exchange(
+        &session->context->placement.forks, session->caller.tenant_name,
+        keyspace_info(command->keyspace)->layout, &command->body->chain, news);
+    struct slice bytes = hot_forks_bytes(&forks);
+    write_u32(command->reply, (uint32_t)bytes.bytes);
+    write_raw(command->reply, bytes.data, bytes.bytes);
+}
+
 static void reply_to_survey(struct store_command *command, struct lookup *lookup,
                             const struct known_prefix *known_prefix)
 {
@@ -36,6 +49,9 @@ static void reply_to_survey(struct store_command *command, struct lookup *lookup
                                  .newest_join = context->placement.newest_join};
     reply_with_lookup(command, lookup);
     write_survey_reply(command->reply, &reply);
+    struct hot_forks detected = hot_forks_detect(known_prefix);
+    if (command->body->flags & SURVEY_FLAG_HOT_FORKS)
+        reply_with_forks(command, &detected);
 }
 
 static enum cairn_status run_survey(struct store_command *command)
@@ -45,6 +61,20 @@ static enum cairn_status run_survey(struct store_command *command)
     if (command->session->caller.role >= ROLE_WRITE)
         placement->newest_join = MAX(placement->newest_join, command->body->newest_join);
     return lookups_run(command, true, reply_to_survey);
+}
+
+static enum cairn_status run_hot_forks(struct store_command *command)
+{
+    const struct request_body *body = command->body;
+    struct hot_forks news;
+    if (!hot_forks_parse(&news, body->hot_forks, keyspace_info(command->keyspace)->layout,
+                         &body->chain))
+        return FAIL(&command->error, CAIRN_INVALID,
+                    "the hot forks must be at most %d boundaries of the chain", CHAIN_FORKS_MAX);
+    if (news.count > 0 && command->session->caller.role < ROLE_WRITE)
+        return FAIL(&command->error, CAIRN_DENIED, "to report hot forks needs the role write");
+    reply_with_forks(command, &news);
+    return CAIRN_OK;
 }
 
 /* Answers with the id of the member that is to hold the prompt. */
@@ -105,6 +135,7 @@ static void free_news(void *news)
 }
 
 const struct op_handler survey_handler = {.run = run_survey, LOOKUP_STEPS};
+const struct op_handler hot_forks_handler = {.run = run_hot_forks};
 const struct op_handler assign_handler = {.run = run_assign};
 const struct op_handler peers_handler = {.run = run_peers};
 const struct op_handler record_peers_handler = {.state_bytes = sizeof(struct peer_list),

@@ -10,6 +10,7 @@
 /* What the server tells the clients of a cluster, so that they can place prompts. */
 struct placement_state {
     struct assignments *assignments; /* from the first that it is asked for; for free() */
+    struct tenant_forks *forks;
     double load_bytes;
     uint64_t counted_bytes; /* of all gets and puts, when the load was last brought up to date */
     uint64_t counted_ns;

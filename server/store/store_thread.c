@@ -6,6 +6,7 @@
 #include "base/system.h"
 #include "base/text.h"
 #include "server/cluster/peers.h"
+#include "server/cluster/tenant_forks.h"
 #include "server/log.h"
 #include "storage/backend/workers.h"
 
@@ -298,6 +299,7 @@ static void destroy(void *argument)
     struct store_thread *thread = argument;
     struct store_context *context = &thread->context;
     free(context->placement.assignments);
+    tenant_forks_free(context->placement.forks);
     activity_free(&context->activity);
     stalls_close(&context->stalls);
     recordings_free(&context->recordings);

@@ -1,4 +1,4 @@
-"""Measures four servers and an etcd, each in a network namespace, on a trace (docs/cluster.md).
+"""Measures four servers and an etcd, each in a network namespace, on a trace (docs/placement.md).
 
 usage: build/venv/bin/python tests/support/cluster_figures.py TRACE [--head N] [--interval N]
 

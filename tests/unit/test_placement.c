@@ -116,6 +116,61 @@ TEST(keys_follow_capacity_and_move_only_to_a_server_that_joins)
         ck_assert_double_eq_tol((double)owned[i] / KEYS, (double)weighted_ids[i].weight / 7, 0.01);
 }
 
+static struct candidate_search search_all(const struct cairn_chain *chain, struct hot_forks forks)
+{
+    struct candidate_search search = {weighted_ids, 256, &LAYOUT, chain, 1, forks};
+    ck_assert(candidate_search_next(&search) && !candidate_search_next(&search));
+    return search;
+}
+
+/* The first seven are those of version 1. A change to the others loses what they hold. */
+TEST(a_hot_fork_adds_candidates_that_stay_as_the_prompt_grows)
+{
+    make_ids();
+    const struct hot_forks fork = {1, {40 * UNIT}};
+    struct cairn_chain chain = make_chain(7, 100);
+    struct candidate_search grown = search_all(&chain, fork);
+    char text[256];
+    for (size_t i = 0, at = 0; i < grown.candidates.count; i++) {
+        const struct candidate *one = &grown.candidates.all[i];
+        at += (size_t)snprintf(text + at, sizeof text - at, "%zu%s ", one->slot,
+                               candidate_is_specific(&grown, one) ? "*" : "");
+    }
+    ck_assert_str_eq(text, "51 253 2 93 167 118 64* 162* 77* 255* ");
+    for (chain.count = 40; chain.count < 100; chain.count++) {
+        struct candidates found = search_all(&chain, fork).candidates;
+        ck_assert_uint_ge(found.count, 9);
+        for (size_t i = 0; i < found.count; i++)
+            REQUIRE(found.all[i].anchor_tokens == 0 ||
+                    is_among(&grown.candidates, found.all[i].slot));
+    }
+}
+
+TEST(a_chain_has_its_deepest_forks_and_a_table_its_most_recently_used)
+{
+    struct fork_table table = {0};
+    const struct hot_forks first = {1, {UNIT}};
+    struct cairn_chain chain = make_chain(0, 10);
+    for (uint32_t block = 1; block <= 10; block++)
+        fork_table_add(&table, &LAYOUT, &chain, &(struct hot_forks){1, {block * UNIT}});
+    chain.count = 9;
+    struct hot_forks found = fork_table_find(&table, &LAYOUT, &chain);
+    ck_assert(found.count == 4 && found.tokens[0] == 9 * UNIT && found.tokens[3] == 6 * UNIT);
+    struct layout other = LAYOUT;
+    memset(&other.fingerprint, 1, sizeof other.fingerprint);
+    ck_assert_uint_eq(fork_table_find(&table, &other, &chain).count, 0);
+    for (uint64_t prompt = 1; prompt <= 2 * FORK_TABLE_ENTRIES_MAX; prompt++) {
+        chain = make_chain(prompt, 1);
+        fork_table_add(&table, &LAYOUT, &chain, &first);
+        chain = make_chain(0, 1);
+        REQUIRE(fork_table_find(&table, &LAYOUT, &chain).count == 1);
+    }
+    ck_assert_uint_eq(table.entries.count, FORK_TABLE_ENTRIES_MAX);
+    chain = make_chain(1, 1);
+    ck_assert_uint_eq(fork_table_find(&table, &LAYOUT, &chain).count, 0);
+    fork_table_clear(&table);
+}
+
 /* Four idle servers, of which the first has the prompt's first 40 blocks. */
 static struct candidate_states make_states(const struct cairn_chain *chain, uint32_t branches)
 {

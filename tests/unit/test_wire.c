@@ -138,6 +138,21 @@ TEST(a_put_has_one_origin_or_one_for_each_entry)
     writer_free(&out);
 }
 
+TEST(hot_forks_and_a_greetings_address_digest_are_pinned)
+{
+    struct request_body body = BODY;
+    struct writer out = {0};
+    body.hot_forks = (struct slice){(const uint8_t *)&(uint32_t){16}, sizeof(uint32_t)};
+    request_body_write(&out, OP_HOT_FORKS, &body);
+    assert_hex(writer_slice(&out), LAYOUT_HEX "04000000 10000000" CHAIN_HEX);
+    ck_assert(parses(OP_HOT_FORKS, out.data, out.bytes, true));
+    out.bytes = 0;
+    write_hello_reply(&out, &(struct hello_reply){.reached_at = 7});
+    assert_hex(writer_slice(&out),
+               ZEROS_31_HEX "000000000000000000 0000000000000000 0700000000000000");
+    writer_free(&out);
+}
+
 TEST(a_survey_has_flags_only_if_one_is_set)
 {
 #define SURVEY_HEX LAYOUT_HEX "06000000 0000 0000000000000000 feffffffffffffff" CHAIN_HEX

@@ -51,6 +51,9 @@ enum cairn_status engine_create(struct engine *engine, struct invocation *run)
         .requests_max = engine_options.requests_max ? engine_options.requests_max : UINT64_MAX,
         .block_tokens = (uint32_t)engine_options.trace_block_tokens};
     status = trace_read(&engine->trace, &source, &run->error);
+    if (status == CAIRN_OK)
+        status = trace_scale(&engine->trace, (uint32_t)engine_options.copies,
+                             engine_options.head_tokens, &run->error);
     if (status == CAIRN_OK && engine_options.has_tails)
         status = allow_tails(engine);
     if (status != CAIRN_OK)

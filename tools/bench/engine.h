@@ -6,12 +6,16 @@
 #include "tools/bench/trace.h"
 #include "tools/bench/workload.h"
 
+#define TRACE_COPIES_MAX 1024
+
 struct engine_options {
     uint64_t interval_blocks; /* 0: none */
     uint64_t snapshot_tokens; /* 0: none */
     bool has_tails;
     uint64_t requests_max;       /* 0: all */
     uint64_t trace_block_tokens; /* 0: inferred */
+    uint64_t copies;
+    uint64_t head_tokens;
 };
 
 extern struct engine_options engine_options;
@@ -28,7 +32,11 @@ extern struct engine_options engine_options;
     {"--block-size", "N", "The tokens that one of the trace's ids stands for", \
      .unset = "inferred", .count = &engine_options.trace_block_tokens, .most = TOKENS_MAX}, \
     {"--limit", "N", "Take only the first N requests", .count = &engine_options.requests_max, \
-     .most = INT64_MAX}
+     .most = INT64_MAX}, \
+    {"--copies", "N", "Play N unrelated copies of the trace side by side", .initial = "1", \
+     .count = &engine_options.copies, .most = TRACE_COPIES_MAX}, \
+    {"--system-prompt", "N", "Put one system prompt of N tokens before every request", \
+     .count = &engine_options.head_tokens, .most = TOKENS_MAX}
 /* clang-format on */
 
 struct engine {

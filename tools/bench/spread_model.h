@@ -10,18 +10,28 @@ struct spread {
     /* The largest among the servers, over the mean: */
     double most_held;
     double most_served;
+    double most_asked;   /* in requests that move no objects */
     double most_keys;    /* by bare key */
     double copied_share; /* of the bytes written, those that were copies of prefixes */
     double mean_fan_out;
     size_t most_fan_out;
+    double most_lookup_share;  /* the largest share of the lookups that one server is asked */
+    double second_round_share; /* of the lookups */
     /* Of the tokens that the last requests would hit at the end, averaged over several servers: */
     double lost_to_join;
     double lost_to_leave;
     double keys_moved_by_join;
 };
 
-/* The simulation's RAM is each server's. The seed gives the servers their ids. */
-enum cairn_status simulate_spread(const struct simulation *simulation, size_t servers,
-                                  uint64_t seed, struct spread *spread);
+struct fleet {
+    uint64_t servers;
+    uint64_t clients;
+    uint64_t seed; /* gives the servers their ids */
+    bool ignores_hot_forks;
+};
+
+/* The simulation's RAM is each server's. */
+enum cairn_status simulate_spread(const struct simulation *simulation, const struct fleet *fleet,
+                                  struct spread *spread);
 
 #endif

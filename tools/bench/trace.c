@@ -348,15 +348,41 @@ void trace_free(struct trace *trace)
     text_free_kept(trace->paths);
 }
 
+enum cairn_status trace_scale(struct trace *trace, uint32_t copies, uint64_t head_tokens,
+                              struct error *error)
+{
+    head_tokens = round_up(head_tokens, trace->block_tokens);
+    if (trace->tokens_max + head_tokens > TOKENS_MAX)
+        return FAIL(error, CAIRN_LIMIT, "with the system prompt, a prompt has over %d tokens",
+                    TOKENS_MAX);
+    if (!VECTOR_RESERVE(&trace->requests, trace->requests.count * copies))
+        return FAIL_NO_MEMORY(error);
+    trace->head_tokens = (uint32_t)head_tokens;
+    trace->tokens_max += trace->head_tokens;
+    trace->requests.count *= copies;
+    for (size_t i = trace->requests.count; i-- > 0;) {
+        struct trace_request request = trace->requests.items[i / copies];
+        request.copy = (uint32_t)(i % copies);
+        request.tokens += trace->head_tokens;
+        trace->requests.items[i] = request;
+    }
+    return CAIRN_OK;
+}
+
 uint32_t trace_chain(const struct trace *trace, const struct trace_request *request,
                      uint32_t unit_tokens, uint64_t *hashes)
 {
     uint32_t block = trace->block_tokens;
+    uint32_t head_blocks = trace->head_tokens / block;
+    const uint64_t *prefixes = trace->prefixes.items + request->first_prefix;
     uint32_t count = (request->tokens - 1) / block * block / unit_tokens;
     for (uint32_t unit = 0; unit < count; unit++) {
         size_t last_block = ((unit + 1) * unit_tokens - 1) / block;
-        hashes[unit] = XXH3_64bits_withSeed(
-            &trace->prefixes.items[request->first_prefix + last_block], sizeof *hashes, unit);
+        hashes[unit] =
+            last_block < head_blocks
+                ? XXH3_64bits(&unit, sizeof unit)
+                : XXH3_64bits_withSeed(&prefixes[last_block - head_blocks], sizeof *hashes,
+                                       (uint64_t)request->copy << 32 | unit);
     }
     return count;
 }

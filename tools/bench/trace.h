@@ -13,6 +13,7 @@ struct trace_request {
     double time_s;    /* within its conversation, or 0 */
     double arrival_s; /* that, or its timestamp, which does not decide the order */
     size_t first_prefix;
+    uint32_t copy; /* from trace_scale() */
     uint32_t tokens;
 };
 
@@ -22,6 +23,7 @@ struct trace {
     struct kept_text *paths;
     uint32_t block_tokens;
     uint32_t tokens_max;
+    uint32_t head_tokens; /* of a system prompt that trace_scale() has put before each request */
 };
 
 struct trace_source {
@@ -35,6 +37,11 @@ struct trace_source {
 enum cairn_status trace_read(struct trace *trace, const struct trace_source *source,
                              struct error *error);
 void trace_free(struct trace *trace);
+
+/* Follows each request with its copies, which share nothing with each other, and then puts one
+ * system prompt before them all. That has at least `head_tokens`, in whole blocks. */
+enum cairn_status trace_scale(struct trace *trace, uint32_t copies, uint64_t head_tokens,
+                              struct error *error);
 
 /* Makes up the request's chain, and returns its length. It covers the trace's whole blocks before
  * the last token, which an engine always computes. Two prompts share a hash only if they share all

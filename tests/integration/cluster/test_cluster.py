@@ -437,6 +437,27 @@ def test_the_simulation_shows_balance_moved_data_and_fan_out(tmp_path, servers, 
     assert spread["keys_moved_by_join"] == pytest.approx(1 / (servers + 1), rel=0.2)
 
 
+def test_hot_forks_balance_a_simulated_cluster_with_one_system_prompt(tmp_path):
+    write_trace(tmp_path / "trace", 0)
+    options = [
+        "--servers=64",
+        "--ram=2MiB",
+        "--system-prompt=20000",
+        "--copies=2",
+        "--limit=500",
+        "--json",
+    ]
+    options += [tmp_path / "trace", "--layout", LAYOUTS / "trace-small.json"]
+    before, after = (
+        json.loads(run_program("cairn-bench", "spread", *options, *more, patience_s=300).stdout)
+        for more in (["--no-hot-forks"], [])
+    )
+    assert (before["most_served"] > 6, after["most_served"] <= 3) == (True, True)
+    assert after["token_hit_rate"] >= before["token_hit_rate"]
+    assert after["second_round_share"] > before["second_round_share"] == 0
+    assert after["most_lookup_share"] == 1
+
+
 def test_a_simulated_cluster_without_hits_loses_none(tmp_path):
     request = {"input_length": 64 * 512 + 1, "hash_ids": list(range(64))}
     (tmp_path / "trace").write_text(json.dumps(request))

@@ -1,30 +1,12 @@
 """Hosts in network namespaces, with packets that vanish between any two of them."""
 
-import functools
-
 import cairnkv
 import pytest
 from certificates import certificate
-from clusters import IS_ISOLATED, Switch, await_present, can_isolate, run, run_isolated
+from clusters import IS_ISOLATED, Switch, await_present, run
+from isolation import isolated
 from prompts import KIB, Turn, get_keys, hybrid, keys, put_keys
-from servers import PATIENCE_S, ROOT, Tool, wait_until
-
-
-def isolated(test):
-    """Has another pytest run the test, in a network of its own."""
-
-    @functools.wraps(test)
-    def run_elsewhere(**_):
-        if not can_isolate():
-            pytest.skip("this user may not create network namespaces")
-        name = f"{__file__}::{test.__name__}"
-        options = "-q", "-W", "error", "-p", "no:cacheprovider"
-        result = run_isolated(
-            *("-m", "pytest", *options, name), cwd=ROOT, capture_output=True, timeout=4 * PATIENCE_S
-        )
-        assert result.returncode == 0, (result.stdout + result.stderr).decode()
-
-    return test if IS_ISOLATED else run_elsewhere
+from servers import ROOT, Tool, wait_until
 
 
 @pytest.fixture
