@@ -236,6 +236,48 @@ bool seconds_parse(const char *text, uint32_t *ms)
     return true;
 }
 
+/* 0 for a word that is no unit. */
+static uint32_t unit_seconds(const char *word, size_t length)
+{
+    static const struct {
+        const char *names; /* each between spaces */
+        uint32_t seconds;
+    } UNITS[] = {{" s sec secs second seconds ", 1},
+                 {" m min mins minute minutes ", 60},
+                 {" h hr hrs hour hours ", 60 * 60},
+                 {" d day days ", 24 * 60 * 60},
+                 {" w week weeks ", 7 * 24 * 60 * 60}};
+    char spaced[16];
+    snprintf(spaced, sizeof spaced, " %.*s ", (int)MIN(length, sizeof spaced), word);
+    for (size_t i = 0; i < COUNT_OF(UNITS); i++) {
+        if (strcasestr(UNITS[i].names, spaced))
+            return UNITS[i].seconds;
+    }
+    return 0;
+}
+
+bool duration_parse(const char *text, uint32_t *seconds)
+{
+    long double total = 0;
+    for (const char *rest = text; *rest; rest += strspn(rest, " ")) {
+        long double value;
+        const char *unit = parse_decimal(rest, &value);
+        if (!unit)
+            return false;
+        unit += strspn(unit, " ");
+        size_t length = strspn(unit, TEXT_LETTERS);
+        uint32_t factor = rest == text && !*unit ? 1 : unit_seconds(unit, length);
+        if (factor == 0)
+            return false;
+        total += value * factor;
+        rest = unit + length;
+    }
+    if (total < 1 || total > 50 * 365.25L * 24 * 60 * 60)
+        return false;
+    *seconds = (uint32_t)(total + 0.001L);
+    return true;
+}
+
 struct size_text size_format(uint64_t bytes)
 {
     static const char *const UNITS[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB"};

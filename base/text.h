@@ -56,6 +56,10 @@ bool flag_parse(const char *text, bool *flag);
 /* "0.5" or "30": a positive number of seconds. */
 bool seconds_parse(const char *text, uint32_t *ms);
 
+/* "90", "45s", "30 days" or "1h30m", in any case: from one second to fifty years. */
+bool duration_parse(const char *text, uint32_t *seconds);
+#define DURATION_EXAMPLES "such as 90s, 30m, 12h or 7d"
+
 struct size_text {
     char text[24];
 };

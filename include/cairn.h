@@ -141,7 +141,7 @@ struct cairn_queue;
 /* For cairn_get() and cairn_lookup(): the call does not count as a use, for eviction or in the
  * counters and reports. Such a lookup holds nothing. */
 #define CAIRN_NO_USE 8u
-/* For cairn_pin(), cairn_unpin() and cairn_purge_scope(): check and count, and change nothing. */
+/* For pins, unpins and all purges but cairn_purge(): check and count, and change nothing. */
 #define CAIRN_DRY_RUN 16u
 /* For cairn_lookup(): also list every boundary at which the prompt can resume. */
 #define CAIRN_EVERY_BOUNDARY 32u
@@ -503,6 +503,22 @@ CAIRN_API enum cairn_status cairn_read_removals(struct cairn_cache *cache,
                                                 const struct cairn_removals *previous,
                                                 const struct cairn_options *options,
                                                 struct cairn_removals **next);
+
+/* ---- Purging an end user or a tenant (docs/erasure.md) ---- */
+
+/*
+ * These cover all layouts of the client's tenant, and are otherwise like cairn_purge_scope(). The
+ * `json`, for cairn_free(), is an array that says for each layout what was deleted, and how many
+ * untagged objects are left.
+ *
+ * The first deletes the prompts with any of up to 4,096 tags. CAIRN_TAG_NONE stands for the prompts
+ * that have no tag at all.
+ */
+CAIRN_API enum cairn_status cairn_purge_tags(struct cairn_client *client, const uint64_t *tags,
+                                             size_t count, const struct cairn_options *options,
+                                             char **json);
+CAIRN_API enum cairn_status cairn_purge_tenant(struct cairn_client *client,
+                                               const struct cairn_options *options, char **json);
 
 /* ---- Inspection ---- */
 

@@ -87,6 +87,8 @@ json_t *report_tenant(const struct tenant_snapshot *tenant)
     json_t *described = with_text(json_object(), "name", name);
     described = with_usage(with_count(described, "layouts", info->layouts), &tenant->usage);
     described = with_count(described, "bytes", info->bytes);
+    described = with_field(described, "max_age_s",
+                           info->max_age_s ? json_integer(info->max_age_s) : json_null());
     return info->quota_bytes == NO_QUOTA ? with_field(described, "quota_bytes", json_null())
                                          : with_count(described, "quota_bytes", info->quota_bytes);
 }

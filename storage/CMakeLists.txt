@@ -16,7 +16,7 @@ add_library(cairn_storage STATIC
     ops/awaits.c ops/claims.c ops/delete.c ops/diagnosis.c ops/flush.c ops/gets.c
     ops/keyspace_limits.c ops/long_lookups.c ops/lookup.c ops/lost_files.c ops/open.c
     ops/pin_limits.c ops/pins.c
-    ops/keyspace_jobs.c ops/purge.c
+    ops/expiry.c ops/keyspace_jobs.c ops/purge.c ops/tenant_purge.c
     ops/prefetch.c ops/prompt_limits.c ops/puts.c ops/queries.c ops/write_behind.c ops/write_choice.c
     recovery/free_extents.c recovery/recovery.c
     scheduler.c store.c store_calls.c

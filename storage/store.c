@@ -18,6 +18,7 @@ static void connect_parts(struct store *store)
     keyspace_jobs_init(&store->jobs, disk, &store->scheduler);
     store->purger =
         (struct purger){.jobs = &store->jobs, .holds = &store->holds, .awaits = &store->awaits};
+    store->expiry.jobs = &store->jobs;
     store->lost_files.disk = disk;
     store->loader = (struct loader){.config = config, .index = index, .disk = disk};
     store->evictor = (struct evictor){.index = index, .disk = disk, .holds = &store->holds};
@@ -131,11 +132,14 @@ uint64_t store_run(struct store *store)
     index_free_nodes(&store->index);
     for (;;) {
         uint64_t now_ns = config_now_ns(&store->config);
+        if (store->index.has_max_age)
+            index_read_clock(&store->index);
         holds_expire(&store->holds, now_ns);
         scheduler_run(&store->scheduler);
+        uint64_t expiry_ns = expiry_run(&store->expiry, now_ns);
         uint64_t drives_ns = run_drives(store, now_ns);
         uint64_t disk_ns = run_disk(store, now_ns);
-        disk_ns = MIN(disk_ns, drives_ns);
+        disk_ns = MIN(disk_ns, MIN(drives_ns, expiry_ns));
         keyspace_jobs_run(&store->jobs);
         uint64_t claims_ns = claims_serve(&store->claims, now_ns);
         bool notified = claims_notify(&store->claims);

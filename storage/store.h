@@ -16,6 +16,7 @@
 #include "storage/types/requests.h"
 #include "storage/types/stats.h"
 #include "storage/types/tenancy.h"
+#include "storage/types/tenant_purge.h"
 
 struct store;
 
@@ -49,6 +50,9 @@ struct tenant *store_unlisted_tenant(struct store *store, struct slice name);
 struct tenant *store_next_tenant(const struct store *store, const struct tenant *tenant);
 /* A put beyond the quota evicts the tenant's own objects. */
 void store_set_quota(struct store *store, struct tenant *tenant, uint64_t bytes);
+/* 0 leaves only the store's. The one that a tenant had in an earlier run is in its info, but counts
+ * only once it is set again. */
+void store_set_max_age(struct store *store, struct tenant *tenant, uint32_t max_age_s);
 
 /* ---- Layouts. A keyspace stays valid until the next open or purge. A NULL tenant is "". ---- */
 
@@ -128,6 +132,10 @@ void store_delete(struct store *store, struct keyspace *keyspace, const struct b
  */
 enum cairn_status store_purge(struct store *store, struct keyspace *keyspace, struct scope scope,
                               struct flush_waiter *waiter, struct error *error);
+/* Covers the layouts that the tenant has now, and voids its puts so far that it would have deleted.
+ * The waiter's `applied` may run within this call. */
+enum cairn_status store_purge_tenant(struct store *store, struct tenant *tenant,
+                                     struct tenant_purge *purge, struct error *error);
 /* Pins all or nothing. Without `is_pinned` it unpins (disk/pin_ends.h). */
 enum cairn_status store_pin(struct store *store, struct keyspace *keyspace, struct scope scope,
                             bool is_pinned, struct flush_waiter *waiter, struct error *error);

@@ -7,11 +7,20 @@
 #include "storage/ops/pins.h"
 #include "storage/ops/puts.h"
 #include "storage/ops/queries.h"
+#include "storage/ops/tenant_purge.h"
 #include "storage/store.h"
 #include "storage/store_parts.h"
 
 /* The store, once it is asserted that the caller is its thread. */
 #define OWNED(store) (scheduler_assert_thread(&(store)->scheduler), (store))
+
+/* The same, for a call that must not see an object which has expired since the last turn. */
+static struct store *up_to_date(struct store *store)
+{
+    if (OWNED(store)->index.has_max_age)
+        index_read_clock(&store->index);
+    return store;
+}
 
 struct index *store_index(const struct store *store)
 {
@@ -52,6 +61,12 @@ void store_set_quota(struct store *store, struct tenant *tenant, uint64_t bytes)
 {
     OWNED(store)->index.quota_has_eased = true;
     tenant->info.quota_bytes = bytes;
+}
+
+void store_set_max_age(struct store *store, struct tenant *tenant, uint32_t max_age_s)
+{
+    expiry_set_max_age(&OWNED(store)->expiry, tenant, max_age_s);
+    up_to_date(store);
 }
 
 enum cairn_status store_open(struct store *store, struct opening *opening,
@@ -95,7 +110,7 @@ enum cairn_status store_lookup(struct store *store, struct keyspace *keyspace,
                                const struct survey_question *question, struct lookup *lookup,
                                struct error *error)
 {
-    return lookup_run(&OWNED(store)->holds, claims_begin_prefetch(&store->claims), keyspace,
+    return lookup_run(&up_to_date(store)->holds, claims_begin_prefetch(&store->claims), keyspace,
                       question, lookup, error);
 }
 
@@ -108,7 +123,8 @@ enum cairn_status store_survey(struct store *store, struct keyspace *keyspace,
                                const struct survey_question *question, struct lookup *lookup,
                                struct known_prefix *known_prefix, struct error *error)
 {
-    return lookup_survey(&OWNED(store)->holds, keyspace, question, lookup, known_prefix, error);
+    return lookup_survey(&up_to_date(store)->holds, keyspace, question, lookup, known_prefix,
+                         error);
 }
 
 bool store_begin_long_lookup(struct store *store, struct keyspace *keyspace,
@@ -125,7 +141,7 @@ void store_cancel_long_lookup(struct store *store, struct lookup_waiter *waiter)
 void store_exists(struct store *store, struct keyspace *keyspace, const struct batch *batch,
                   uint32_t hold_ms, struct batch_results *results)
 {
-    query_exists(&OWNED(store)->index, claims_begin_prefetch(&store->claims), keyspace, batch,
+    query_exists(&up_to_date(store)->index, claims_begin_prefetch(&store->claims), keyspace, batch,
                  hold_ms, results);
 }
 
@@ -138,20 +154,21 @@ void store_release(struct store *store, struct keyspace *keyspace, const struct 
 void store_stat(struct store *store, struct keyspace *keyspace, const struct batch *batch,
                 struct batch_results *results, info_fn *describe, void *context)
 {
-    query_stat(&OWNED(store)->index, keyspace, batch, results, describe, context);
+    query_stat(&up_to_date(store)->index, keyspace, batch, results, describe, context);
 }
 
 enum cairn_status store_list(struct store *store, struct keyspace *keyspace, uint64_t *cursor,
                              info_fn *describe, void *context, struct error *error)
 {
-    return query_list(&OWNED(store)->index, keyspace, cursor, describe, context, error);
+    return query_list(&up_to_date(store)->index, keyspace, cursor, describe, context, error);
 }
 
 enum cairn_status store_list_boundaries(struct store *store, struct keyspace *keyspace,
                                         uint64_t *cursor, boundary_fn *describe, void *context,
                                         struct error *error)
 {
-    return query_list_boundaries(&OWNED(store)->index, keyspace, cursor, describe, context, error);
+    return query_list_boundaries(&up_to_date(store)->index, keyspace, cursor, describe, context,
+                                 error);
 }
 
 enum cairn_status store_read_removals(struct store *store, struct keyspace *keyspace,
@@ -176,6 +193,13 @@ enum cairn_status store_purge(struct store *store, struct keyspace *keyspace, st
 {
     flush_waiter_reset(waiter);
     return purge_scope(&OWNED(store)->purger, keyspace, scope, waiter, error);
+}
+
+enum cairn_status store_purge_tenant(struct store *store, struct tenant *tenant,
+                                     struct tenant_purge *purge, struct error *error)
+{
+    flush_waiter_reset(&purge->waiter);
+    return tenant_purge_begin(&OWNED(store)->purger, tenant, purge, error);
 }
 
 enum cairn_status store_pin(struct store *store, struct keyspace *keyspace, struct scope scope,
@@ -255,6 +279,6 @@ void store_cancel_await(struct await *await)
 struct claim *store_claim(struct store *store, struct keyspace *keyspace, const struct batch *batch,
                           const struct claim_options *options, struct batch_results *results)
 {
-    return (options->write ? puts_claim : gets_claim)(&OWNED(store)->claims, keyspace, batch,
+    return (options->write ? puts_claim : gets_claim)(&up_to_date(store)->claims, keyspace, batch,
                                                       options, results);
 }

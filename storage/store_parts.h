@@ -3,6 +3,7 @@
 #define CAIRN_STORAGE_STORE_PARTS_H
 
 #include "storage/ops/claims.h"
+#include "storage/ops/expiry.h"
 #include "storage/ops/long_lookups.h"
 #include "storage/ops/lost_files.h"
 #include "storage/ops/purge.h"
@@ -23,6 +24,7 @@ struct store {
     struct long_lookups long_lookups;
     struct keyspace_jobs jobs;
     struct purger purger;
+    struct expiry expiry;
     struct lost_files lost_files;
 };
 

@@ -7,6 +7,7 @@ add_executable(cairnctl
     cairnctl/flush.c cairnctl/tree_copy.c cairnctl/get.c cairnctl/hash_prefix.c cairnctl/keys.c cairnctl/layouts.c
     cairnctl/main.c cairnctl/misses.c cairnctl/object.c cairnctl/prompt.c cairnctl/put.c
     cairnctl/chain_root_check.c cairnctl/top_sample.c cairnctl/scopes.c cairnctl/store_reader.c cairnctl/status.c
+    cairnctl/tenant_purge.c
     cairnctl/top.c cairnctl/tree.c cairnctl/usable_objects.c cairnctl/usage.c cairnctl/verify.c
     cairnctl/record.c cairnctl/trace_writer.c cairnctl/vllm_key.c cairnctl/members.c)
 target_link_libraries(cairnctl PRIVATE cairn_pack cairn_static cairn_reports cairn_rdma)

@@ -41,6 +41,7 @@ enum field {
     SEGMENTS,
     MEMBER_IDS,
     FORKS,
+    TAGS,
     CLIENT_ID,
     TENANT,
     RECEIPTS,
@@ -153,6 +154,10 @@ static void write_field(struct writer *out, enum field field, const struct reque
     case SEGMENTS:
         write_segments(out, body);
         break;
+    case TAGS:
+        write_u32(out, (uint32_t)(body->tags.bytes / sizeof(uint64_t)));
+        write_raw(out, body->tags.data, body->tags.bytes);
+        break;
     case MEMBER_IDS:
         write_u32(out, (uint32_t)(body->member_ids.bytes / sizeof(uint64_t)));
         write_raw(out, body->member_ids.data, body->member_ids.bytes);
@@ -261,6 +266,10 @@ static void read_field(struct reader *in, enum field field, struct request_body 
         break;
     case SEGMENTS:
         read_segments(in, body);
+        break;
+    case TAGS:
+        body->tags =
+            read_raw(in, read_count(in, sizeof(uint64_t), PURGE_TAGS_MAX) * sizeof(uint64_t));
         break;
     case MEMBER_IDS:
         body->member_ids =

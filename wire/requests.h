@@ -9,6 +9,7 @@
 #include "wire/objects.h"
 
 #define REMOTE_SEGMENTS_MAX 1048576
+#define PURGE_TAGS_MAX 4096
 
 enum transport_id {
     TRANSPORT_NONE = 0,
@@ -63,6 +64,7 @@ struct request_body {
     struct slice hash;
     uint64_t newest_join;
     struct slice member_ids;
+    struct slice tags;      /* uint64_t, unaligned */
     struct slice hot_forks; /* cluster/placement/hot_forks.h */
     struct slice peers;     /* cluster/peer_list.h */
     struct slice layout_json;

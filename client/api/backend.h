@@ -83,6 +83,7 @@ struct backend_ops {
     enum cairn_status (*transfer)(struct call *call, struct transfer_args *transfer);
     enum cairn_status (*flush)(struct call *call, struct cairn_cache *cache);
     enum cairn_status (*purge)(struct call *call, struct cairn_cache *cache, uint64_t *deleted);
+    enum cairn_status (*purge_tenant)(struct call *call, const struct report_args *purge);
     enum cairn_status (*change_scope)(struct call *call, const struct scope_args *change);
     enum cairn_status (*list)(struct call *call, const struct list_args *list);
     enum cairn_status (*read_removals)(struct call *call, const struct removals_args *args);

@@ -220,6 +220,31 @@ enum cairn_status cairn_unpin(struct cairn_cache *cache, enum cairn_scope scope,
     return start_scope(OP_UNPIN, cache, scope, (struct slice){hash, hash_bytes}, options, tally);
 }
 
+/* ---- All layouts of a tenant ---- */
+
+enum cairn_status cairn_purge_tags(struct cairn_client *client, const uint64_t *tags, size_t count,
+                                   const struct cairn_options *options, char **json)
+{
+    if (!tags || count == 0)
+        return FAIL(last_error(), CAIRN_INVALID, "a purge by tags needs at least one");
+    if (count > PURGE_TAGS_MAX)
+        return FAIL(last_error(), CAIRN_LIMIT, "%zu salts are over the limit of %d for one purge",
+                    count, PURGE_TAGS_MAX);
+    struct report_args purge = {.op = OP_PURGE_TAGS,
+                                .body.tags = {(const uint8_t *)tags, count * sizeof *tags},
+                                .json = json};
+    return call_start(client, options,
+                      &(struct call_args){.kind = CALL_PURGE_TENANT, .report = purge});
+}
+
+enum cairn_status cairn_purge_tenant(struct cairn_client *client,
+                                     const struct cairn_options *options, char **json)
+{
+    struct report_args purge = {.op = OP_PURGE_TENANT, .json = json};
+    return call_start(client, options,
+                      &(struct call_args){.kind = CALL_PURGE_TENANT, .report = purge});
+}
+
 /* ---- Inspection ---- */
 
 enum cairn_status cairn_list(struct cairn_cache *cache, uint64_t cursor,

@@ -53,6 +53,7 @@ static enum cairn_status check_arguments(struct api_call *api)
         return check_output(call, args->removals.next, "removals");
     case CALL_REPORT:
     case CALL_MEMBERS:
+    case CALL_PURGE_TENANT:
         return check_output(call, args->report.json, "JSON");
     case CALL_EXPLAIN_TRANSPORT:
         return args->path ? CAIRN_OK : check_output(call, NULL, "path");
@@ -180,6 +181,8 @@ static enum cairn_status run(struct cairn_client *client, struct call *call, str
         return ops->flush(call, args->cache);
     case CALL_PURGE:
         return ops->purge(call, args->cache, args->deleted ? args->deleted : &(uint64_t){0});
+    case CALL_PURGE_TENANT:
+        return ops->purge_tenant(call, &args->report);
     case CALL_CHANGE_SCOPE:
         return ops->change_scope(call, &args->scope);
     case CALL_LIST:

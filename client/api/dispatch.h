@@ -16,6 +16,7 @@ enum call_kind {
     CALL_TRANSFER,
     CALL_FLUSH,
     CALL_PURGE,
+    CALL_PURGE_TENANT,
     CALL_CHANGE_SCOPE,
     CALL_LIST,
     CALL_READ_REMOVALS,
@@ -39,7 +40,7 @@ struct call_args {
         struct scope_args scope;
         struct list_args list;
         struct removals_args removals;
-        struct report_args report; /* also for CALL_MEMBERS */
+        struct report_args report; /* also for CALL_MEMBERS and CALL_PURGE_TENANT */
         const char *member;
         struct {
             const void *address; /* also for CALL_LOCK_POOL */

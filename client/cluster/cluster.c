@@ -171,6 +171,7 @@ static const struct backend_ops CLUSTER_OPS = {
     .transfer = cluster_transfer,
     .flush = cluster_flush,
     .purge = cluster_purge,
+    .purge_tenant = cluster_purge_tenant,
     .change_scope = cluster_change_scope,
     .list = cluster_list,
     .read_removals = cluster_read_removals,

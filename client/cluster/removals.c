@@ -3,6 +3,7 @@
  * copying an object from a member that a removal has not reached yet to one that it has passed. So
  * a round that removes anything is followed by another, which voids or removes the copy.
  */
+#include "base/json.h"
 #include "client/cluster/absences.h"
 #include "client/cluster/discovery.h"
 #include "client/cluster/locate_objects.h"
@@ -14,7 +15,7 @@
 #define ROUNDS_MAX 3
 
 struct removal {
-    struct cairn_cache *cache;
+    struct cairn_cache *cache; /* without one, `remove` itself fills in the probe's newest join */
     subrequest_fn *remove;
     void *context;
     atomic_bool *has_removed; /* `remove` sets it if it has found anything */
@@ -30,7 +31,7 @@ static enum cairn_status remove_at(struct call *call, struct subrequest *sub, vo
     struct removal_round *round = context;
     call->boot_id = sub->peers->boot_id;
     enum cairn_status status = round->removal->remove(call, sub, round->removal->context);
-    return status == CAIRN_OK ? probe_member(call, sub, &round->request) : status;
+    return status == CAIRN_OK && sub->cache ? probe_member(call, sub, &round->request) : status;
 }
 
 static enum cairn_status fail_for_absence(const struct comparison *comparison)
@@ -199,19 +200,26 @@ static enum cairn_status change_at(struct call *call, struct subrequest *sub, vo
 }
 
 /* A count leaves out the members that cannot be reached. */
-static enum cairn_status count_everywhere(struct call *call, struct scope_change *state,
+static enum cairn_status count_everywhere(struct call *call, const struct removal *dry_run,
                                           enum patience patience)
 {
     struct fanout fanout;
-    enum cairn_status status = fanout_begin(&fanout, call, state->change->cache);
+    enum cairn_status status = fanout_begin(&fanout, call, dry_run->cache);
     if (status == CAIRN_OK) {
         fanout_add_first(&fanout, fanout.view->serving_count);
-        fanout_run(&fanout, patience, change_at, state);
+        fanout_run(&fanout, patience, dry_run->remove, dry_run->context);
         if ((status = fanout_all(&fanout)) == CAIRN_UNAVAILABLE)
             status = fanout_any(&fanout);
     }
     fanout_end(&fanout);
     return status;
+}
+
+static enum cairn_status count_scope(struct call *call, struct scope_change *state,
+                                     enum patience patience)
+{
+    struct removal dry_run = {.cache = state->change->cache, .remove = change_at, .context = state};
+    return count_everywhere(call, &dry_run, patience);
 }
 
 enum cairn_status cluster_change_scope(struct call *call, const struct scope_args *change)
@@ -221,16 +229,16 @@ enum cairn_status cluster_change_scope(struct call *call, const struct scope_arg
     enum cairn_status status = CAIRN_OK;
     /* So that what one member refuses is not done on the others. */
     if (change->op == OP_PIN && !state.is_dry_run)
-        status = count_everywhere(
-            call, &(struct scope_change){.change = change, .is_dry_run = true}, PATIENCE_FULL);
+        status = count_scope(call, &(struct scope_change){.change = change, .is_dry_run = true},
+                             PATIENCE_FULL);
     if (change->op == OP_PURGE_SCOPE && change->scope == CAIRN_SCOPE_FROM && !state.is_dry_run &&
-        count_everywhere(call, &(struct scope_change){.change = change, .is_dry_run = true},
-                         PATIENCE_HALF) == CAIRN_INVALID)
+        count_scope(call, &(struct scope_change){.change = change, .is_dry_run = true},
+                    PATIENCE_HALF) == CAIRN_INVALID)
         status = CAIRN_INVALID;
     if (status == CAIRN_OK)
         status =
             state.is_dry_run
-                ? count_everywhere(call, &state, PATIENCE_FULL)
+                ? count_scope(call, &state, PATIENCE_FULL)
                 : remove_everywhere(call, &(struct removal){.cache = change->cache,
                                                             .remove = change_at,
                                                             .context = &state,
@@ -266,4 +274,78 @@ enum cairn_status cluster_purge(struct call *call, struct cairn_cache *cache, ui
                                                   .has_removed = &state.has_removed});
     *deleted = state.objects;
     return status;
+}
+
+struct merged_purge {
+    const struct report_args *purge;
+    bool is_dry_run;
+    atomic_bool has_removed;
+    pthread_mutex_t mutex;
+    json_t *layouts;          /* the sums of all members and rounds */
+    VECTOR(uint64_t) counted; /* the members whose untagged objects are in them */
+};
+
+static json_t *find_layout_row(const json_t *layouts, const char *fingerprint)
+{
+    for (size_t i = 0; i < json_array_size(layouts); i++) {
+        if (strcmp(field_text(json_array_get(layouts, i), "fingerprint"), fingerprint) == 0)
+            return json_array_get(layouts, i);
+    }
+    return NULL;
+}
+
+/* Each round finds the same untagged objects again. False without memory. */
+static bool merge_purge(struct merged_purge *merged, uint64_t member, const json_t *layouts)
+{
+    static const char *const FIELDS[] = {"objects", "object_bytes", "untagged_objects",
+                                         "untagged_prompts"};
+    bool is_counted = false;
+    VECTOR_FOREACH (id, &merged->counted)
+        is_counted |= *id == member;
+    for (size_t i = 0; i < json_array_size(layouts); i++) {
+        json_t *row = json_array_get(layouts, i);
+        json_t *sum = find_layout_row(merged->layouts, field_text(row, "fingerprint"));
+        if (!sum && json_array_append(merged->layouts, row) != 0)
+            return false;
+        for (size_t k = 0; sum && k < (is_counted ? 2 : COUNT_OF(FIELDS)); k++)
+            json_integer_set(
+                json_object_get(sum, FIELDS[k]),
+                (json_int_t)(field_count(sum, FIELDS[k]) + field_count(row, FIELDS[k])));
+        if (!merged->is_dry_run && field_count(row, "objects") > 0)
+            merged->has_removed = true;
+    }
+    return is_counted || VECTOR_PUSH(&merged->counted, member);
+}
+
+static enum cairn_status purge_tenant_at(struct call *call, struct subrequest *sub, void *context)
+{
+    struct merged_purge *merged = context;
+    json_auto_t *layouts = NULL;
+    if (!sub->probe && !(sub->probe = calloc(1, sizeof *sub->probe)))
+        return FAIL_NO_MEMORY(&call->error);
+    call->options.flags |= merged->is_dry_run ? CAIRN_DRY_RUN : 0;
+    enum cairn_status status =
+        fetch_tenant_purge(call, merged->purge, &layouts, &sub->probe->survey.newest_join);
+    if (status != CAIRN_OK)
+        return status;
+    pthread_mutex_lock(&merged->mutex);
+    bool is_merged = merge_purge(merged, sub->member->record.id, layouts);
+    pthread_mutex_unlock(&merged->mutex);
+    return is_merged ? CAIRN_OK : FAIL_NO_MEMORY(&call->error);
+}
+
+enum cairn_status cluster_purge_tenant(struct call *call, const struct report_args *purge)
+{
+    struct merged_purge merged = {.purge = purge,
+                                  .is_dry_run = call->options.flags & CAIRN_DRY_RUN,
+                                  .mutex = PTHREAD_MUTEX_INITIALIZER,
+                                  .layouts = json_array()};
+    struct removal removal = {
+        .remove = purge_tenant_at, .context = &merged, .has_removed = &merged.has_removed};
+    enum cairn_status status = merged.is_dry_run ? count_everywhere(call, &removal, PATIENCE_FULL)
+                                                 : remove_everywhere(call, &removal);
+    VECTOR_FREE(&merged.counted);
+    if (status == CAIRN_OK)
+        call->error.text[0] = '\0';
+    return deliver_json(call, status, merged.layouts, purge->json);
 }

@@ -150,3 +150,31 @@ enum cairn_status server_purge(struct call *call, struct cairn_cache *cache, uin
     receipt_round_end(&round);
     return status;
 }
+
+enum cairn_status fetch_tenant_purge(struct call *call, const struct report_args *purge,
+                                     json_t **layouts, uint64_t *newest_join)
+{
+    struct request_body body = purge->body;
+    body.flags = call->options.flags & CAIRN_DRY_RUN ? SCOPE_FLAG_DRY_RUN : 0;
+    struct rpc rpc;
+    enum cairn_status status = body.flags ? CAIRN_OK : precede_delete(call);
+    if (status == CAIRN_OK)
+        status = rpc_start(&rpc, call, NULL, purge->op, &body);
+    if (status == CAIRN_UNSUPPORTED)
+        error_prefix(&call->error, "the server is too old for this, so purge its layouts instead");
+    if (status != CAIRN_OK)
+        return status;
+    *newest_join = read_u64(&rpc.reply);
+    struct slice text = read_string(&rpc.reply);
+    *layouts = json_loadb((const char *)text.data, text.bytes, 0, NULL);
+    if (!json_is_array(*layouts))
+        reader_fail(&rpc.reply);
+    return rpc_end(&rpc, call);
+}
+
+enum cairn_status server_purge_tenant(struct call *call, const struct report_args *purge)
+{
+    json_t *layouts = NULL;
+    enum cairn_status status = fetch_tenant_purge(call, purge, &layouts, &(uint64_t){0});
+    return deliver_json(call, status, layouts, purge->json);
+}

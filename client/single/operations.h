@@ -10,6 +10,7 @@ enum cairn_status server_query(struct call *call, const struct batch_args *query
 enum cairn_status server_transfer(struct call *call, struct transfer_args *args);
 enum cairn_status server_flush(struct call *call, struct cairn_cache *cache);
 enum cairn_status server_purge(struct call *call, struct cairn_cache *cache, uint64_t *deleted);
+enum cairn_status server_purge_tenant(struct call *call, const struct report_args *purge);
 enum cairn_status server_change_scope(struct call *call, const struct scope_args *change);
 enum cairn_status server_list(struct call *call, const struct list_args *list);
 enum cairn_status server_read_removals(struct call *call, const struct removals_args *args);
@@ -29,6 +30,10 @@ enum cairn_status server_flush_round(struct call *call, struct cairn_cache *cach
 /* Reads on from the answer's cursor, and moves it. The caller frees the removals in any case. */
 enum cairn_status server_read_feed(struct call *call, struct cairn_cache *cache,
                                    struct feed_answer *answer);
+/* server_purge_tenant() with its report parsed, and the newest join that the server has heard of.
+ */
+enum cairn_status fetch_tenant_purge(struct call *call, const struct report_args *purge,
+                                     json_t **layouts, uint64_t *newest_join);
 /* A report, parsed. */
 enum cairn_status fetch_json(struct call *call, const struct report_args *args, json_t **report);
 /* Takes over the report, and hands its text to the caller if all went well. */

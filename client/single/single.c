@@ -129,6 +129,7 @@ static const struct backend_ops SERVER_OPS = {
     .transfer = server_transfer,
     .flush = server_flush,
     .purge = server_purge,
+    .purge_tenant = server_purge_tenant,
     .change_scope = server_change_scope,
     .list = server_list,
     .read_removals = server_read_removals,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from . import _arguments as arguments
@@ -16,6 +16,7 @@ from ._interrupts import raise_if_interrupted
 from ._library import CData, ffi, lib, text
 from ._results import DataPath
 from ._status import check
+from ._tags import salt_tag
 from ._transfers import Transfers
 
 
@@ -146,10 +147,39 @@ class Client:
         """A cluster's servers, each with its state and status."""
         return list(self._fetch(lib.cairn_members, timeout))
 
-    def _fetch(self, function: Callable[..., int], timeout: float | None) -> Any:
+    def purge_salts(
+        self,
+        salts: Iterable[bytes | str],
+        *,
+        untagged: bool = False,
+        dry_run: bool = False,
+        timeout: float | None = None,
+    ) -> list[dict[str, Any]]:
+        """Durably deletes the prompts with these salts, in all layouts of the client's tenant.
+
+        With `untagged` it also deletes those whose salt is not known. For each layout, the result
+        has the `objects` that were deleted and the `untagged_objects` that are left.
+        """
+        if isinstance(salts, (str, bytes)) or None in (listed := list(salts)):
+            raise TypeError("expected a list of salts, each of which is text or bytes")
+        tags = [*map(salt_tag, listed), *([lib.CAIRN_TAG_NONE] if untagged else [])]
+
+        def purge(client: CData, options: CData, report: CData) -> int:
+            return int(lib.cairn_purge_tags(client, tags, len(tags), options, report))
+
+        return list(self._fetch(purge, timeout, lib.CAIRN_DRY_RUN if dry_run else 0))
+
+    def purge_tenant(
+        self, *, dry_run: bool = False, timeout: float | None = None
+    ) -> list[dict[str, Any]]:
+        """Durably deletes all objects of the client's tenant, and says how many each layout had."""
+        flags = lib.CAIRN_DRY_RUN if dry_run else 0
+        return list(self._fetch(lib.cairn_purge_tenant, timeout, flags))
+
+    def _fetch(self, function: Callable[..., int], timeout: float | None, flags: int = 0) -> Any:
         report = ffi.new("char **")
         with self._handle.use():
-            check(function(self._handle.pointer, arguments.options(timeout), report))
+            check(function(self._handle.pointer, arguments.options(timeout, flags=flags), report))
         with ffi.gc(report[0], lib.cairn_free) as owned:
             return json.loads(text(owned))
 

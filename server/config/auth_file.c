@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "server/config/ini_file.h"
+#include "server/config/option_types.h"
 #include "storage/store.h"
 
 #include <stdlib.h>
@@ -144,13 +145,22 @@ static enum cairn_status set_quota(struct auth_parser *parser, const char *value
                : FAIL(error, CAIRN_INVALID, "the quota is a size such as 100GiB");
 }
 
+static enum cairn_status set_max_age(struct auth_parser *parser, const char *value,
+                                     struct error *error)
+{
+    return max_age_parse(value, &parser->quota->max_age_s)
+               ? CAIRN_OK
+               : FAIL(error, CAIRN_INVALID,
+                      "max-age is a time " DURATION_EXAMPLES ", or unlimited");
+}
+
 static const struct {
     const char *name;
     bool is_of_secret;
     enum cairn_status (*set)(struct auth_parser *parser, const char *value, struct error *error);
 } FIELDS[] = {
     {"secret", true, set_secret},   {"role", true, set_role},    {"tenant", true, set_tenant},
-    {"mapping", true, set_mapping}, {"quota", false, set_quota},
+    {"mapping", true, set_mapping}, {"quota", false, set_quota}, {"max-age", false, set_max_age},
 };
 
 static enum cairn_status set_field(struct auth_parser *parser, size_t field, const char *value,
@@ -179,7 +189,7 @@ static enum cairn_status on_entry(void *context, const struct ini_entry *entry, 
         if (FIELDS[i].is_of_secret != (parser->secret != NULL))
             continue;
         text_nearest_consider(&nearest, FIELDS[i].name);
-        if (strcasecmp(entry->name, FIELDS[i].name) != 0)
+        if (nearest.name != FIELDS[i].name || nearest.edits > 0)
             continue;
         if (parser->seen >> i & 1)
             return FAIL(error, CAIRN_INVALID, "a second %s in this section", FIELDS[i].name);
@@ -191,7 +201,7 @@ static enum cairn_status on_entry(void *context, const struct ini_entry *entry, 
     return FAIL(error, CAIRN_INVALID,
                 "unknown field \"%s\"; the nearest is \"%s\" (this section has %s)",
                 is_quotable ? entry->name : "...", nearest.name,
-                parser->secret ? "secret, role, tenant and mapping" : "quota");
+                parser->secret ? "secret, role, tenant and mapping" : "quota and max-age");
 }
 
 bool auth_file_has_tenant(const struct auth_file *file, const char *tenant)
@@ -247,11 +257,21 @@ const struct secret *auth_file_secret(const struct auth_file *file, uint64_t id)
     return NULL;
 }
 
-uint64_t auth_file_quota(const struct auth_file *file, const char *tenant)
+static struct quota section_of(const struct auth_file *file, const char *tenant)
 {
     VECTOR_FOREACH (quota, &file->quotas) {
         if (strcmp(quota->tenant, tenant) == 0)
-            return quota->bytes;
+            return *quota;
     }
-    return UINT64_MAX;
+    return (struct quota){.bytes = UINT64_MAX};
+}
+
+uint64_t auth_file_quota(const struct auth_file *file, const char *tenant)
+{
+    return section_of(file, tenant).bytes;
+}
+
+uint32_t auth_file_max_age_s(const struct auth_file *file, const char *tenant)
+{
+    return section_of(file, tenant).max_age_s;
 }

@@ -23,9 +23,11 @@ static inline bool secret_may_map(const struct secret *secret)
     return secret->wants_mapping && secret->role >= ROLE_WRITE;
 }
 
+/* A [tenant NAME]. */
 struct quota {
     char tenant[AUTH_NAME_BYTES_MAX + 1];
     uint64_t bytes;
+    uint32_t max_age_s; /* 0: none */
 };
 
 /* All zeros is an empty one. */
@@ -43,6 +45,9 @@ const struct secret *auth_file_secret(const struct auth_file *file, uint64_t id)
 bool auth_file_has_tenant(const struct auth_file *file, const char *tenant);
 /* UINT64_MAX if there is none. */
 uint64_t auth_file_quota(const struct auth_file *file, const char *tenant);
+
+/* 0 if there is none. */
+uint32_t auth_file_max_age_s(const struct auth_file *file, const char *tenant);
 
 const char *role_name(enum role role);
 

@@ -56,3 +56,16 @@ bool option_parse_mode(const struct cli_option *option, const char *text, struct
     *(unsigned *)option->custom = (unsigned)mode;
     return true;
 }
+
+bool max_age_parse(const char *text, uint32_t *max_age_s)
+{
+    *max_age_s = 0;
+    return strcasecmp(text, "unlimited") == 0 || duration_parse(text, max_age_s);
+}
+
+bool option_parse_max_age(const struct cli_option *option, const char *text, struct error *error)
+{
+    return max_age_parse(text, option->custom) ||
+           FAIL(error, false, "\"%s\" is neither a time " DURATION_EXAMPLES ", nor unlimited",
+                text);
+}

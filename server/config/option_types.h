@@ -18,4 +18,8 @@ bool option_parse_nodes(const struct cli_option *option, const char *text, struc
 /* Fills an unsigned with a file's mode. */
 bool option_parse_mode(const struct cli_option *option, const char *text, struct error *error);
 
+/* A uint32_t of seconds, which is 0 for "unlimited". */
+bool option_parse_max_age(const struct cli_option *option, const char *text, struct error *error);
+bool max_age_parse(const char *text, uint32_t *max_age_s);
+
 #endif

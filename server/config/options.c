@@ -67,6 +67,10 @@ void options_describe(struct options *options, struct cli_option table[OPTIONS_M
          "The most objects and boundaries in the index. Each takes up to 200 bytes",
          .count = &options->entries_max, .unset = "by --ram and --disk", .least = 16,
          .most = ENTRIES_MAX},
+        {"--max-age", "TIME",
+         "Stop serving an object this long after its put, and erase it: such as 12h or 30d; or "
+         "unlimited",
+         CUSTOM(max_age_s, option_parse_max_age), .initial = "unlimited"},
         {"--max-connections", "N", "The most connections at once. A client uses at least two",
          .count = &options->connections_max, .initial = "16384", .most = 1000000},
         {"--io-threads", "N", "Threads that serve the connections which carry gets and puts",

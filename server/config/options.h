@@ -36,6 +36,7 @@ struct options {
     uint64_t inline_bytes_max;
     unsigned eviction; /* enum eviction */
     uint64_t entries_max;
+    uint32_t max_age_s; /* 0: unlimited */
     uint64_t connections_max;
     uint64_t io_threads; /* 0: by the number of cores */
     uint32_t stall_ms;

@@ -41,6 +41,7 @@ static const struct metric {
     {"cairn_puts_skipped_total{cause=\"voided\"}", AT(store.puts_voided)},
     {"cairn_puts_skipped_total{cause=\"too_large\"}", AT(store.puts_too_large)},
     {"cairn_deletes_total", AT(store.deletes), "Objects deleted or purged"},
+    {"cairn_expired_objects_total", AT(store.expired_objects), "Objects removed for their maximum age"},
 
     {"cairn_layouts", AT(store.layouts), "Layouts in the store, counted once for each tenant that has them"},
     {"cairn_objects", AT(store.objects), "Objects in either tier"},

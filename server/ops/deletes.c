@@ -1,4 +1,6 @@
 /* DELETE, PURGE, PURGE_SCOPE, PIN, UNPIN and FLUSH: the operations that wait for the disk. */
+#include "server/ops/deletes.h"
+
 #include "base/text.h"
 #include "server/log.h"
 #include "server/store/command.h"
@@ -53,26 +55,32 @@ static struct scope scope_of(const struct request *request)
         .kind = body->scope, .hash = body->hash, .is_dry_run = body->flags & SCOPE_FLAG_DRY_RUN};
 }
 
+void log_purge_by(const struct caller *caller, const char *what)
+{
+    const char *secret = caller->secret_name;
+    char user[32] = "";
+    if (caller->is_local)
+        snprintf(user, sizeof user, " of user %u", caller->user);
+    log_audit("purge by %s%s (%s%s, tenant %s): %s", caller->peer, user,
+              *secret ? "secret " : "no secret", secret,
+              *caller->tenant_name ? caller->tenant_name : DEFAULT_TENANT, what);
+}
+
 /* The layout's name comes last, since a client chose it. */
 static void log_purge(struct disk_wait *wait, const char *before_count)
 {
-    const struct caller *caller = &wait->request->session->caller;
     const struct layout *layout = wait->layout;
     struct scope scope = scope_of(wait->request);
     wait->layout = NULL;
     if (!layout)
         return;
-    const char *secret = caller->secret_name;
-    char user[32] = "";
-    if (caller->is_local)
-        snprintf(user, sizeof user, " of user %u", caller->user);
     char hash[2 * CAIRN_HASH_BYTES_MAX + 1];
     hex_format(hash, scope.hash.data, scope.kind == CAIRN_SCOPE_FROM ? scope.hash.bytes : 0);
-    log_audit("purge by %s%s (%s%s, tenant %s): %s%" PRIu64 " objects%s%s of the layout %s#%s",
-              caller->peer, user, *secret ? "secret " : "no secret", secret,
-              *caller->tenant_name ? caller->tenant_name : DEFAULT_TENANT, before_count,
-              wait->waiter.tally.objects, *hash ? " from the boundary " : "", hash, layout->name,
-              layout->fingerprint_hex);
+    char what[sizeof hash + sizeof layout->name + 128];
+    snprintf(what, sizeof what, "%s%" PRIu64 " objects%s%s of the layout %s#%s", before_count,
+             wait->waiter.tally.objects, *hash ? " from the boundary " : "", hash, layout->name,
+             layout->fingerprint_hex);
+    log_purge_by(&wait->request->session->caller, what);
 }
 
 static void on_applied(struct flush_waiter *waiter)

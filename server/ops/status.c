@@ -149,6 +149,9 @@ static enum cairn_status encode_status(struct request *request, struct error *er
         json_pack("{ss ss ss ss so}", "version", CAIRN_VERSION, "boot_id", boot_id, "disk", disk,
                   "role", role_name(snapshot->role), "tenant", report_tenant(&snapshot->tenant));
     status = with_count(status, "uptime_s", (monotonic_ns() - info->started_ns) / NS_PER_S);
+    status =
+        with_field(status, "max_age_s",
+                   info->options->max_age_s ? json_integer(info->options->max_age_s) : json_null());
     status = with_stalled(status, snapshot);
     /* Only an admin sees what all tenants together do. */
     if (snapshot->role >= ROLE_ADMIN)

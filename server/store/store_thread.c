@@ -171,6 +171,7 @@ enum cairn_status store_thread_recover(struct store_thread *thread, struct error
         .pool = context->info->pool.base,
         .pool_bytes = context->info->pool.bytes,
         .entries_max = options->entries_max,
+        .max_age_s = options->max_age_s,
         .eviction = options->eviction,
         .seed = random_u64(),
         .clock = &machine_clock,
@@ -201,25 +202,43 @@ struct quota_walk {
     struct tenant *tenant;
     const char *name; /* a tenant's name lasts as long as the store */
     uint64_t quota_bytes;
+    uint32_t max_age_s;
 };
+
+static void add_tenant(void *argument)
+{
+    struct quota_walk *walk = argument;
+    store_tenant(walk->store, (struct slice){(const uint8_t *)walk->name, strlen(walk->name)});
+}
 
 static void set_quota_and_advance(void *argument)
 {
     struct quota_walk *walk = argument;
-    if (walk->tenant)
+    if (walk->tenant) {
         store_set_quota(walk->store, walk->tenant, walk->quota_bytes);
+        store_set_max_age(walk->store, walk->tenant, walk->max_age_s);
+    }
     walk->tenant = store_next_tenant(walk->store, walk->tenant);
     walk->name = walk->tenant ? tenant_info(walk->tenant)->name : NULL;
+    walk->max_age_s = walk->tenant ? tenant_info(walk->tenant)->max_age_s : 0;
 }
 
 void store_thread_set_quotas(struct store_thread *thread, const struct auth_file *auth)
 {
     struct quota_walk walk = {.store = thread->context.store};
+    VECTOR_FOREACH (section, &auth->quotas) {
+        walk.name = section->tenant;
+        if (section->max_age_s != 0)
+            loop_call(&thread->loop, add_tenant, &walk);
+    }
     for (;;) {
         loop_call(&thread->loop, set_quota_and_advance, &walk);
         if (!walk.name)
             return;
         walk.quota_bytes = auth_file_quota(auth, walk.name);
+        /* The objects of a tenant that has left must not outlast its limit. */
+        if (auth_file_has_tenant(auth, walk.name) || (!*walk.name && auth->secrets.count == 0))
+            walk.max_age_s = auth_file_max_age_s(auth, walk.name);
     }
 }
 

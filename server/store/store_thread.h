@@ -25,6 +25,7 @@ enum cairn_status store_thread_open(struct store_thread *thread, struct server_i
 /* Once there is a pool: creates the store from what the disk has, on the caller's thread, and
  * hands it over. */
 enum cairn_status store_thread_recover(struct store_thread *thread, struct error *error);
+/* Sets the tenants' maximum ages too. */
 void store_thread_set_quotas(struct store_thread *thread, const struct auth_file *auth);
 /* Returns once the peers' file is written. */
 void store_thread_save_peers(struct store_thread *thread);

@@ -293,18 +293,30 @@ void commit_queue_remove_key(struct commit_queue *commits, struct slice key)
         entry->has_payload = true;
 }
 
-void commit_queue_add_deletion(struct commit_queue *commits, const struct keyspace *keyspace,
-                               struct record_key key)
+static void append_deletion(struct commit_queue *commits, const struct keyspace *keyspace,
+                            struct record_key key, uint64_t up_to_sequence)
 {
     if (commits->deletion_count >= DELETIONS_MAX)
         key.bytes = 0;
     if (!has_records(commits, keyspace) || (key.bytes == 0 && commits->has_unnamed_deletion))
         return;
     struct writer sequence = {0};
-    write_u64(&sequence, commits->index->sequence);
+    write_u64(&sequence, up_to_sequence);
     commits->deletion_count +=
         append(commits, CHANGE_DELETION, record_key_slice(&key), &sequence) != NULL;
     commits->has_unnamed_deletion |= key.bytes == 0;
+}
+
+void commit_queue_add_deletion(struct commit_queue *commits, const struct keyspace *keyspace,
+                               struct record_key key)
+{
+    append_deletion(commits, keyspace, key, commits->index->sequence);
+}
+
+/* No record has the sequence 0, so this deletes none. */
+void commit_queue_add_erasure(struct commit_queue *commits, const struct keyspace *keyspace)
+{
+    append_deletion(commits, keyspace, record_prefix(RECORD_OBJECT, keyspace), 0);
 }
 
 /* Appends `from` to `to`, and empties it. */

@@ -115,6 +115,9 @@ void commit_queue_remove_key(struct commit_queue *commits, struct slice key);
 void commit_queue_add_deletion(struct commit_queue *commits, const struct keyspace *keyspace,
                                struct record_key key);
 
+/* Has what was removed of the keyspace erased from the files, without a record of any delete. */
+void commit_queue_add_erasure(struct commit_queue *commits, const struct keyspace *keyspace);
+
 /* Counts a recovered object, and the nodes above it, as recorded. */
 void commit_queue_adopt_object(struct commit_queue *commits, struct object *object);
 

@@ -155,6 +155,7 @@ void disk_tier_adopt_keyspace(struct disk_tier *disk, struct keyspace *keyspace)
 {
     keyspace_count_writer(&disk->index->keyspaces, keyspace);
     keyspace->has_unlogged_removals = true; /* an earlier run may have evicted */
+    keyspace->oldest_s = 0;
     keyspace->record_charge = layout_charge_bytes(keyspace->layout);
     disk->space.layout_bytes += keyspace->record_charge;
     disk_space_charge(&disk->space, keyspace->record_charge);

@@ -121,6 +121,8 @@ void layout_record_write(struct writer *out, const struct keyspace *keyspace)
     }
     if (!out->failed)
         memcpy(out->data + count_at, &count, sizeof count);
+    if (keyspace->info.tenant->info.max_age_s != 0)
+        write_u32(out, keyspace->info.tenant->info.max_age_s);
 }
 
 void node_record_write(struct writer *out, const struct node *node, struct policy *policy)
@@ -212,6 +214,7 @@ bool record_parse(struct stored_record *record, struct slice key_bytes, struct s
         record->tenant = read_string(&value);
         record->layout_json = read_string(&value);
         record->sizes = read_array(&value, sizeof(struct cairn_shard_size));
+        record->tenant_max_age_s = value.left >= sizeof(uint32_t) ? read_u32(&value) : 0;
     } else if (record->kind == RECORD_NODE) {
         record->hash = read_raw(&key, key.left);
         record->end_token = read_u32(&value);

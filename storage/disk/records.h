@@ -73,6 +73,7 @@ struct stored_record {
     uint64_t pin_tag;  /* of a pin, its end, or an unfinished pin: the job that wrote it, or 0 */
     /* A layout's: */
     struct slice tenant;
+    uint32_t tenant_max_age_s;
     struct slice layout_json;
     struct slice sizes; /* struct cairn_shard_size, unaligned */
     /* A node's: */

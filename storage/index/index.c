@@ -12,6 +12,8 @@ enum cairn_status index_open(struct index *index, const struct store_config *con
 {
     *index =
         (struct index){.config = config, .stats = stats, .sequence = 1, .arena = arena_create()};
+    index->unix_offset_ns = INT64_MIN;
+    index->has_max_age = config->max_age_s != 0;
     if (!index->arena)
         return FAIL(error, CAIRN_NO_MEMORY, "reserve addresses for the index (see ulimit -v): %m");
     slab_init(&index->objects, index->arena, sizeof(struct object), NULL);
@@ -44,6 +46,15 @@ void index_close(struct index *index)
     slab_clear(&index->objects);
     slab_clear(&index->salted_objects);
     arena_destroy(index->arena);
+}
+
+uint32_t index_read_clock(struct index *index)
+{
+    struct clock *clock = index->config->clock;
+    int64_t unix_ns = (int64_t)(clock->unix_s(clock) * NS_PER_S);
+    int64_t monotonic_ns = (int64_t)clock->monotonic_ns(clock);
+    index->unix_offset_ns = MAX(index->unix_offset_ns, unix_ns - monotonic_ns);
+    return index->now_s = (uint32_t)((uint64_t)(monotonic_ns + index->unix_offset_ns) / NS_PER_S);
 }
 
 static struct node *count_new_node(struct index *index, struct node *node)
@@ -178,6 +189,7 @@ void node_link(struct index *index, struct node *node, struct node *parent, uint
     assert(node->end_token == 0);
     node_count_unlinked(node, false);
     node->end_token = end_token;
+    node_keyspace(node)->late_links += node->object_count > 0 || node->first_child;
     if (parent)
         node_add_child(parent, node);
     if (*node_pin_refs(node) > 0)

@@ -46,6 +46,10 @@ struct index {
     struct keyspaces keyspaces;
     struct removal_log removals;
     uint64_t sequence; /* store_sequence() */
+    /* The store's time: index_read_clock(). */
+    uint32_t now_s;
+    int64_t unix_offset_ns; /* from the monotonic clock */
+    bool has_max_age; /* the store, or any tenant at any time. `now_s` is then kept current. */
     uint64_t node_count;
     uint64_t node_entries; /* what the nodes count for: budget.h */
     uint64_t object_count;
@@ -67,6 +71,29 @@ enum cairn_status index_open(struct index *index, const struct store_config *con
                              struct policy *(*create_policy)(struct index *index),
                              struct error *error);
 void index_close(struct index *index);
+
+/*
+ * Sets and returns `now_s`, the Unix time by which objects get and lose their age. It follows the
+ * machine's clock forwards. If that steps back it runs on, so that no object grows younger.
+ */
+uint32_t index_read_clock(struct index *index);
+
+/* The lower of the store's and the tenant's, or 0 if neither has one. */
+static inline uint32_t index_max_age_s(const struct index *index, const struct tenant *tenant)
+{
+    uint32_t of_store = index->config->max_age_s;
+    uint32_t own = tenant->enforced_max_age_s;
+    return of_store != 0 && own != 0 ? MIN(of_store, own) : MAX(of_store, own);
+}
+
+/* A time in the future is from before a restart with a clock that was set back. Its age is unknown,
+ * and wraps around to a great one. */
+static inline bool index_has_outlived(const struct index *index, const struct tenant *tenant,
+                                      uint32_t stored_at_s)
+{
+    uint32_t max_age_s = index_max_age_s(index, tenant);
+    return max_age_s != 0 && index->now_s - stored_at_s >= max_age_s;
+}
 
 #define ENTRY_BYTES 200
 #define NODE_OVERHEAD_BYTES 32 /* in the hash table, and among the policy's candidates */

@@ -44,6 +44,7 @@ struct keyspace *keyspace_create(struct keyspaces *keyspaces, struct tenant *ten
             /* It may have been purged and dropped since a put began. */
             .purge_sequence = tenant->tombstones.dropped_sequence,
             .delete_sequence = tenant->tombstones.dropped_sequence,
+            .oldest_s = UINT32_MAX,
             .last_use = ++keyspaces->use_count,
             .is_successor = tenant->has_dropped_keyspace,
             .key = {tenant->number, layout->fingerprint}};

@@ -53,6 +53,10 @@ struct keyspace {
     uint64_t quota_bytes;    /* what its objects count for */
     uint64_t node_entries;   /* budget.h */
     uint64_t unlinked_nodes; /* bare ones with children, or with objects other than blobs */
+    uint64_t late_links;     /* counts the nodes that were linked when they already had objects */
+    /* No object is older, nor one that has left since the last sweep: ops/expiry.h. 0: unknown. */
+    uint32_t oldest_s;
+    uint32_t swept_oldest_s; /* the same, of what the sweep under way has seen */
     bool voids_puts;         /* all of them: it is retired, or a subtree is being purged */
     uint64_t purge_sequence;
     uint64_t delete_sequence; /* of its last delete or purge */

@@ -117,6 +117,9 @@ bool object_insert(struct index *index, struct node *node, struct object *object
     object->node = handle_of(node);
     node_ref(node);
     count_in_keyspace(index, object, true);
+    struct keyspace *keyspace = node_keyspace(node);
+    keyspace->oldest_s = MIN(keyspace->oldest_s, object->stored_at_s);
+    keyspace->swept_oldest_s = MIN(keyspace->swept_oldest_s, object->stored_at_s);
     if (object->has_ram)
         count_in_tier(index, object, TIER_RAM, true);
     return true;

@@ -30,11 +30,34 @@ static inline bool object_is_on_unavailable_drive(const struct index *index,
            index->unavailable_drives & drive_bit(extent_drive(*extent_list_items(&object->disk)));
 }
 
-/* An object is *unavailable* if its only copy is on such a drive. Requests treat it as absent, but
- * deletes, pins and eviction as any other, so its prefix hits again when the drive is back. */
+static inline bool keyspace_has_expired_by(const struct index *index,
+                                           const struct keyspace *keyspace, uint32_t time_s)
+{
+    uint64_t max_age_s = index_max_age_s(index, keyspace->info.tenant);
+    return max_age_s != 0 && (keyspace->oldest_s == 0 || keyspace->oldest_s + max_age_s <= time_s);
+}
+
+/* False spares a request the look at each object's time. */
+static inline bool keyspace_may_have_expired(const struct index *index,
+                                             const struct keyspace *keyspace)
+{
+    return index->has_max_age && keyspace_has_expired_by(index, keyspace, index->now_s);
+}
+
+/* For an object in the index. */
+static inline bool object_is_expired(const struct index *index, const struct object *object)
+{
+    return index->has_max_age &&
+           index_has_outlived(index, object_keyspace(object)->info.tenant, object->stored_at_s);
+}
+
+/* An object is *unavailable* if it has expired, or its only copy is on such a drive. Requests treat
+ * it as absent, but deletes, pins and eviction as any other, so its prefix hits again when the
+ * drive is back. */
 static inline bool object_is_unavailable(const struct index *index, const struct object *object)
 {
-    return object_is_on_unavailable_drive(index, object) && (!object->has_ram || object->loading);
+    return object_is_expired(index, object) ||
+           (object_is_on_unavailable_drive(index, object) && (!object->has_ram || object->loading));
 }
 
 /* Takes NULL too. */
@@ -53,7 +76,9 @@ static inline struct object *node_find_available(const struct index *index, cons
 static inline bool node_has_whole_group(const struct index *index, const struct node *node,
                                         uint32_t group)
 {
-    for (uint32_t i = 0; index->unavailable_drives && i < node->object_count; i++) {
+    bool may_lack_some =
+        index->unavailable_drives || keyspace_may_have_expired(index, node_keyspace(node));
+    for (uint32_t i = 0; may_lack_some && i < node->object_count; i++) {
         const struct object *object = node_object(node, i);
         if (object->group == group && object_is_unavailable(index, object))
             return false;

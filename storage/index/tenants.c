@@ -48,6 +48,13 @@ const struct tenant_info *tenant_info(const struct tenant *tenant)
     return &tenant->info;
 }
 
+void tenant_forget_lookups(struct tenant *tenant)
+{
+    free(tenant->recent);
+    tenant->recent = NULL;
+    tenant->recent_count = 0;
+}
+
 void tenants_clear(struct tenant **tenants)
 {
     struct tenant *tenant = *tenants;
@@ -55,7 +62,7 @@ void tenants_clear(struct tenant **tenants)
     for (struct tenant *next; tenant; tenant = next) {
         next = tenant->by_name.next;
         tombstones_clear(&tenant->tombstones);
-        free(tenant->recent);
+        tenant_forget_lookups(tenant);
         free(tenant);
     }
 }

@@ -20,7 +20,8 @@ TAILQ_HEAD(lru_list, lru_entry);
 struct tenant {
     struct tenant_info info;
     uint32_t number;
-    uint64_t reserved_bytes; /* for puts that are under way */
+    uint32_t enforced_max_age_s; /* that of `info`, once store_set_max_age() has confirmed it */
+    uint64_t reserved_bytes;     /* for puts that are under way */
     uint64_t ram_bytes;
     uint64_t disk_bytes;
     uint64_t pinned_bytes;
@@ -47,6 +48,9 @@ struct tenant {
 struct tenant *tenants_get(struct tenant **tenants, struct slice name);
 struct tenant *tenants_get_unlisted(struct tenant **tenants, struct slice name);
 void tenants_clear(struct tenant **tenants);
+/* Its recent lookups have hashes of prompts, and no tags by which a purge could choose among them.
+ */
+void tenant_forget_lookups(struct tenant *tenant);
 
 /* What an object counts for against a quota. */
 static inline uint64_t quota_charge_bytes(uint64_t object_bytes)

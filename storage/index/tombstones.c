@@ -3,6 +3,7 @@
 
 #include "base/hashmap.h"
 #include "base/macros.h"
+#include "keys/tag.h"
 
 /* Keys are digests: a collision costs one put, which is told that it was voided. */
 struct tombstone {
@@ -45,6 +46,23 @@ bool tombstones_void(const struct tombstones *tombstones, uint64_t key, uint64_t
     HASH_FIND(by_key, tombstones->by_key, &key, sizeof key, tombstone);
     return start_sequence < tombstones->forgotten_sequence ||
            (tombstone && start_sequence < tombstone->sequence);
+}
+
+void tombstones_add_purge(struct tombstones *tombstones, const uint64_t *tags, size_t tag_count,
+                          uint64_t sequence)
+{
+    tombstones->tag_purge_sequence = sequence;
+    if (tag_count == 0)
+        tombstones->purge_sequence = sequence;
+    for (size_t i = 0; i < tag_count; i++)
+        tombstones_add(tombstones, tags[i], sequence);
+}
+
+bool tombstones_void_tag(const struct tombstones *tombstones, uint64_t tag, uint64_t start_sequence)
+{
+    return start_sequence < tombstones->tag_purge_sequence &&
+           (start_sequence < tombstones->purge_sequence || tag == CAIRN_TAG_NONE ||
+            tombstones_void(tombstones, tag, start_sequence));
 }
 
 void tombstones_clear(struct tombstones *tombstones)

@@ -344,6 +344,8 @@ void claim_finish(struct claim *claim)
 {
     scheduler_assert_thread(claim->claims->scheduler);
     assert(claim->state == CLAIM_GRANTED || claim->state == CLAIM_AWAIT_CALLBACK);
+    if (claim->options.write)
+        index_read_clock(claim->claims->index);
     for (struct claim_item *item = claim->items; item < claim->items + claim->count; item++) {
         if (item->object)
             *item_status(item) = claim->kind->finish ? claim->kind->finish(claim, item) : CAIRN_OK;

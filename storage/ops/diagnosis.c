@@ -8,6 +8,8 @@
  */
 #include "storage/ops/diagnosis.h"
 
+#include "storage/index/objects.h"
+
 /* Of the tenant's newest, which are compared with a lookup's. */
 #define OTHER_LAYOUTS_MAX 64
 /* Asking why an object is absent costs a cache miss. So after the first EXACT_STEPS of a stretch,
@@ -25,11 +27,22 @@ struct inquiry {
     struct diagnosis *diagnosis;
 };
 
+static bool has_expired_shard(const struct index *index, const struct node *node, uint32_t group)
+{
+    for (uint32_t i = 0; index->has_max_age && i < node->object_count; i++) {
+        if (node_object(node, i)->group == group && object_is_expired(index, node_object(node, i)))
+            return true;
+    }
+    return false;
+}
+
 enum miss_cause diagnose_absence(struct chain_walk *walk, uint32_t group, uint32_t end_token)
 {
     const struct keyspace *keyspace = walk->keyspace;
     const struct node *node = chain_walk_node_at(walk, end_token);
     uint32_t shards = node ? node->groups[group].shards : 0;
+    if (shards > 0 && has_expired_shard(walk->index, node, group))
+        return MISS_DELETED;
     if (shards > 0)
         return shards < keyspace->shards_needed[group] ? MISS_MISSING_SHARD : MISS_EVICTED;
     return removal_log_find(&walk->index->removals, keyspace, group,

@@ -6,7 +6,7 @@
 static enum cairn_status admit_read(const struct claim *claim, const struct claim_item *item,
                                     struct error *reason)
 {
-    const struct object *object = node_find_object(item->node, item->slot);
+    const struct object *object = node_find_available(claim->claims->index, item->node, item->slot);
     if (object && object_plain_bytes(claim->keyspace, object) != item->bytes)
         return FAIL(reason, CAIRN_WRONG_SIZE,
                     "the buffer has %" PRIu64 " bytes, but the object has %" PRIu64, item->bytes,

@@ -10,7 +10,12 @@ enum cairn_status keyspace_jobs_admit(const struct keyspace *keyspace, struct sc
         return FAIL(error, CAIRN_UNSUPPORTED, "unknown scope %u", scope.kind);
     if (scope.kind != CAIRN_SCOPE_LAYOUT && !hash_length_is_valid(scope.hash.bytes))
         return FAIL(error, CAIRN_WRONG_KEY, "a boundary's hash has 8 to 64 bytes");
-    if (keyspace->info.tenant->job_count >= TENANT_JOBS_MAX)
+    return keyspace_jobs_admit_tenant(keyspace->info.tenant, error);
+}
+
+enum cairn_status keyspace_jobs_admit_tenant(const struct tenant *tenant, struct error *error)
+{
+    if (tenant->job_count >= TENANT_JOBS_MAX)
         return FAIL(error, CAIRN_LIMIT, "the tenant has its limit of %d purges and pins under way",
                     TENANT_JOBS_MAX);
     return CAIRN_OK;

@@ -48,6 +48,7 @@ void keyspace_jobs_run(struct keyspace_jobs *jobs);
 /* Checks a client's scope, and its tenant's limit of jobs. */
 enum cairn_status keyspace_jobs_admit(const struct keyspace *keyspace, struct scope scope,
                                       struct error *error);
+enum cairn_status keyspace_jobs_admit_tenant(const struct tenant *tenant, struct error *error);
 /* Queues a job from malloc(), whose `step` is set, and takes it over. */
 void keyspace_jobs_add(struct keyspace_jobs *jobs, struct keyspace_job *job,
                        struct keyspace *keyspace, struct scope scope, struct flush_waiter *waiter);

@@ -10,7 +10,7 @@ struct newcomer {
     bool is_writer;
 };
 
-static bool is_awaited(const struct disk_tier *disk, const struct keyspace *keyspace)
+bool keyspace_is_awaited(const struct disk_tier *disk, const struct keyspace *keyspace)
 {
     const struct flush_waiter *waiter;
     TAILQ_FOREACH (waiter, &disk->waiters.list, link) {
@@ -29,7 +29,7 @@ static bool may_drop(const struct newcomer *newcomer, const struct keyspace *key
 {
     const struct disk_tier *disk = newcomer->disk;
     if (keyspace->has_writer != newcomer->is_writer || keyspace->claim_count > 0 ||
-        is_awaited(disk, keyspace))
+        keyspace_is_awaited(disk, keyspace))
         return false;
     if (!newcomer->is_writer)
         return true;

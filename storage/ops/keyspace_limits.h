@@ -13,4 +13,7 @@ enum cairn_status keyspace_limits_admit(const struct purger *purger, const struc
                                         const struct layout *layout, bool is_writer,
                                         struct error *error);
 
+/* Whether a waiter, an await or a job names the keyspace, which therefore cannot be dropped. */
+bool keyspace_is_awaited(const struct disk_tier *disk, const struct keyspace *keyspace);
+
 #endif

@@ -7,17 +7,9 @@
 
 #include <inttypes.h>
 
-/* Of a turn's budget. Removing an object touches the policy, the removal log and the table too. */
-#define REMOVAL_UNITS UINT64_C(4)
-
 static struct keyspace_job *job_of(struct scope_walk *walk)
 {
     return CONTAINER_OF(walk, struct keyspace_job, walk);
-}
-
-static struct cairn_tally tally_of(const struct keyspace *keyspace)
-{
-    return (struct cairn_tally){.objects = keyspace->info.objects, .bytes = keyspace->object_bytes};
 }
 
 /* ---- Whole keyspaces ---- */
@@ -70,7 +62,7 @@ static void start_freeing(const struct purger *purger, struct keyspace_job *job,
     purger->jobs->disk->index->quota_has_eased = true;
     *job = (struct keyspace_job){.step = free_some,
                                  .walk.visit = free_objects,
-                                 .tally = tally_of(keyspace),
+                                 .tally = purge_tally(keyspace),
                                  .answer = AFTER_COMMIT};
     keyspace_jobs_add(purger->jobs, job, keyspace, (struct scope){.kind = CAIRN_SCOPE_LAYOUT},
                       waiter);
@@ -120,6 +112,14 @@ bool purge_evict_keyspace(const struct purger *purger, struct keyspace *keyspace
 
 /* ---- Subtrees ---- */
 
+void purge_object(struct disk_tier *disk, struct object *object)
+{
+    struct keyspace *keyspace = object_keyspace(object);
+    commit_queue_add_deletion(&disk->commits, keyspace, object_record_key(object));
+    disk_tier_remove_object(disk, object, MISS_DELETED);
+    disk->stats->deletes += !keyspace->is_retired;
+}
+
 static void delete_objects(struct scope_walk *walk, struct node *node)
 {
     struct keyspace_job *job = job_of(walk);
@@ -131,11 +131,8 @@ static void delete_objects(struct scope_walk *walk, struct node *node)
         struct object *object = node_object(node, i);
         job->tally.objects++;
         job->tally.bytes += object->bytes;
-        if (job->scope.is_dry_run)
-            continue;
-        commit_queue_add_deletion(&disk->commits, job->keyspace, object_record_key(object));
-        disk_tier_remove_object(disk, object, MISS_DELETED);
-        disk->stats->deletes += !job->keyspace->is_retired;
+        if (!job->scope.is_dry_run)
+            purge_object(disk, object);
     }
 }
 
@@ -220,7 +217,7 @@ static void begin_deleting(struct keyspace_job *job)
 
 static void count_keyspace(struct keyspace_job *job)
 {
-    job->tally = tally_of(job->keyspace);
+    job->tally = purge_tally(job->keyspace);
     job->step = NULL;
 }
 

@@ -14,6 +14,14 @@
 #include "storage/ops/awaits.h"
 #include "storage/ops/keyspace_jobs.h"
 
+/* Of a turn's budget. Removing an object touches the policy, the removal log and the table too. */
+#define REMOVAL_UNITS UINT64_C(4)
+
+static inline struct cairn_tally purge_tally(const struct keyspace *keyspace)
+{
+    return (struct cairn_tally){.objects = keyspace->info.objects, .bytes = keyspace->object_bytes};
+}
+
 /* What a retirement must reach. */
 struct purger {
     struct keyspace_jobs *jobs;
@@ -29,5 +37,8 @@ bool purge_keyspace(const struct purger *purger, struct keyspace *keyspace,
                     struct flush_waiter *waiter);
 /* Drops the layout too. No waiter or await may name the keyspace. False without memory. */
 bool purge_evict_keyspace(const struct purger *purger, struct keyspace *keyspace);
+
+/* For a job that deletes objects one by one. */
+void purge_object(struct disk_tier *disk, struct object *object);
 
 #endif

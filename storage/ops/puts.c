@@ -3,6 +3,7 @@
 
 #include "storage/index/budget.h"
 #include "storage/index/chain_walk.h"
+#include "storage/ops/expiry.h"
 #include "storage/ops/prompt_limits.h"
 
 #include <inttypes.h>
@@ -31,11 +32,31 @@ static void put_again(struct claims *claims, struct object *object, bool no_wait
         write_queue_require(&claims->disk->writes, object);
 }
 
+/* The batch lasts only until the claim is ready, and by then the object has its origin. */
+static struct cairn_origin origin_of(const struct claim *claim, const struct claim_item *item)
+{
+    if (!item->object)
+        return batch_origin(&claim->batch, item - claim->items);
+    return (struct cairn_origin){.tag = object_tag(item->object),
+                                 .stored_at_s = item->object->stored_at_s};
+}
+
+static bool is_void(const struct claim *claim, const struct claim_item *item)
+{
+    const struct index *index = claim->claims->index;
+    struct cairn_origin origin = origin_of(claim, item);
+    uint64_t start_sequence = claim->options.start_sequence;
+    return node_voids_put(item->node, item->slot, start_sequence) ||
+           tombstones_void_tag(&claim->tenant->tombstones, origin.tag, start_sequence) ||
+           (origin.stored_at_s != 0 && origin.stored_at_s < index->now_s &&
+            index_has_outlived(index, claim->tenant, (uint32_t)origin.stored_at_s));
+}
+
 /* The status that a write has without moving bytes, or CAIRN_AGAIN. */
 static enum cairn_status settle_write(struct claim *claim, const struct claim_item *item)
 {
     struct claims *claims = claim->claims;
-    if (node_voids_put(item->node, item->slot, claim->options.start_sequence)) {
+    if (is_void(claim, item)) {
         claims->stats->puts_voided++;
         return CAIRN_VOIDED;
     }
@@ -113,7 +134,7 @@ static uint64_t choose_writes(struct claim *claim, bool may_take_ram)
 static bool grant_write(struct claim *claim, struct claim_item *item)
 {
     item->object = object_create(claim->claims->index, item->group, item->slot, item->bytes,
-                                 batch_origin(&claim->batch, item - claim->items));
+                                 origin_of(claim, item));
     return item->object && object_take_ram(claim->claims->index, item->object);
 }
 
@@ -229,12 +250,16 @@ static enum cairn_status publish(struct claim *claim, struct claim_item *item)
     enum cairn_status status = settle_write(claim, item);
     if (status != CAIRN_AGAIN)
         return status;
+    uint32_t now_s = claims->index->now_s;
+    object->stored_at_s = object->stored_at_s ? MIN(object->stored_at_s, now_s) : now_s;
     struct object *unavailable = node_find_object(item->node, item->slot);
+    if (unavailable && object_is_expired(claims->index, unavailable)) {
+        expiry_remove_object(claims->disk, unavailable);
+        unavailable = NULL;
+    }
     if (unavailable ? !disk_tier_replace_object(claims->disk, unavailable, object)
                     : !object_insert(claims->index, item->node, object))
         return CAIRN_NO_MEMORY;
-    uint32_t now_s = (uint32_t)claims->config->clock->unix_s(claims->config->clock);
-    object->stored_at_s = object->stored_at_s ? MIN(object->stored_at_s, now_s) : now_s;
     if (config_has_disk(claims->config))
         write_queue_add(&claims->disk->writes, object, claim->options.no_wait);
     note_stored(claim, object);

@@ -136,8 +136,10 @@ static enum cairn_status list_page(struct query *query, struct keyspace *keyspac
 
 static uint32_t describe_objects(struct query *query, const struct node *node)
 {
-    for (uint32_t i = 0; i < node->object_count; i++)
-        describe_object(query, node_object(node, i));
+    for (uint32_t i = 0; i < node->object_count; i++) {
+        if (!object_is_expired(query->index, node_object(node, i)))
+            describe_object(query, node_object(node, i));
+    }
     return node->object_count;
 }
 
@@ -153,14 +155,20 @@ enum cairn_status query_list(struct index *index, struct keyspace *keyspace, uin
 
 static uint32_t describe_boundary(struct query *query, const struct node *node)
 {
-    struct cairn_boundary boundary = {.end_token = node->end_token, .objects = node->object_count};
+    struct cairn_boundary boundary = {.end_token = node->end_token};
     for (uint32_t i = 0; i < node->group_count; i++) {
         if (node->groups[i].shards == node_keyspace(node)->shards_needed[i])
             boundary.whole_groups |= group_bit(i);
     }
     for (uint32_t i = 0; i < node->object_count; i++) {
-        boundary.bytes += node_object(node, i)->bytes;
-        boundary.pinned_objects += node_object(node, i)->is_pinned;
+        const struct object *object = node_object(node, i);
+        if (object_is_expired(query->index, object)) {
+            boundary.whole_groups &= ~group_bit(object->group);
+            continue;
+        }
+        boundary.objects++;
+        boundary.bytes += object->bytes;
+        boundary.pinned_objects += object->is_pinned;
     }
     boundary.hash_bytes = copy_hash(boundary.hash, node);
     boundary.parent_bytes = copy_hash(boundary.parent, node_parent(node));

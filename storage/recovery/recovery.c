@@ -76,6 +76,7 @@ static enum cairn_status restore_layout(struct recovery *recovery,
         return CAIRN_CORRUPT;
     }
     disk_tier_adopt_keyspace(disk, keyspace);
+    tenant->info.max_age_s = record->tenant_max_age_s;
     keyspace->last_use = 0;
     return CAIRN_OK;
 }

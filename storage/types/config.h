@@ -12,6 +12,7 @@ struct store_config {
     uint64_t pool_bytes;
     uint64_t entries_max; /* index/budget.h; 0: by the sizes of the tiers */
     uint64_t seed;        /* of hash tables and hold ids; differs at each start */
+    uint32_t max_age_s;   /* of all objects; 0: none */
     enum eviction eviction;
     struct clock *clock;
     warn_fn *warn;

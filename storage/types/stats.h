@@ -20,7 +20,7 @@
     X(disk_evictions) X(quota_evictions) X(index_evictions) X(puts_too_large)                      \
     X(dropped_unwritten) X(holds_broken) X(holds_expired)                                          \
     X(disk_read_bytes) X(disk_written_bytes) X(disk_errors) X(damaged_objects) X(recovered_objects)\
-    X(dropped_withheld) X(wear_bytes)
+    X(expired_objects) X(dropped_withheld) X(wear_bytes)
 // clang-format on
 
 struct drive_stats {

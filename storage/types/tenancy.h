@@ -35,7 +35,8 @@ static inline unsigned usage_stored_percent(const struct usage *usage)
 struct tenant_info {
     const char *name;
     uint64_t quota_bytes;
-    uint64_t bytes; /* of its objects in either tier, in whole pages */
+    uint32_t max_age_s; /* its own, which its layouts' records keep; 0: none */
+    uint64_t bytes;     /* of its objects in either tier, in whole pages */
     uint64_t objects;
     uint64_t layouts;
 };

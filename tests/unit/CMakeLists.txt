@@ -56,6 +56,8 @@ target_link_options(test_failing_calls PRIVATE
 unit_suite(store_ram store_fixture)
 unit_suite(store_disk store_fixture)
 unit_suite(drives store_fixture)
+unit_suite(expiry store_fixture)
+unit_suite(tenant_purge store_fixture)
 unit_suite(write_choice store_fixture)
 unit_suite(limits store_fixture)
 unit_suite(packed_store store_fixture)

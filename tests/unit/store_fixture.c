@@ -26,7 +26,7 @@ static uint64_t fake_monotonic_ns(struct clock *clock)
 static uint64_t fake_unix_s(struct clock *clock)
 {
     (void)clock;
-    return FAKE_UNIX_S;
+    return (uint64_t)(FAKE_UNIX_S + fixture.calendar_s);
 }
 
 static void fake_submit(struct executor *executor, struct job *job)

@@ -22,6 +22,7 @@ struct fixture {
     struct store *store;
     struct keyspace *keyspace;
     uint64_t now_ns;
+    int64_t calendar_s;      /* from FAKE_UNIX_S */
     uint64_t wake_ns;        /* what store_run() last returned */
     bool takes_single_turns; /* fixture_run() does, and so leaves resumable jobs unfinished */
     uint32_t last_stamp;

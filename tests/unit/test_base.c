@@ -280,3 +280,31 @@ TEST(a_path_option_may_have_a_default)
     option_table_set_initial(table);
     ck_assert_str_eq(directory, "/var/tmp");
 }
+
+TEST(a_duration_has_units_as_people_type_them)
+{
+    static const struct {
+        const char *text;
+        uint32_t seconds;
+    } CASES[] = {{"90", 90},
+                 {"45s", 45},
+                 {"30 Days", 2592000},
+                 {"1h30m", 5400},
+                 {"0.1h", 360},
+                 {"720h0m0s", 2592000},
+                 {"2w", 1209600},
+                 {"1d 12H", 129600},
+                 {"0", 0},
+                 {"1h30", 0},
+                 {"3mo", 0},
+                 {"500ms", 0},
+                 {"h", 0},
+                 {"", 0},
+                 {"1,5h", 0},
+                 {"99999d", 0}};
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        uint32_t seconds = 0;
+        ck_assert_int_eq(duration_parse(CASES[i].text, &seconds), CASES[i].seconds != 0);
+        ck_assert_uint_eq(seconds, CASES[i].seconds);
+    }
+}

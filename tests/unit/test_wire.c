@@ -153,6 +153,21 @@ TEST(hot_forks_and_a_greetings_address_digest_are_pinned)
     writer_free(&out);
 }
 
+TEST(the_purges_of_a_tenant_are_pinned)
+{
+    struct request_body body = {.flags = SCOPE_FLAG_DRY_RUN,
+                                .tags = {(uint8_t *)(uint64_t[]){0x21, 0}, 16}};
+    struct writer out = {0};
+    request_body_write(&out, OP_PURGE_TAGS, &body);
+    assert_hex(writer_slice(&out), "04000000 02000000 2100000000000000 0000000000000000");
+    ck_assert(parses(OP_PURGE_TAGS, out.data, out.bytes, true));
+    ck_assert(!parses(OP_PURGE_TAGS, out.data, out.bytes - 1, false));
+    out.bytes = 0;
+    request_body_write(&out, OP_PURGE_TENANT, &body);
+    assert_hex(writer_slice(&out), "04000000");
+    writer_free(&out);
+}
+
 TEST(a_survey_has_flags_only_if_one_is_set)
 {
 #define SURVEY_HEX LAYOUT_HEX "06000000 0000 0000000000000000 feffffffffffffff" CHAIN_HEX

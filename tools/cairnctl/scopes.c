@@ -3,17 +3,16 @@
 #include "tools/cairnctl/commands.h"
 #include "tools/cairnctl/hash_prefix.h"
 #include "tools/cairnctl/object.h"
+#include "tools/cairnctl/tenant_purge.h"
 
-#include <inttypes.h>
 #include <stdio.h>
-#include <strings.h>
-#include <unistd.h>
 
 typedef enum cairn_status change_fn(struct cairn_cache *, enum cairn_scope, const uint8_t *, size_t,
                                     const struct cairn_options *, struct cairn_tally *);
 
 static const char *selector, *from, *to;
 static bool is_dry_run, is_confirmed;
+static struct purge_choice choice;
 
 /* clang-format off */
 #define SCOPE_OPTIONS \
@@ -24,7 +23,15 @@ static bool is_dry_run, is_confirmed;
 /* clang-format on */
 
 static const struct cli_option PURGE_OPTIONS[] = {
-    SCOPE_OPTIONS, {"--yes", NULL, "Do not ask first", .alias = "-y", .flag = &is_confirmed}, {0}};
+    SCOPE_OPTIONS,
+    {"--salt", "TEXT", "In all layouts, the prompts with this salt", CLI_LIST(choice.salts)},
+    {"--salt-file", "FILE", "Likewise, with one salt a line; - is standard input",
+     .text = &choice.salt_path},
+    {"--untagged", NULL, "In all layouts, the prompts whose salt is not known",
+     .flag = &choice.takes_untagged},
+    {"--yes", NULL, "Do not ask first", .alias = "-y", .flag = &is_confirmed},
+    {0},
+};
 static const struct cli_option PIN_OPTIONS[] = {
     SCOPE_OPTIONS, {"--to", "BOUNDARY", "Only the prefix that ends at this one", .text = &to}, {0}};
 
@@ -100,7 +107,6 @@ static enum cairn_status apply(struct invocation *run, const struct scope_target
                             CAIRN_OPTIONS(.flags = only_counts ? CAIRN_DRY_RUN : 0), tally));
 }
 
-/* The question goes to standard error, so that --json stays JSON. */
 static enum cairn_status confirm(struct invocation *run, const struct scope_target *target)
 {
     struct cairn_tally tally;
@@ -109,18 +115,10 @@ static enum cairn_status confirm(struct invocation *run, const struct scope_targ
         return status;
     char hash[2 * CAIRN_HASH_BYTES_MAX + 1];
     hex_format(hash, target->hash, target->hash_bytes);
-    fprintf(stderr, "Delete %" PRIu64 " objects (%s) of %s#%.8s%s%.16s? [y/N] ", tally.objects,
-            size_format(tally.bytes).text, target->reader.layout->name,
-            target->reader.layout->fingerprint_hex, *hash ? ", from the boundary " : "", hash);
-    char answer[16] = "";
-    bool has_answer = fgets(answer, sizeof answer, stdin) != NULL;
-    if (!has_answer || !isatty(STDIN_FILENO))
-        fputc('\n', stderr);
-    answer[strcspn(answer, "\r\n")] = '\0';
-    if (strcasecmp(answer, "y") == 0 || strcasecmp(answer, "yes") == 0)
-        return CAIRN_OK;
-    return FAIL(&run->error, CAIRN_CANCELLED, "nothing was deleted%s",
-                has_answer ? "" : ", since no answer came; --yes does not ask");
+    char whose[LAYOUT_NAME_BYTES_MAX + 64];
+    snprintf(whose, sizeof whose, "%s#%.8s%s%.16s", target->reader.layout->name,
+             target->reader.layout->fingerprint_hex, *hash ? ", from the boundary " : "", hash);
+    return purge_confirm(run, tally, whose);
 }
 
 static enum cairn_status change_target(struct invocation *run, change_fn *change,
@@ -148,7 +146,17 @@ static enum cairn_status change_target(struct invocation *run, change_fn *change
 
 static enum cairn_status purge(struct invocation *run)
 {
-    return change_target(run, cairn_purge_scope, "purged");
+    bool has_tags = purge_choice_has_tags(&choice);
+    if (has_tags && (selector || from))
+        return MISUSE(run, "a purge by salt covers all layouts, so leave out --layout and --from");
+    if (selector || from)
+        return change_target(run, cairn_purge_scope, "purged");
+    if (!has_tags && !run->tenant)
+        return MISUSE(run,
+                      "--layout is missing; or give --salt, --salt-file, --untagged or --tenant");
+    choice.is_dry_run = is_dry_run;
+    choice.is_confirmed = is_confirmed;
+    return purge_all_layouts(run, &choice);
 }
 
 static enum cairn_status pin(struct invocation *run)
@@ -163,9 +171,10 @@ static enum cairn_status unpin(struct invocation *run)
 
 const struct command PURGE_COMMAND = {
     .name = "purge",
-    .usage = "--layout LAYOUT [--from BOUNDARY] [--dry-run] [--yes]",
-    .summary = "Delete a layout's objects, or those from a boundary down, for good",
-    .details = "Asks first. Deletes pinned objects too, and voids the layout's puts under way.\n"
+    .usage = "--layout LAYOUT [--from BOUNDARY] | --salt TEXT | --tenant NAME [--dry-run] [--yes]",
+    .summary = "Delete the objects of a layout, a branch, an end user or a tenant, for good",
+    .details = "Asks first. Deletes pinned objects too, and voids the puts under way.\n"
+               "--tenant alone deletes all that the tenant has; with the others it says whose.\n"
                "--from is refused where the server cannot know what continues the boundary.",
     .example = "cairnctl purge --layout qwen3-next-80b --from 9f2c41d07be35a86 --dry-run",
     .options = PURGE_OPTIONS,

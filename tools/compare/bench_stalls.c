@@ -243,6 +243,54 @@ static void case_purge(struct stall_store *store)
                (double)server_process_allowance_bytes(objects) / MIB);
 }
 
+static uint64_t store_thread_ns(const struct stall_store *store)
+{
+    return server_process_store_thread_final_ns(&store->server);
+}
+
+/* Ends a job that passes over all objects, and that began at this processor time. */
+static void end_pass(struct stall_store *store, const char *job, uint64_t start_ns)
+{
+    uint64_t spent_ns = store_thread_ns(store) - start_ns;
+    end(store, job);
+    figure_add(name_with_size(store, "store thread").text, job, "", "ms", ms_from_ns(spent_ns));
+}
+
+static void set_max_age(const struct stall_store *store, uint32_t max_age_s)
+{
+    write_auth_file(store, AMPLE_QUOTA_BYTES, 0);
+    FILE *file = fopen(store->auth_file.text, "ae");
+    REQUIRE(file && fprintf(file, "max-age = %u\n", max_age_s) > 0 && fclose(file) == 0,
+            "write %s: %m", store->auth_file.text);
+    kill(store->server.process.id, SIGHUP);
+    await_status(store, "tenant", "max_age_s", max_age_s, max_age_s);
+}
+
+/* A layout's first sweep after a start is due at once, and the layout's later jobs wait for it. */
+static void case_erasure(struct stall_store *store)
+{
+    server_process_start(&store->server);
+    connect_client(store);
+    char *json;
+    begin(store);
+    uint64_t start_ns = store_thread_ns(store);
+    require_ok(cairn_purge_tags(store->client.client, (uint64_t[]){UINT64_MAX}, 1,
+                                CAIRN_OPTIONS(.flags = CAIRN_DRY_RUN), &json));
+    cairn_free(json);
+    end_pass(store, "erasure: search for a salt", start_ns);
+    begin(store);
+    start_ns = store_thread_ns(store);
+    set_max_age(store, 1000000);
+    require_ok(cairn_purge_scope(store->client.cache, CAIRN_SCOPE_LAYOUT, NULL, 0,
+                                 CAIRN_OPTIONS(.flags = CAIRN_DRY_RUN), NULL));
+    end_pass(store, "erasure: a sweep that finds nothing", start_ns);
+    begin(store);
+    start_ns = store_thread_ns(store);
+    set_max_age(store, 1);
+    await_status(store, NULL, "objects", 0, 0);
+    end_pass(store, "erasure: all objects expire", start_ns);
+}
+
 static void case_quota(struct stall_store *store)
 {
     server_process_start(&store->server);
@@ -354,7 +402,7 @@ static const struct stall_case {
     {"pin", STORE_ON_DISK, case_pin},       {"subtree", STORE_ON_DISK, case_subtree},
     {"purge", STORE_COPIED, case_purge},    {"quota", STORE_COPIED, case_quota},
     {"shrink", STORE_COPIED, case_shrink},  {"chain", STORE_IN_RAM, case_chain},
-    {"held", STORE_IN_RAM, case_held},
+    {"held", STORE_IN_RAM, case_held},      {"erasure", STORE_COPIED, case_erasure},
 };
 
 bool bench_stalls_has_case(const char *name)

@@ -71,7 +71,7 @@ def test_the_stalls_row_measures_every_case_and_leaves_no_file(tmp_path_factory,
     directory = tmp_path_factory.mktemp("d")
     output = compare(directory, "stalls").stdout
     jobs = {line["who"] for line in lines_of(output) if line.get("work") == "stall, 3000 objects"}
-    cases = "flush reports reload tls pin subtree purge quota shrink chain held"
+    cases = "flush reports reload tls pin subtree purge quota shrink chain held erasure"
     assert {job.split(":")[0] for job in jobs if ":" in job} == set(cases.split())
     tables = report(tmp_path, output)
     for title in ("Longest stall", "Memory in a purge", "`cairnctl pin` by hash"):
