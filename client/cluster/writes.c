@@ -54,7 +54,7 @@ static struct subrequest *ask_arbiter(struct fanout *fanout, const struct chain_
     if (states->count > 1)
         run_admitted_on(fanout, arbiter, PATIENCE_HALF, propose, &body);
     for (size_t i = 0; i < states->count; i++) {
-        if (ids[i] == body.id)
+        if (states->all[i].weighted_id.id == body.id)
             return probed->subs[i];
     }
     return allows_any && arbiter->status == CAIRN_OK ? NULL : probed->subs[proposed];

@@ -9,7 +9,7 @@ import threading
 import pytest
 from campaigns import full_only
 from clusters import Fleet, list_of
-from prompts import BLOBS, BLOCK, KIB, Turn, hybrid
+from prompts import BLOBS, BLOCK, KIB, Turn, hybrid, keys, put_keys
 from protocol import HEADER, Code, RawClient, string
 from relays import Relay
 from release import ReleasedMember, run_released_python
@@ -55,6 +55,11 @@ def chats(cache, system, names):
     return prompts
 
 
+def make_busy(fleet, member):
+    """So that prompts leave it when they can, whatever earlier tests have done to the others."""
+    assert put_keys(fleet.connect(member.reachable_address()).open(BLOBS), keys(500), 4 * KIB).ok
+
+
 def is_found(cache, prompt):
     return Turn(cache, *prompt.parts).restore() == prompt.tokens
 
@@ -90,9 +95,11 @@ def test_they_spread_and_every_call_of_a_new_client_finds_them(
     assert explained["hit_tokens"] == moved.tokens
 
 
-def test_a_hot_fork_outlasts_the_server_that_found_it(new_cache, home_of):
-    prompts = chats(new_cache(), "outlasts", range(20))
+def test_a_hot_fork_outlasts_the_server_that_found_it(fleet, new_cache, home_of):
+    prompts = chats(new_cache(), "outlasts", ["first"])
     finder = home_of(prompts[0])
+    make_busy(fleet, finder)
+    prompts += chats(new_cache(), "outlasts", range(19))
     others = [one for one in prompts if home_of(one) != finder]
     assert len(others) >= 8
     finder.kill()
@@ -144,6 +151,7 @@ def test_a_rank_that_probed_before_the_fork_was_hot_follows_one_that_probed_afte
         return cache.start().put(prompt.chain, [(*one, prompt.content(one)) for one in own])
 
     alone = fleet.connect(arbiter.reachable_address()).open(LAYOUT)
+    make_busy(fleet, arbiter)
     for system in itertools.count():
         (first,) = chats(late, system, ["first"])
         if alone.lookup(first.chain, hold=0).tokens > 0:
