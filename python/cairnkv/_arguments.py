@@ -122,7 +122,7 @@ def salt_bytes(salt: bytes | str | None) -> CData:
         raise TypeError(f"the salt must be text or bytes, not {type(salt).__name__}")
     if not salt:
         raise ArgumentError("the salt is empty, which would be no salt; pass None to mean that")
-    return ffi.from_buffer(salt.encode() if isinstance(salt, str) else salt)
+    return ffi.from_buffer(salt.encode(errors="surrogatepass") if isinstance(salt, str) else salt)
 
 
 def token_array(tokens: Iterable[SupportsIndex]) -> CData:

@@ -122,11 +122,14 @@ def test_with_a_snapshot_at_every_block_the_bits_do_not_depend_on_the_store(open
     assert prefixes.counts.restored_tokens == 80
 
 
-def test_only_equal_salts_share_prefixes(open_prefixes):
+def test_only_equal_salts_share_prefixes_and_a_purge_takes_only_its_salts(open_prefixes):
     model = build(HYBRID)
     prefixes = open_prefixes(model)
     salts = ["ann", "bob", None, "ann"]
     assert [restores(prefixes, model, prompt(40), salt=one) for one in salts] == [0, 0, 0, 32]
+    (found,) = prefixes.cache.client.purge_salts(["ann"])
+    assert found["untagged_objects"] == 0
+    assert [restores(prefixes, model, prompt(40), salt=one) for one in salts[:3]] == [0, 32, 32]
 
 
 def test_threads_may_share_a_prefix_cache(open_prefixes):

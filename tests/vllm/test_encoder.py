@@ -11,7 +11,7 @@ PATIENT = {"handoff_timeout": 600, "lookup_timeout": 600}
 ITEMS = {"cat": 200, "dog": 333}
 
 
-def add(engine, items=ITEMS, seed=0):
+def add(engine, items=ITEMS, seed=0, **fields):
     features = [
         MultiModalFeatureSpec(
             data=MultiModalKwargsItem.dummy(),
@@ -21,12 +21,12 @@ def add(engine, items=ITEMS, seed=0):
         )
         for number, (identifier, rows) in enumerate(items.items())
     ]
-    return engine.add(prompt(900, seed), mm_features=features)
+    return engine.add(prompt(900, seed), mm_features=features, **fields)
 
 
-def run(engine, items=ITEMS, seed=0):
+def run(engine, items=ITEMS, seed=0, **fields):
     """Every rank must end with each item's exact output, however it came by it."""
-    request = add(engine, items, seed)
+    request = add(engine, items, seed, **fields)
     engine.drain()
     engine.resumptions(request)
     for outputs in engine.read("encoder_outputs"):
@@ -148,6 +148,22 @@ def test_a_producer_stores_again_what_the_server_has_lost(start, client, expect)
 
     wait_until(is_stored_again, "the blobs are back")
     assert producer.read("encoded") == [list(ITEMS)]
+
+
+def test_an_output_is_purged_with_the_salt_of_the_request_that_stored_it(start, client, expect):
+    producer = start("ec_producer")
+    run(producer, {"cat": 200}, cache_salt="ann")
+    run(producer, {"dog": 333}, seed=1)
+    expect(objects=2)
+    (found,) = client.purge_salts(["ann"])
+    assert (found["objects"], found["untagged_objects"]) == (1, 1)
+
+    def is_stored_again():  # from vLLM's own cache
+        run(producer, {"cat": 200}, seed=2, cache_salt="bob")
+        return client.status()["objects"] == 2
+
+    wait_until(is_stored_again, "the blob is back")
+    assert client.purge_salts(["bob"])[0]["objects"] == 1
 
 
 def test_a_blob_of_another_length_is_not_used(start, client, log):

@@ -12,6 +12,7 @@ import vllm
 from adapters import adapter_in, with_adapters, write_adapter
 from engines import EngineProcess, prompt, spoil_snapshot
 from servers import wait_until
+from test_erasure import check_purge_by_salt
 from test_restart import HIT, check_restore
 
 if vllm.__version_tuple__ < (0, 36):
@@ -49,6 +50,10 @@ def before_next_load(engine, action):
         engine.tier.submit_load(job)
 
     engine.tier.submit_load = submit_load
+
+
+def test_only_a_purged_salt_misses(start_tier, client):
+    check_purge_by_salt(start_tier, client)
 
 
 def test_four_ranks_restore_a_hybrid_after_engine_and_server_were_killed(

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from .. import Starter, Statuses, Transfer
+from .. import Starter, Statuses, Transfer, salt_tag
 from .._buffers import require_reachable
 from ..connector import Layout, Steps, Task
 from . import _encoder_objects as objects
@@ -34,6 +34,7 @@ class EncoderMetadata(ec.ECConnectorMetadata):  # type: ignore[misc]
     outputs: dict[str, Tensor] = field(default_factory=dict)
     # Items that vLLM will not encode again, though the server may have lost them.
     cached: list[str] = field(default_factory=list)
+    tags: dict[str, int | None] = field(default_factory=dict)  # of the items that may be saved
     layout: Layout | None = None  # without it nothing is saved
 
 
@@ -145,7 +146,14 @@ class CairnEncoderConnector(ec.ECConnectorBase):  # type: ignore[misc]
             if is_ahead and item.identifier not in self._resident:
                 yield item.identifier, request.get_num_encoder_embeds(index)
 
+    def _note_tags(self, request: Request) -> None:
+        """An item's key has no salt, since a proxy need not pass that on to the encoder's engine.
+        For the same reason, a request without a salt may still be some user's, and gives no tag."""
+        tag = salt_tag(request.cache_salt) if request.cache_salt else None
+        self._metadata.tags |= {item.identifier: tag for item in request.mm_features}
+
     def ensure_cache_available(self, request: Request, num_computed_tokens: int) -> bool:
+        self._note_tags(request)
         if not self.is_consumer or not self._covers(request):
             return True
         wanted = list(self._wanted(request, num_computed_tokens))
@@ -174,6 +182,7 @@ class CairnEncoderConnector(ec.ECConnectorBase):  # type: ignore[misc]
 
     def update_state_after_alloc(self, request: Request, index: int) -> None:
         identifier = request.mm_features[index].identifier
+        self._note_tags(request)
         self._resident.add(identifier)
         self._outdated.discard(identifier)
         if self._is_fetched(identifier):
@@ -229,9 +238,10 @@ class CairnEncoderConnector(ec.ECConnectorBase):  # type: ignore[misc]
         elif mm_hash in self._saves:
             return
         output = encoder_cache[mm_hash].detach().contiguous()
+        tag = self._get_connector_metadata().tags.get(mm_hash)
 
         def begin(start: Starter) -> Transfer[Statuses]:
-            return start.put_keys(objects.of_output(mm_hash, output, layout), wait=False)
+            return start.put_keys(objects.of_output(mm_hash, output, layout), wait=False, tag=tag)
 
         self._saves[mm_hash] = self._store.start("save", begin, f"item {mm_hash}")
 

@@ -49,6 +49,7 @@ class Job:
     request_id: str
     chain: list[bytes]
     objects: list[BlockObject]
+    tag: int | None = None  # of a save: that of its request's salt
 
 
 @dataclass

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from .. import Hit
+from .. import Hit, salt_tag
 from ._groups import Geometry
 from ._messages import BlockObject, Job, Report
 from ._vllm import Request, log
@@ -125,7 +125,8 @@ class Saves:
         pool.touch(blocks)
         # With the whole chain, the server can tell at the first chunk whether the prompt fits.
         chain = request.block_hashes[: total_tokens // self._geometry.unit_tokens]
-        job = Job(next(self._ids), request.request_id, chain, objects)
+        tag = salt_tag(request.cache_salt or None)
+        job = Job(next(self._ids), request.request_id, chain, objects, tag)
         self._in_use[job.id] = blocks, set(self._geometry.ranks)
         return job
 

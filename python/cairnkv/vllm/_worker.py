@@ -160,7 +160,9 @@ class WorkerSide:
         def begin(start: Starter) -> Transfer[Statuses]:
             event = self._event()
             if saving:
-                return start.put_blocks(job.chain, buffers, objects, wait=False, event=event)
+                return start.put_blocks(
+                    job.chain, buffers, objects, wait=False, tag=job.tag, event=event
+                )
             return start.get_blocks(job.chain, buffers, objects, event=event)
 
         if objects:

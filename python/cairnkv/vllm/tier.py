@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import cairnkv_vllm_plugin as plugin
 
-from .. import Error, Hit, PagedBuffer, Starter, Statuses, Transfer, connector
+from .. import Error, Hit, PagedBuffer, Starter, Statuses, Transfer, connector, salt_tag
 from ..connector import Steps, Task
 from . import _settings as settings
 from ._adapters import EngineAdapters, RequestAdapter, chain_for
@@ -70,6 +70,7 @@ class _DelayedSave(NamedTuple):
     step: int
     job: Job
     adapter: Any  # LoRARequest
+    tag: int
 
 
 class CairnTier(tiering.SecondaryTierManager):  # type: ignore[misc]
@@ -200,10 +201,12 @@ class CairnTier(tiering.SecondaryTierManager):  # type: ignore[misc]
     # Transfers
 
     def submit_store(self, job_metadata: Job) -> None:
-        if (adapter := self._requests[job_metadata.req_context.req_id].lora_request) is None:
-            self._submit(job_metadata, None)
+        request = self._requests[job_metadata.req_context.req_id]
+        tag = salt_tag(request.cache_salt or None)
+        if (adapter := request.lora_request) is None:
+            self._submit(job_metadata, None, tag=tag)
         elif self._adapters:
-            self._delayed.append(_DelayedSave(self._adapters.steps, job_metadata, adapter))
+            self._delayed.append(_DelayedSave(self._adapters.steps, job_metadata, adapter, tag))
         else:
             self._fail(job_metadata)
 
@@ -213,9 +216,9 @@ class CairnTier(tiering.SecondaryTierManager):  # type: ignore[misc]
         while (
             self._adapters and self._delayed and self._adapters.has_checked(self._delayed[0].step)
         ):
-            _, job, adapter = self._delayed.pop(0)
+            _, job, adapter, tag = self._delayed.pop(0)
             if digest := self._adapters.digest_in_cache(adapter):
-                self._submit(job, digest)
+                self._submit(job, digest, tag=tag)
             else:
                 self._fail(job)
 
@@ -242,7 +245,13 @@ class CairnTier(tiering.SecondaryTierManager):  # type: ignore[misc]
     def _fail(self, job: Job) -> None:
         self._results.append(self._result(job, succeeded=False))
 
-    def _submit(self, job: Job, digest: str | None, adapter: RequestAdapter | None = None) -> None:
+    def _submit(
+        self,
+        job: Job,
+        digest: str | None,
+        adapter: RequestAdapter | None = None,
+        tag: int | None = None,
+    ) -> None:
         """`digest` is that of the request's adapter, if it has one."""
         hashes = _hashes_of(job.req_context)
         objects = self._objects(job, hashes) if self._weights.are_in_use else None
@@ -254,7 +263,7 @@ class CairnTier(tiering.SecondaryTierManager):  # type: ignore[misc]
         def begin(start: Starter) -> Transfer[Statuses]:
             if job.is_promotion:
                 return start.get_blocks(chain, self._buffers, objects)
-            return start.put_blocks(chain, self._buffers, objects, wait=False)
+            return start.put_blocks(chain, self._buffers, objects, wait=False, tag=tag)
 
         operation = "load" if job.is_promotion else "save"
         task = self._store.start(operation, begin, f"request {job.req_context.req_id}")
