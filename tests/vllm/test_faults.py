@@ -117,6 +117,7 @@ def test_a_save_for_a_request_without_blocks_is_skipped(start_engine, client):
     step = SimpleNamespace(
         has_sync_kv_loads=False,
         scheduled_new_reqs=[],
+        scheduled_cached_reqs=None,
         scheduled_encoder_inputs={},
         num_scheduled_tokens=dict.fromkeys(offers, 1024),
         kv_connector_block_state=SimpleNamespace(boundary_state_offloads=offers),

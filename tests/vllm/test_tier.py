@@ -13,6 +13,7 @@ from adapters import adapter_in, with_adapters, write_adapter
 from engines import EngineProcess, prompt, spoil_snapshot
 from servers import wait_until
 from test_erasure import check_purge_by_salt
+from test_generated import ANSWER_HIT, chat
 from test_restart import HIT, check_restore
 
 if vllm.__version_tuple__ < (0, 36):
@@ -122,6 +123,10 @@ def test_other_caches_are_restored(start_tier, name):
     engine.forget()  # the longer prompt has now stored whole blocks past the first one's end
     assert engine.run(prompt(tokens)) == hit
     assert {"pack" in group for group in engine.layout()["groups"]} == {"options" in fields}
+
+
+def test_vllms_option_for_generated_tokens_works(start_tier):
+    assert chat(start_tier(transfer={"offload_prompt_only": False})) == ANSWER_HIT
 
 
 def test_a_hybrid_gets_a_snapshot_where_it_parts_from_a_stored_prompt(start_tier):

@@ -5,6 +5,7 @@ prefix. A request that resumes first compares every byte that a model would read
 """
 
 import inspect
+import itertools
 import logging
 import os
 import signal
@@ -28,7 +29,7 @@ from vllm.v1.worker.gpu.kv_connector import get_kv_connector
 from vllm.v1.worker.utils import allocate_kv_cache
 from vllm.v1.worker.worker_base import WorkerWrapperBase
 
-SAMPLED, DRAFTED = 7, 8  # so every draft is rejected
+SAMPLED, DRAFTED = 7, 8  # so every draft is rejected, unless a test calls `accept_drafts`
 
 
 @dataclass
@@ -45,8 +46,9 @@ class Sequence:
     def __init__(self, request_id, prompt, tables, computed):
         self.request_id = request_id
         self.prompt, self.prompt_tokens, self.computed = prompt, len(prompt), computed
+        self.prefill_tokens = len(prompt)  # after a preemption, with the answer so far
         self.tables = [list(table) for table in tables]
-        tokens = np.array([*prompt, *[SAMPLED] * 256], dtype=np.int64)
+        tokens = np.array([*prompt, *[SAMPLED] * 1024], dtype=np.int64)
         self.prefixes = np.cumsum((tokens + 1) * (np.arange(len(tokens)) * 2654435761 + 97))
 
 
@@ -74,6 +76,7 @@ class WorkerDouble:
         if setup.draft and self.stage == setup.stages - 1:
             self.draft = models.WeightsDouble(setup.checkpoint)
         self.is_asleep = self._weight_update_active = False
+        self._acceptances = itertools.repeat(0)
         self.looks = 0  # at the weights
 
     # What vLLM's engine calls at start-up
@@ -236,13 +239,24 @@ class WorkerDouble:
                 found.wrong_layers.append(name)
         return found
 
-    def _forward(self, sequence, count):
-        start = sequence.computed
-        sequence.computed += count if start < sequence.prompt_tokens else 1
+    def _write(self, name, sequence, start, stop, *, is_rejected=False):
+        tokens, slots = self._slots(name, sequence, start, stop)
+        self.blocks[name].numpy()[slots] = self._rows(name, sequence, tokens) + is_rejected
+
+    def _forward(self, sequence, count, drafts):
+        """Returns the sampled tokens. Rejected drafts leave wrong bytes behind the accepted."""
+        start, accepted = sequence.computed, min(next(self._acceptances), drafts)
+        end = sequence.computed = start + count - drafts + accepted
         for name, kind in self.kinds.items():
-            first = sequence.computed - 1 if kind == "recurrent" else start
-            tokens, slots = self._slots(name, sequence, first, sequence.computed)
-            self.blocks[name].numpy()[slots] = self._rows(name, sequence, tokens)
+            if kind != "recurrent":
+                self._write(name, sequence, start, end)
+                self._write(name, sequence, end, start + count, is_rejected=True)
+                continue
+            self._write(name, sequence, end - 1, end)
+            # As vLLM's runner does, when accepted drafts pass a boundary.
+            if accepted and start < (boundary := end - end % models.BLOCK):
+                self._write(name, sequence, boundary - 1, boundary)
+        return [SAMPLED] * (1 + accepted) * (end >= sequence.prefill_tokens)
 
     def _update(self, step):
         for name, blocks in self.blocks.items():
@@ -256,6 +270,8 @@ class WorkerDouble:
         for new in step.scheduled_new_reqs:
             self.items[new.req_id] = new.mm_features
             self._begin(new.req_id, new.prompt_token_ids, new.block_ids, new.num_computed_tokens)
+            if new.prefill_token_ids:
+                self.sequences[new.req_id].prefill_tokens = len(new.prefill_token_ids)
         known = step.scheduled_cached_reqs
         for index, request_id in enumerate(known.req_ids):
             sequence, added = self.sequences[request_id], known.new_block_ids[index]
@@ -285,8 +301,8 @@ class WorkerDouble:
         sampled = []
         for request_id, count in step.num_scheduled_tokens.items():
             sequence = self.sequences[request_id]
-            self._forward(sequence, count)
-            sampled.append([SAMPLED] * (sequence.computed >= sequence.prompt_tokens))
+            drafts = len(step.scheduled_spec_decode_tokens.get(request_id, ()))
+            sampled.append(self._forward(sequence, count, drafts))
             self.resumptions[request_id].blocks |= set().union(*sequence.tables) - {0}
         self.batch = list(step.num_scheduled_tokens)
         index = {"req_id_to_index": {request_id: i for i, request_id in enumerate(self.batch)}}
@@ -318,6 +334,10 @@ class WorkerDouble:
     @property
     def can_poll(self):
         return hasattr(self.kv, "transfer_results_taker")
+
+    def accept_drafts(self, counts):
+        """In each step, the next of these counts of drafts turn out to be right."""
+        self._acceptances = itertools.cycle(counts)
 
     def poll_after_thawing(self, server):
         self._frozen_server = server

@@ -53,11 +53,7 @@ class Saves:
         tables = self._manager.get_blocks(request.request_id).blocks
         if not any(tables):
             return None
-        unit = self._geometry.unit_tokens
-        total = min(request.num_prompt_tokens, len(request.block_hashes) * unit)
-        cap = (request.kv_transfer_params or {}).get("max_offload_tokens")
-        if type(cap) is int:
-            total = min(total, cap)
+        total = min(request.num_prompt_tokens, self._tokens_allowed(request))
         limit = min(computed, total)
         snapshots = [
             BlockObject(self._numbers[group], end, block)
@@ -67,12 +63,34 @@ class Saves:
         found = [*self._whole_blocks(request, progress, tables, limit, wanted), *snapshots]
         for end in {snapshot.end_token for snapshot in snapshots}:
             found += self._tails(tables, end, limit)
-        objects = []
-        for one in found:
-            if one[:2] not in progress.taken:
-                progress.taken.add(one[:2])
-                objects.append(one)
-        return self._make_job(request, objects, total) if objects else None
+        return self._make_job(request, progress, found, total)
+
+    def plan_generated(self, request: Request, progress: SaveProgress) -> Job | None:
+        """For a request that vLLM has freed. It saves what vLLM's own prefix cache would give the
+        next turn. So vLLM decides which blocks are final, whatever it has drafted or run ahead."""
+        block = self._geometry.block_tokens
+        limit = self._tokens_allowed(request) // block * block
+        if limit < request.num_prompt_tokens:
+            return None
+        coordinator = self._manager.coordinator
+        tables, end, _ = coordinator.find_longest_cache_hit(request.block_hashes, limit)
+        if end < request.num_prompt_tokens or end % block:
+            return None
+        found = []
+        for number, group in enumerate(self._geometry.groups):
+            table, size = tables[group.engine_group], group.block_tokens
+            first = max(progress.next_block[number], group.first_block(end, end))
+            found += [
+                BlockObject(number, (index + 1) * size, table[index].block_id)
+                for index in range(first, min(end // size, len(table)))
+                if not table[index].is_null
+            ]
+        return self._make_job(request, progress, found, end)
+
+    def _tokens_allowed(self, request: Request) -> int:
+        hashed = len(request.block_hashes) * self._geometry.unit_tokens
+        cap = (request.kv_transfer_params or {}).get("max_offload_tokens")
+        return min(hashed, cap) if type(cap) is int else hashed
 
     def _whole_blocks(
         self,
@@ -118,7 +136,16 @@ class Saves:
             if group.kind == "attention" and end % size and end <= limit:
                 yield BlockObject(number, end, tables[group.engine_group][end // size].block_id)
 
-    def _make_job(self, request: Request, objects: list[BlockObject], total_tokens: int) -> Job:
+    def _make_job(
+        self, request: Request, progress: SaveProgress, found: list[BlockObject], total_tokens: int
+    ) -> Job | None:
+        objects = []
+        for one in found:
+            if one[:2] not in progress.taken:
+                progress.taken.add(one[:2])
+                objects.append(one)
+        if not objects:
+            return None
         objects.sort(key=lambda one: one.end_token)
         pool = self._manager.block_pool
         blocks = [pool.blocks[block] for block in dict.fromkeys(one.block for one in objects)]

@@ -75,6 +75,15 @@ class SchedulerSide:
         self._snapshot_interval = max(options.snapshot_tokens // block, 1) * block * needs_snapshots
         has_whole_blocks = is_recurrent and not manager.mamba_shared_prefix_checkpoint
         self._snapshot_grid = block if has_whole_blocks else geometry.align_tokens
+        self._saves_generated = options.save_generated and self._may_save
+        # vLLM 0.36 keeps an answer's last recurrent state by itself, but never its last window.
+        managers = manager.coordinator.single_type_managers
+        keeps_state = any(hasattr(one, "keep_decode_resume_state") for one in managers)
+        needs_pointing = geometry.has("window", "draft_window") or (
+            is_recurrent and not keeps_state
+        )
+        self._points_ahead = self._saves_generated and needs_pointing
+        self._answered: list[_RequestEntry] = []  # since the last step
         self._lookups = Lookups(store, geometry, options)
         self._saves = Saves(geometry, manager, has_draft=config.speculative_config is not None)
         self._requests: dict[str, _RequestEntry] = {}
@@ -95,7 +104,7 @@ class SchedulerSide:
 
     def _reset(self) -> bool:
         """Ends the saves first, since vLLM refuses a reset while any block is in use."""
-        self._adapter_saves.drop_all()
+        self._drop_unsent_saves()
         if self._saves.is_busy:
             self.weights.finish_saves()
             self._saves.release_all()
@@ -106,6 +115,10 @@ class SchedulerSide:
             if self._adapters:
                 self._adapters.note_reset()
         return succeeded
+
+    def _drop_unsent_saves(self) -> None:
+        self._adapter_saves.drop_all()
+        self._answered.clear()
 
     def _follow_weights(self) -> None:
         """Moves to the layout of the workers' weights, if those have changed."""
@@ -118,7 +131,7 @@ class SchedulerSide:
                 entry.may_save = False
             self._end_lookup(entry)
             entry.progress = SaveProgress(self._geometry, None)
-        self._adapter_saves.drop_all()
+        self._drop_unsent_saves()
         self._stale_state.note_change()
         self._store.use(self.weights.layout(self._first_layout))
 
@@ -264,13 +277,14 @@ class SchedulerSide:
         if step.has_sync_kv_loads:
             self._unconfirmed_steps = self._steps_in_flight
         self._note_hits(step)
-        self._unconfirmed_steps = max(self._unconfirmed_steps - 1, 0)
         for request_id, load in self._loads.items():
             if request_id in self._requests and not self._requests[request_id].has_known_adapter:
                 metadata.cancelled_loads.append(load)
         if not self.weights.is_known:
-            self._adapter_saves.drop_all()
+            self._drop_unsent_saves()
         metadata.saves += self._adapter_saves.take_checked()
+        metadata.saves += self._save_generated()
+        self._unconfirmed_steps = max(self._unconfirmed_steps - 1, 0)
         for request_id in dict.fromkeys([*step.num_scheduled_tokens, *offers]):
             if entry := self._requests.get(request_id):
                 scheduled = step.num_scheduled_tokens.get(request_id, 0)
@@ -299,23 +313,43 @@ class SchedulerSide:
         self, entry: _RequestEntry, scheduled: int, offers: list[tuple[int, int, int]]
     ) -> list[Job]:
         request = entry.request
-        if entry.unloaded_blocks:
-            # vLLM has cached every block that it gave to the load, but these were left empty.
-            self._manager.block_pool.evict_blocks(entry.unloaded_blocks)
-            entry.unloaded_blocks = set()
+        self._evict_unloaded_blocks(entry)
         before = request.num_computed_tokens
-        is_done = before >= request.num_prompt_tokens and not offers
         if not self.weights.is_known or (request.mm_features and self._stale_state.may_be_in_items):
             entry.may_save = False
         entry.may_save &= entry.has_known_adapter
-        if not self._may_save or not entry.may_save or is_done:
+        if not self._may_save or not entry.may_save:
             return []
-        entry.snapshots.advance(before + scheduled)
-        wanted = entry.snapshots.positions
-        job = self._saves.plan(request, entry.progress, before + scheduled, offers, wanted)
+        job = None
+        if before < request.num_prompt_tokens or offers:
+            entry.snapshots.advance(before + scheduled)
+            wanted = entry.snapshots.positions
+            job = self._saves.plan(request, entry.progress, before + scheduled, offers, wanted)
+        if self._points_ahead and before + scheduled >= request.num_prompt_tokens:
+            hashed = min(len(request.block_hashes) * self._geometry.unit_tokens, before + scheduled)
+            entry.snapshots.point_ahead(hashed, self._geometry.block_tokens)
+        # Its media may have come from the encoder's cache.
+        return self._send(job, entry, reuses_cache=entry.reuses_cache or bool(request.mm_features))
+
+    def _evict_unloaded_blocks(self, entry: _RequestEntry) -> None:
+        """vLLM has cached every block that it gave to the load, but these were left empty."""
+        if entry.unloaded_blocks:
+            self._manager.block_pool.evict_blocks(entry.unloaded_blocks)
+            entry.unloaded_blocks = set()
+
+    def _save_generated(self) -> list[Job]:
+        """The blocks are found by their hashes, so any request may have computed them."""
+        answered, self._answered = self._answered, []
+        jobs = []
+        for entry in () if self._distrusts_hits else answered:
+            job = self._saves.plan_generated(entry.request, entry.progress)
+            jobs += self._send(job, entry, reuses_cache=True)
+        return jobs
+
+    def _send(self, job: Job | None, entry: _RequestEntry, *, reuses_cache: bool) -> list[Job]:
+        """Returns the job if it can go with this step."""
         if job and entry.adapter:
-            reuses = entry.reuses_cache or bool(request.mm_features)  # or the encoder's cache
-            self._adapter_saves.delay(job, entry.adapter, reuses_cache=reuses)
+            self._adapter_saves.delay(job, entry.adapter, reuses_cache=reuses_cache)
             return []
         return [job] if job else []
 
@@ -353,6 +387,12 @@ class SchedulerSide:
         if request.request_id in self._loads:
             # vLLM keeps the blocks until every rank has reported the load's end.
             self._metadata.cancelled_loads.append(self._loads[request.request_id])
+        else:
+            self._evict_unloaded_blocks(entry)
+        may_save = entry.may_save and entry.has_known_adapter
+        if self._saves_generated and may_save and request.num_output_tokens:
+            entry.snapshots.advance(request.num_tokens)  # back to the fork, which vLLM protects
+            self._answered.append(entry)
         is_prefilled = request.num_computed_tokens >= request.num_prompt_tokens
         if self._may_save and entry.may_save and is_prefilled and _is_for_decode(request):
             # MultiConnector stops the engine if two children answer with the same key.
@@ -363,4 +403,4 @@ class SchedulerSide:
     @property
     def is_busy(self) -> bool:
         """Reports arrive only with steps, so an idle engine must go on stepping."""
-        return self._saves.is_busy or self._lookups.is_busy
+        return self._saves.is_busy or self._lookups.is_busy or bool(self._answered)

@@ -17,6 +17,7 @@ SHARDS_MAX = 256  # above any TP size; a rank describes each of its shards when 
 class Options(connector.Options):
     handoff_timeout: float = 10.0
     snapshot_tokens: int = 16384
+    save_generated: bool = False
     cache_lora: bool = True
     shards: int = 0  # 0 stands for the engine's own TP size
 

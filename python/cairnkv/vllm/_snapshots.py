@@ -22,6 +22,11 @@ class Snapshots:
         if tokens > 0:
             self._forks.add(tokens)
 
+    def point_ahead(self, hashed_tokens: int, block_tokens: int) -> None:
+        """Points vLLM to the answer's next boundary, since any may turn out to be its last."""
+        self._given = (hashed_tokens // block_tokens + 1) * block_tokens
+        self._request.shared_prefix_boundary = self._given
+
     def advance(self, computed: int) -> None:
         """Points vLLM to the first position that the request has yet to reach."""
         if self._request.shared_prefix_boundary != self._given:

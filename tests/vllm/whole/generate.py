@@ -28,6 +28,7 @@ def main():
     os.dup2(2, 1)  # vLLM logs to the standard output
 
     from vllm import LLM, SamplingParams
+    from vllm.lora.request import LoRARequest
 
     engine = LLM(
         sys.argv[1],
@@ -48,7 +49,9 @@ def main():
             logprobs=0,
             extra_args={"kv_transfer_params": request["handoff"]},
         )
-        (result,) = engine.generate({"prompt_token_ids": request["tokens"]}, greedy, use_tqdm=False)
+        adapter = request["adapter"] and LoRARequest(**request["adapter"])
+        prompt = {"prompt_token_ids": request["tokens"]}
+        (result,) = engine.generate(prompt, greedy, lora_request=adapter, use_tqdm=False)
         (output,) = result.outputs
         answer = {
             "restored": result.num_cached_tokens,
@@ -56,8 +59,8 @@ def main():
             "logprob": output.cumulative_logprob,
             "handoff": result.kv_transfer_params,
         }
-        # From here on, only Cairn has the prefix.
-        assert engine.reset_prefix_cache()
+        if request["forgets"]:  # from here on, only Cairn has the prefix
+            assert engine.reset_prefix_cache()
         print(json.dumps(answer), file=answers)
 
 

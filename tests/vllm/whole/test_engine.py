@@ -11,7 +11,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 from servers import BUILD, ROOT, wait_until
 
 HERE = Path(__file__).parent
@@ -71,8 +73,9 @@ def engine(model, server, connector=CAIRN, **arguments):
             print(json.dumps(request), file=child.stdin, flush=True)
             return json.loads(child.stdout.readline())
 
-        def generate(tokens, handoff=None, max_tokens=16):
-            return ask({"tokens": tokens, "handoff": handoff, "max_tokens": max_tokens})
+        def generate(tokens, handoff=None, max_tokens=16, adapter=None, forgets=True):
+            request = {"tokens": tokens, "handoff": handoff, "max_tokens": max_tokens}
+            return ask(request | {"adapter": adapter, "forgets": forgets})
 
         generate.call = lambda name, **arguments: ask([name, arguments])
         yield generate
@@ -220,6 +223,62 @@ def test_answers_follow_weights_that_change_in_place(model, server, client, tmp_
         control = generate(TOKENS)
         assert control["restored"] == stored.hit
         assert control["tokens"] != trained["tokens"]
+
+
+def write_adapter(directory, seed):
+    directory.mkdir(exist_ok=True)
+    config = {"r": 8, "lora_alpha": 16, "target_modules": ["down_proj"]}
+    (directory / "adapter_config.json").write_text(json.dumps(config))
+    generator = np.random.default_rng(seed)
+    tensors = {
+        f"base_model.model.model.layers.{layer}.mlp.down_proj.lora_{part}.weight": generator.normal(
+            0, shape[1] ** -0.5, shape
+        ).astype(np.float32)
+        for layer in range(4)
+        for part, shape in (("A", (8, 512)), ("B", (256, 8)))
+    }
+    save_file(tensors, directory / "adapter_model.safetensors")
+
+
+def test_answers_follow_the_weights_of_an_adapter(model, server, client, tmp_path):
+    adapter = {"lora_name": "style", "lora_int_id": 1, "lora_path": str(tmp_path)}
+    reloaded = adapter | {"load_inplace": True}
+    write_adapter(tmp_path, seed=0)
+    with engine(model, server, enable_lora=True) as generate:
+        stored = Stored(lambda tokens: generate(tokens, adapter=adapter), client)
+        write_adapter(tmp_path, seed=1)
+        assert generate(TOKENS, adapter=adapter) == stored.warm  # the worker has the old weights
+
+        trained = generate(TOKENS, adapter=reloaded)
+        assert trained["restored"] == 0
+        assert trained["tokens"] != stored.cold["tokens"]
+        assert generate(TOKENS, adapter=adapter) == trained | {"restored": stored.hit}
+
+        write_adapter(tmp_path, seed=0)
+        assert generate(TOKENS, adapter=adapter | {"lora_int_id": 2}) == stored.warm
+        assert generate(TOKENS)["restored"] == 0
+
+
+def test_the_next_turn_resumes_within_the_previous_answer(model, server, client):
+    connector = CAIRN | {"kv_connector_extra_config": {"save_generated": True}}
+    with engine(model, server, connector) as generate:
+        generate.call("reset_prefix_cache")  # returns once it has started
+        block = client.layouts()[0]["layout"]["align_tokens"]
+
+        def first_turn(tokens):
+            """The answer passes a boundary. Its rest shows how the next turn must go on."""
+            question = tokens[: 2 * block - 8]
+            answer = generate(question, max_tokens=26, forgets=False)
+            generate([1], max_tokens=1)  # in one process, vLLM steps only while it has a request
+            turns.append(question + answer["tokens"][:10])
+            return answer | {"tokens": answer["tokens"][10:]}
+
+        turns = []
+        stored = Stored(first_turn, client)
+        stored.hit = 2 * block
+        warm = generate(turns[0])
+        assert (warm["restored"], warm["tokens"]) == (stored.hit, stored.cold["tokens"])
+        stored.check_control(lambda: generate(turns[0]), "recurrent")
 
 
 def test_a_child_of_multiconnector_restores_a_dense_model(smollm, server, client, tmp_path):
