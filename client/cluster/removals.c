@@ -308,9 +308,9 @@ static bool merge_purge(struct merged_purge *merged, uint64_t member, const json
         if (!sum && json_array_append(merged->layouts, row) != 0)
             return false;
         for (size_t k = 0; sum && k < (is_counted ? 2 : COUNT_OF(FIELDS)); k++)
-            json_integer_set(
-                json_object_get(sum, FIELDS[k]),
-                (json_int_t)(field_count(sum, FIELDS[k]) + field_count(row, FIELDS[k])));
+            json_integer_set(json_object_get(sum, FIELDS[k]),
+                             (json_int_t)field_count(sum, FIELDS[k]) +
+                                 (json_int_t)field_count(row, FIELDS[k]));
         if (!merged->is_dry_run && field_count(row, "objects") > 0)
             merged->has_removed = true;
     }

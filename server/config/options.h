@@ -36,7 +36,6 @@ struct options {
     uint64_t inline_bytes_max;
     unsigned eviction; /* enum eviction */
     uint64_t entries_max;
-    uint32_t max_age_s; /* 0: unlimited */
     uint64_t connections_max;
     uint64_t io_threads; /* 0: by the number of cores */
     uint32_t stall_ms;
@@ -46,6 +45,7 @@ struct options {
     const char *tls_certificate_path;
     const char *tls_key_path;
     uint32_t reload_ms;       /* 0: only at SIGHUP */
+    uint32_t max_age_s;       /* 0: unlimited */
     const char *socket_group; /* may be NULL */
     unsigned socket_mode;     /* 0: 0600, or 0660 with a group */
     bool insecure;

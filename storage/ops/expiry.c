@@ -12,6 +12,8 @@
 struct expiry_sweep {
     struct keyspace_job job;
     struct expiry *expiry;
+    uint64_t position; /* in the hash table */
+    struct node *node; /* referenced, while it removes a prompt that it has found there */
 };
 
 /* The delete log needs no entry, since an object that damage brought back would be as old. */
@@ -23,43 +25,88 @@ void expiry_remove_object(struct disk_tier *disk, struct object *object)
     disk_tier_remove_object(disk, object, MISS_DELETED);
 }
 
-static void sweep_node(struct scope_walk *walk, struct node *node)
+/* Takes NULL too. */
+static bool has_expired_object(struct keyspace_job *job, const struct node *node)
 {
-    struct keyspace_job *job = CONTAINER_OF(walk, struct keyspace_job, walk);
-    struct keyspace *keyspace = job->keyspace;
-    keyspace_job_spend(job, 1 + node->object_count);
-    for (uint32_t i = node->object_count; i-- > 0;) {
-        struct object *object = node_object(node, i);
-        if (object_is_expired(walk->index, object)) {
-            keyspace_job_spend(job, REMOVAL_UNITS);
-            expiry_remove_object(job->disk, object);
-        } else {
-            keyspace->swept_oldest_s = MIN(keyspace->swept_oldest_s, object->stored_at_s);
-        }
+    keyspace_job_spend(job, node ? node->object_count : 0);
+    for (uint32_t i = 0; node && i < node->object_count; i++) {
+        if (object_is_expired(job->disk->index, node_object(node, i)))
+            return true;
     }
+    return false;
 }
 
-static void sweep_some(struct keyspace_job *job)
+static void move_to(struct expiry_sweep *sweep, struct node *node)
 {
-    struct expiry *expiry = CONTAINER_OF(job, struct expiry_sweep, job)->expiry;
-    /* In the table's order, the last objects of a prompt each free a long run of ancestors. */
-    uint64_t node_count = job->keyspace->tree.node_count;
-    bool goes_on = scope_walk_step(&job->walk);
-    keyspace_job_spend(job, REMOVAL_UNITS * (node_count - job->keyspace->tree.node_count));
-    if (goes_on)
+    if (node)
+        node_ref(node);
+    node_unref(sweep->job.disk->index, sweep->node);
+    sweep->node = node;
+}
+
+/* A prompt goes from its end to its start. In the table's order, its last object would free
+ * hundreds of ancestors in one step. */
+static void follow_prompt(struct expiry_sweep *sweep)
+{
+    struct keyspace_job *job = &sweep->job;
+    struct node *node = sweep->node;
+    struct node *child = handle_item(node, node->first_child);
+    if (has_expired_object(job, child)) {
+        move_to(sweep, child);
         return;
+    }
+    keyspace_job_spend(job, REMOVAL_UNITS * node->object_count);
+    for (uint32_t i = node->object_count; i-- > 0;) {
+        if (object_is_expired(job->disk->index, node_object(node, i)))
+            expiry_remove_object(job->disk, node_object(node, i));
+    }
+    move_to(sweep, has_expired_object(job, node_parent(node)) ? node_parent(node) : NULL);
+}
+
+/* It passes the bucket only once nothing in it has expired. */
+static void search_bucket(struct expiry_sweep *sweep)
+{
+    struct keyspace *keyspace = sweep->job.keyspace;
+    uint64_t next_position = sweep->position;
+    for (struct node *node = tree_next_bucket(&keyspace->tree, &next_position); node;
+         node = node_next_in_bucket(node)) {
+        keyspace_job_spend(&sweep->job, 1);
+        if (has_expired_object(&sweep->job, node)) {
+            move_to(sweep, node);
+            return;
+        }
+        for (uint32_t i = 0; i < node->object_count; i++)
+            keyspace->swept_oldest_s =
+                MIN(keyspace->swept_oldest_s, node_object(node, i)->stored_at_s);
+    }
+    sweep->position = next_position;
+}
+
+static void end_sweep(struct expiry_sweep *sweep)
+{
+    struct keyspace_job *job = &sweep->job;
     job->keyspace->oldest_s = job->keyspace->swept_oldest_s;
     /* Even if it has removed nothing: objects that were evicted earlier are as old by now. */
     commit_queue_add_erasure(&job->disk->commits, job->keyspace);
     job->step = NULL;
-    expiry->sweep_count--;
-    expiry->check_due_ns = 0;
+    sweep->expiry->sweep_count--;
+    sweep->expiry->check_due_ns = 0;
+}
+
+static void sweep_some(struct keyspace_job *job)
+{
+    struct expiry_sweep *sweep = CONTAINER_OF(job, struct expiry_sweep, job);
+    if (sweep->node)
+        follow_prompt(sweep);
+    else if (sweep->position != TREE_END)
+        search_bucket(sweep);
+    else
+        end_sweep(sweep);
 }
 
 static void begin_sweep(struct keyspace_job *job)
 {
     job->keyspace->swept_oldest_s = UINT32_MAX;
-    scope_walk_tree(&job->walk, &job->keyspace->tree);
     job->step = sweep_some;
 }
 
@@ -77,8 +124,7 @@ static void add_sweep(struct expiry *expiry, struct keyspace *keyspace)
     struct expiry_sweep *sweep = malloc(sizeof *sweep);
     if (!sweep)
         return;
-    *sweep = (struct expiry_sweep){.job = {.step = begin_sweep, .walk.visit = sweep_node},
-                                   .expiry = expiry};
+    *sweep = (struct expiry_sweep){.job.step = begin_sweep, .expiry = expiry};
     expiry->sweep_count++;
     keyspace_jobs_add(expiry->jobs, &sweep->job, keyspace,
                       (struct scope){.kind = CAIRN_SCOPE_LAYOUT}, NULL);

@@ -140,9 +140,9 @@ TEST(sweeps_come_once_a_period_in_small_turns_and_not_before_anything_has_expire
     ASSERT_OK(flush());
     for (uint32_t second = OBJECTS; second < 2 * MAX_AGE_S; second++, pass_s(1)) {
         for (fixture.takes_single_turns = true;;) {
-            uint64_t before = STATS.objects;
+            struct store_stats before = STATS;
             fixture.job_count > 0 ? fixture_step_job(0) : fixture_run();
-            REQUIRE(before - STATS.objects <= TURN_UNITS);
+            REQUIRE(before.objects - STATS.objects <= TURN_UNITS);
             if (fixture.job_count == 0 && fixture.wake_ns > fixture.now_ns)
                 break;
         }
@@ -153,6 +153,20 @@ TEST(sweeps_come_once_a_period_in_small_turns_and_not_before_anything_has_expire
     ck_assert_uint_eq(STATS.expired_objects, OBJECTS);
     ck_assert_uint_eq(fixture.keyspace->queued_jobs, OBJECTS / PERIOD_S + 1);
     ck_assert_uint_eq(fake_disk.compactions, 0);
+}
+
+TEST(no_turn_frees_a_whole_prompts_boundaries)
+{
+    start(2048);
+    for (uint32_t prompt = 1; prompt <= 4; prompt++)
+        ASSERT_OK(put(RANGE(prompt, 1, BLOCKS_MAX)));
+    ASSERT_OK(flush());
+    pass_s(MAX_AGE_S + PERIOD_S);
+    fixture.takes_single_turns = true;
+    for (uint64_t before; (before = STATS.nodes) > 0;) {
+        fixture.job_count > 0 ? fixture_step_job(0) : fixture_run();
+        REQUIRE(before - STATS.nodes <= TURN_UNITS);
+    }
 }
 
 TEST(the_lower_of_a_tenants_age_and_the_stores_counts)

@@ -134,7 +134,7 @@ def test_a_cluster_lists_the_boundaries_of_all_its_candidates(fleet):
 
 
 @contextlib.contextmanager
-def fake_old_server(address):
+def fake_old_server(address, feature=FEATURE_EVERY_BOUNDARY):
     """A relay that takes the feature out of each HELLO, so that the server does not offer it."""
     host, _, port = address.removeprefix("tcp://").rpartition(":")
 
@@ -147,7 +147,7 @@ def fake_old_server(address):
     def relay(client):
         with client, socket.create_connection((host, int(port))) as server:
             hello = bytearray(client.recv(HEADER.size + len(MAGIC) + 5, socket.MSG_WAITALL))
-            hello[-1] &= ~FEATURE_EVERY_BOUNDARY
+            hello[-1] &= ~feature
             server.sendall(hello)
             threading.Thread(target=forward, args=(server, client), daemon=True).start()
             forward(client, server)

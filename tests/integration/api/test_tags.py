@@ -10,9 +10,11 @@ import pytest
 from clusters import list_of
 from prompts import ATTENTION, BLOBS, BLOCK, KIB, MIB, Prompt, hybrid, keys, noise, put_keys
 from servers import Tool, flushes, wait_until
+from test_every_boundary import fake_old_server
 
 ALICE = int.from_bytes(hashlib.sha256(b"cairn tag 1alice").digest()[:8], "big")
 NO_SALT = 1
+FEATURE_TAGS = 16
 LONG_AGO_S = 1_000_000_000
 
 
@@ -74,6 +76,13 @@ def test_every_slice_of_a_large_put_has_the_tag(open_cache, transport):
     assert put_keys(cache, keys(3), 2 * MIB, tag=ALICE, stored_at_s=LONG_AGO_S).ok
     assert put_keys(cache, keys(1100, "small"), 0, tag=ALICE, stored_at_s=LONG_AGO_S).ok
     assert list(origins(cache).values()) == [(ALICE, LONG_AGO_S)] * 1103
+
+
+def test_a_server_that_knows_no_tags_stores_the_objects_untagged(fleet):
+    with fake_old_server(fleet.member().reachable_address(), FEATURE_TAGS) as relayed:
+        prompt = Prompt(fleet.connect(relayed).open(hybrid()), 2, "alice").store()
+        assert prompt.restore() == prompt.tokens
+        assert {one.tag for one in prompt.cache.keys()} == {None}
 
 
 def test_a_clusters_copies_keep_each_blocks_tag_and_time(fleet):
