@@ -23,6 +23,7 @@ struct sampling {
     const struct dialer *dialer;
     const struct call *call;
     uint64_t deadline_ns;
+    uint64_t boot_id; /* of the last server that it has reached, or 0 */
     unsigned change_count;
     struct endpoint_set failed;
 };
@@ -61,7 +62,7 @@ static void note_sample(struct sampling *sampling, const struct client_connectio
     struct address_check *check = sampling->check;
     if (check->boot_id != 0 && check->boot_id != conn->server.boot_id)
         note_change(sampling, conn->server.boot_id);
-    check->boot_id = conn->server.boot_id;
+    sampling->boot_id = check->boot_id = conn->server.boot_id;
     if (conn->server.reached_at == endpoint_digest(&conn->endpoint))
         set_add(&check->direct, conn->server.reached_at);
 }
@@ -118,24 +119,27 @@ static void run_check(struct sampling *sampling, unsigned rounds)
                            ? PERIOD_MS_MIN
                            : MIN(MAX(2 * check->period_ms, PERIOD_MS_MIN), PERIOD_MS_MAX);
     check->next_check_ns = monotonic_ns() + check->period_ms * NS_PER_MS;
-    check->checked_boot_id = check->boot_id;
+    if (sampling->boot_id != 0)
+        check->checked_boot_id = sampling->boot_id;
     check->is_taken = false;
 }
 
 /* A member that has joined by etcd is known by its id instead. */
-static bool is_settled(const struct address_check *check, const struct dialer *dialer,
-                       const struct client_connection *conn)
+bool address_check_is_settled(const struct address_check *check, const struct dialer *dialer,
+                              const struct client_connection *conn)
 {
     return conn->address->scheme == SCHEME_UNIX || dialer->member_id != 0 ||
            conn->server.boot_id == check->checked_boot_id;
 }
 
-/* Only the first connection counts as a sample. A later one may have been overtaken. */
+/* Only the first connection counts as a sample. A later one may have been overtaken. Its server
+ * still settles the check if no sample succeeds, or every new connection would start another. */
 static void check_new_server(struct sampling *sampling, const struct client_connection *conn)
 {
     struct address_check *check = sampling->check;
     check->address = conn->address;
     check->direct.count = 0;
+    sampling->boot_id = conn->server.boot_id;
     if (check->boot_id == 0)
         note_sample(sampling, conn);
     run_check(sampling, QUIET_ROUNDS);
@@ -159,7 +163,7 @@ enum cairn_status address_check_verdict(const struct address_check *check, struc
 enum cairn_status address_check_connection(struct address_check *check, const struct dialer *dialer,
                                            const struct client_connection *conn, struct call *call)
 {
-    while (!check->refused && !is_settled(check, dialer, conn)) {
+    while (!check->refused && !address_check_is_settled(check, dialer, conn)) {
         if (!atomic_exchange(&check->is_taken, true)) {
             check_new_server(&(struct sampling){.check = check, .dialer = dialer, .call = call},
                              conn);
@@ -173,20 +177,19 @@ enum cairn_status address_check_connection(struct address_check *check, const st
 }
 
 /* A client has many members, so it watches the address of one only while that is refused. */
-bool address_check_again(struct address_check *check, const struct dialer *dialer,
+void address_check_again(struct address_check *check, const struct dialer *dialer,
                          const struct client_connection *conn, const struct call *call)
 {
     struct sampling sampling = {.check = check, .dialer = dialer, .call = call};
     if (atomic_exchange(&check->is_taken, true))
-        return !conn || is_settled(check, dialer, conn);
+        return;
     bool is_due = check->address && monotonic_ns() >= check->next_check_ns;
     if (is_due && check->refused)
         run_check(&sampling, QUIET_ROUNDS);
-    else if (!check->refused && conn && !is_settled(check, dialer, conn))
+    else if (!check->refused && conn && !address_check_is_settled(check, dialer, conn))
         check_new_server(&sampling, conn);
     else if (is_due && conn && !dialer->is_member)
         run_check(&sampling, 1);
     else
         check->is_taken = false;
-    return !conn || is_settled(check, dialer, conn);
 }

@@ -39,9 +39,11 @@ enum cairn_status address_check_verdict(const struct address_check *check, struc
 /* The same for a new connection. If its server is new too, the address is checked first. */
 enum cairn_status address_check_connection(struct address_check *check, const struct dialer *dialer,
                                            const struct client_connection *conn, struct call *call);
-/* For the heartbeat, whose connection may be NULL: checks again if that is due. Returns whether
- * new connections reach the connection's server. */
-bool address_check_again(struct address_check *check, const struct dialer *dialer,
+/* Whether new connections reach the connection's server, as far as the last check knows. */
+bool address_check_is_settled(const struct address_check *check, const struct dialer *dialer,
+                              const struct client_connection *conn);
+/* For the heartbeat, whose connection may be NULL: checks again if that is due. */
+void address_check_again(struct address_check *check, const struct dialer *dialer,
                          const struct client_connection *conn, const struct call *call);
 
 #endif

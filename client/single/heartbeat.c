@@ -58,15 +58,21 @@ static void end_fallback(struct session_pool *pool)
 }
 
 /* Closes the connection if new ones reach another server, so that this thread follows them. */
+static void close_if_replaced(const struct session_pool *pool, struct client_connection **conn)
+{
+    if (*conn && !address_check_is_settled(&pool->address_check, &pool->dialer, *conn)) {
+        connection_close(*conn);
+        *conn = NULL;
+    }
+}
+
 static void check_address(const struct heartbeat *heartbeat, struct client_connection **conn)
 {
     struct session_pool *pool = heartbeat->pool;
     struct call call = {.is_shut_down = heartbeat->is_shut_down,
                         .deadline_ns = monotonic_ns() + PROBE_MS * NS_PER_MS};
-    if (!address_check_again(&pool->address_check, &pool->dialer, *conn, &call) && *conn) {
-        connection_close(*conn);
-        *conn = NULL;
-    }
+    address_check_again(&pool->address_check, &pool->dialer, *conn, &call);
+    close_if_replaced(pool, conn);
 }
 
 static void *watch(void *argument)
@@ -75,6 +81,7 @@ static void *watch(void *argument)
     struct session_pool *pool = heartbeat->pool;
     struct client_connection *conn = NULL;
     for (wait_for_next_ping(pool, conn); !*heartbeat->is_shut_down;) {
+        close_if_replaced(pool, &conn);
         bool was_connected = conn != NULL;
         unsigned silent_ms = pool->liveness.silent_ms;
         enum cairn_status status = probe(heartbeat, &conn);

@@ -2,6 +2,8 @@
 
 import itertools
 import random
+import threading
+import time
 
 import cairnkv
 import pytest
@@ -9,6 +11,7 @@ from certificates import certificate
 from clusters import Member, run
 from isolation import isolated
 from prompts import BLOBS, KIB, get_keys, keys, put_keys
+from protocol import HEADER, MAGIC, Op
 from relays import Relay
 from servers import Tool, wait_until
 
@@ -123,3 +126,32 @@ def test_a_balancer_is_refused_only_while_it_has_several_servers(fleet):
 
     relay.choose = itertools.cycle(servers).__next__
     wait_until(lambda: is_refused(client), "a running client notices the new servers")
+
+
+@isolated
+def test_a_client_settles_on_a_new_server_that_is_too_far_away_to_sample(fleet):
+    run("ip", "link", "set", "lo", "up")
+    old, new = (fleet.member(ram=f"{size}MiB").reachable_address() for size in (4, 5))
+    relay = fleet.own(Relay(lambda: old))
+    client = fleet.connect(relay.address)
+    relayed, pinged = threading.local(), set()
+
+    def choose_new():
+        relayed.is_new = True
+        return new
+
+    def on_request(data):
+        is_new = hasattr(relayed, "is_new")
+        if HEADER.unpack_from(data)[1] == Op.PING:
+            pinged.add(new if is_new else old)
+        elif not is_new and replaced:
+            raise OSError("only the heartbeat keeps its connection to the old server")
+        elif MAGIC in data and is_new:
+            time.sleep(0.35)  # longer than a sample may take
+
+    replaced = False
+    relay.on_request = on_request
+    wait_until(lambda: old in pinged, "the heartbeat has a connection")
+    relay.choose, replaced = choose_new, True
+    await_server(client, 5 * KIB * KIB)
+    wait_until(lambda: new in pinged, "the heartbeat keeps a connection to the new server")
