@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import prometheus_client
 import pytest
 import torch
-from cairnkv.sglang import _weights
+from cairnkv.sglang import _identity, _weights
 from certificates import certificate
 from ranks import Rank, Setup, extra_config
 from servers import Server, Tool, wait_until
@@ -187,6 +187,9 @@ def test_salts_share_nothing(start):
         {"model": {"rms_norm_eps": 0.5}},
         {"arguments": {"linear_attn_backend": "flashinfer"}},
         {"arguments": {"speculative_algorithm": "EAGLE"}},
+        {"arguments": {"forward_hooks": [{"hook_factory": "steering:make"}]}},
+        {"arguments": {"kt_max_deferred_experts_per_token": 2}},
+        {"arguments": {"experts_shared_outer_loras": True}},
         {"arguments": {"mm_process_config": {"image": {"max_pixels": 64}}}},
     ],
     ids=str,
@@ -220,6 +223,12 @@ def test_an_adapter_with_new_weights_at_the_same_path_misses(start, tmp_path):
     start(setup).save(PROMPT)
     assert hit(start(setup)) == 320
     (tmp_path / "adapter_model.safetensors").write_text("two")
+    late = Setup(arguments={"lora_paths": [adapter], "hicache_storage_backend": None})
+    assert hit(start(late)) == 320  # attached again to the engine that has loaded "one"
+
+    _identity._digest_of_adapter.cache_clear()  # as in a new process
+    with pytest.raises(ValueError, match="which weights the LoRA adapter 'style' had"):
+        start(late)
     assert hit(start(setup)) == 0
 
 

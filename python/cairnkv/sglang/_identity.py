@@ -3,11 +3,13 @@
 A request's salt, extra key, adapter and images are not here: SGLang hashes them into its keys.
 """
 
+import functools
 import json
 from pathlib import Path
 from typing import Any
 
 from ..connector import Options, digest_files, digest_json
+from ._settings import is_attached_at_launch
 from ._sglang import RELEASE, Config, context, setting
 
 # Where a configuration came from, and what only transformers' own generate() reads.
@@ -17,6 +19,7 @@ _NOT_OF_THE_MODEL = {
 _SETTINGS = (
     *("device", "model_impl", "is_embedding", "dllm_algorithm", "dllm_algorithm_config"),
     *("modelopt_quant", "quantize_and_serve", "rl_quant_profile", "kt_method"),
+    *("forward_hooks", "kt_max_deferred_experts_per_token", "experts_shared_outer_loras"),
     *("training_free_loop", "inkling2_loop_num_passes", "inkling2_loop_share_cache"),
     *("enable_encoder_swa_bounded_replay", "enable_decoder_swa_bounded_replay"),
     # A kernel may keep its cache in an arrangement of its own.
@@ -37,7 +40,14 @@ def _as_json(value: Any) -> Any:
     return json.loads(json.dumps(value, default=str), object_hook=of_the_model)
 
 
+@functools.cache  # the engine reads the files only at its launch, and they may change afterwards
 def _digest_of_adapter(name: str, folder: Path) -> str:
+    if not is_attached_at_launch():
+        raise ValueError(
+            f"Cairn cannot tell which weights the LoRA adapter {name!r} had when the engine "
+            "started. Start the engine with Cairn attached, or leave the adapter out of "
+            "--lora-paths and load it once the engine runs."
+        )
     files = {path.name: path for path in folder.glob("*") if path.is_file()}
     if not files:
         raise ValueError(
