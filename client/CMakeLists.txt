@@ -32,6 +32,20 @@ add_custom_command(OUTPUT libcairn.o
     DEPENDS ${parts})
 add_custom_target(cairn_object DEPENDS libcairn.o)
 
+# cairnctl has its own such object, with the code of drain and copy, which no engine needs.
+if(NOT CAIRN_CLIENT_ONLY)
+    add_library(cairn_copy STATIC copy/drain.c copy/inventory.c copy/job.c copy/leaver.c
+        copy/item.c copy/pass.c copy/pins.c copy/route.c copy/site.c copy/targets.c copy/warm.c)
+    target_link_libraries(cairn_copy PUBLIC cairn_client)
+    add_custom_command(OUTPUT libcairn_with_copy.o
+        COMMAND ${CMAKE_LINKER} -r --whole-archive $<TARGET_FILE:cairn_copy> ${archives}
+            -o libcairn_with_copy.o
+        COMMAND ${CMAKE_OBJCOPY} --localize-hidden libcairn_with_copy.o
+        DEPENDS cairn_copy ${parts})
+    add_library(cairn_with_copy STATIC libcairn_with_copy.o)
+    set_target_properties(cairn_with_copy PROPERTIES LINKER_LANGUAGE C)
+endif()
+
 add_library(cairn SHARED libcairn.o)
 add_library(cairn_static STATIC libcairn.o)
 foreach(library cairn cairn_static)

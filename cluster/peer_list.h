@@ -68,5 +68,6 @@ bool peer_list_parse(struct peer_list *list, struct slice bytes);
 #define PEERS_REPLY_HAS_DISK 1U
 #define PEERS_REPLY_MAY_RECORD 2U   /* the caller's role allows RECORD_PEERS */
 #define PEERS_REPLY_IS_CONFIRMED 4U /* since its start, another member has said where it stands */
+#define PEERS_REPLY_IS_RETIRED 8U
 
 #endif

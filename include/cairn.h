@@ -576,7 +576,8 @@ CAIRN_API enum cairn_status cairn_explain(struct cairn_client *client, const cha
 struct cairn_boundary {
     uint64_t whole_groups; /* a bit for each group that has all its shards here */
     uint64_t bytes;        /* as stored, which is after any packing */
-    uint64_t reserved[2];
+    double worth; /* of the prefix that ends here, beside the server's others; 0: not known */
+    uint64_t reserved;
     uint32_t objects;
     uint32_t pinned_objects;
     uint32_t end_token; /* 0: not linked into the prefix tree */

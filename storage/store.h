@@ -114,6 +114,11 @@ enum cairn_status store_list_boundaries(struct store *store, struct keyspace *ke
 enum cairn_status store_read_removals(struct store *store, struct keyspace *keyspace,
                                       struct removal_reading *reading, struct error *error);
 
+/* The same for the ends of pins (disk/pin_ends.h), or for those at `hash` if that is not empty. */
+enum cairn_status store_list_pin_ends(struct store *store, struct keyspace *keyspace,
+                                      struct slice hash, uint64_t *cursor, pin_end_fn *describe,
+                                      void *context, struct error *error);
+
 /* It is durable after store_await_commit(). */
 void store_delete(struct store *store, struct keyspace *keyspace, const struct batch *batch,
                   struct batch_results *results);

@@ -182,6 +182,14 @@ enum cairn_status store_read_removals(struct store *store, struct keyspace *keys
                              reading, error);
 }
 
+enum cairn_status store_list_pin_ends(struct store *store, struct keyspace *keyspace,
+                                      struct slice hash, uint64_t *cursor, pin_end_fn *describe,
+                                      void *context, struct error *error)
+{
+    return query_list_pin_ends(&OWNED(store)->index, keyspace, hash, cursor, describe, context,
+                               error);
+}
+
 void store_delete(struct store *store, struct keyspace *keyspace, const struct batch *batch,
                   struct batch_results *results)
 {

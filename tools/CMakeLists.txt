@@ -9,8 +9,9 @@ add_executable(cairnctl
     cairnctl/chain_root_check.c cairnctl/top_sample.c cairnctl/scopes.c cairnctl/store_reader.c cairnctl/status.c
     cairnctl/tenant_purge.c
     cairnctl/top.c cairnctl/tree.c cairnctl/usable_objects.c cairnctl/usage.c cairnctl/verify.c
-    cairnctl/record.c cairnctl/trace_writer.c cairnctl/vllm_key.c cairnctl/members.c)
-target_link_libraries(cairnctl PRIVATE cairn_pack cairn_static cairn_reports cairn_rdma)
+    cairnctl/record.c cairnctl/trace_writer.c cairnctl/vllm_key.c cairnctl/members.c cairnctl/drain.c)
+# cairn_with_copy comes first, and so provides all of libcairn.
+target_link_libraries(cairnctl PRIVATE cairn_with_copy cairn_pack cairn_static cairn_reports cairn_rdma)
 add_executable(cairn-bench
     bench/buffers.c bench/child_processes.c bench/engine.c bench/handoff.c bench/main.c bench/pattern.c bench/plot.c
     bench/prefix.c bench/rank.c bench/replay.c bench/samples.c bench/simulated_disk.c bench/simulation.c bench/sweep.c

@@ -180,7 +180,7 @@ void read_info(struct reader *in, struct cairn_info *info, uint64_t *tag)
 
 void write_boundary(struct writer *out, const struct cairn_boundary *boundary)
 {
-    write_u16(out, (uint16_t)(30 + boundary->hash_bytes + boundary->parent_bytes));
+    write_u16(out, (uint16_t)(38 + boundary->hash_bytes + boundary->parent_bytes));
     write_u32(out, boundary->end_token);
     write_u32(out, boundary->objects);
     write_u32(out, boundary->pinned_objects);
@@ -188,6 +188,7 @@ void write_boundary(struct writer *out, const struct cairn_boundary *boundary)
     write_u64(out, boundary->whole_groups);
     write_hash(out, boundary->hash, boundary->hash_bytes);
     write_hash(out, boundary->parent, boundary->parent_bytes);
+    write_raw(out, &boundary->worth, sizeof boundary->worth);
 }
 
 void read_boundary(struct reader *in, struct cairn_boundary *boundary)
@@ -201,6 +202,8 @@ void read_boundary(struct reader *in, struct cairn_boundary *boundary)
     boundary->whole_groups = read_u64(&fields);
     boundary->hash_bytes = read_hash(&fields, boundary->hash);
     boundary->parent_bytes = read_hash(&fields, boundary->parent);
+    if (fields.left >= sizeof boundary->worth)
+        read_into(&fields, &boundary->worth, sizeof boundary->worth);
     if (fields.failed)
         reader_fail(in);
 }

@@ -24,7 +24,9 @@
 #define TRACE_FLAG_LAST 32U
 #define LOOKUP_FLAG_EVERY_BOUNDARY 64U /* the reply ends with a map of the resumable boundaries */
 #define PUT_FLAG_ORIGINS 128U          /* tags and times follow the batch */
-#define SURVEY_FLAG_HOT_FORKS 4096U    /* the reply names the chain's hot forks */
+#define DRAIN_FLAG_BEGIN 1024U
+#define DRAIN_FLAG_RETIRE 2048U
+#define SURVEY_FLAG_HOT_FORKS 4096U /* the reply names the chain's hot forks */
 
 // clang-format off
 #define OPERATIONS(X) \
@@ -70,7 +72,10 @@
     X(HOT_FORKS,     53, READ,  STORE,    hot_forks,     NEVER,  0, FINGERPRINT, FORKS, CHAIN) \
     X(PEERS,         42, READ,  STORE,    peers,         NEVER,  0, FLAGS) \
     X(RECORD_PEERS,  43, WRITE, STORE,    record_peers,  NEVER,  PEERS_FLAG_CONFIRM, FLAGS, PEERS) \
-    X(FORGET_PEERS,  44, ADMIN, STORE,    record_peers,  NEVER,  0, PEERS)
+    X(FORGET_PEERS,  44, ADMIN, STORE,    record_peers,  NEVER,  0, PEERS) \
+    X(DRAIN,         49, ADMIN, STORE,    drain,         NEVER,  DRAIN_FLAG_BEGIN | DRAIN_FLAG_RETIRE | SCOPE_FLAG_DRY_RUN, FLAGS, MEMBER_IDS) \
+    X(PIN_ENDS,      50, READ,  STORE,    pin_ends,      NEVER,  0, FINGERPRINT, CURSOR, HASH) \
+    X(PIN_AT_END,    51, ADMIN, STORE,    scope_job,     NEVER,  0, FINGERPRINT, ID, HASH)
 // clang-format on
 
 enum op {

@@ -23,10 +23,11 @@ enum transport_id {
 #define FEATURE_EVERY_BOUNDARY UINT64_C(4) /* the server knows LOOKUP_FLAG_EVERY_BOUNDARY */
 #define FEATURE_TAGS UINT64_C(16)          /* the server knows PUT_FLAG_ORIGINS */
 #define FEATURE_TENANT UINT64_C(32)        /* a greeting may name the tenant to act for */
+#define FEATURE_DRAIN UINT64_C(64)         /* the client repeats every delete in a cluster */
 #define FEATURE_PLACEMENT UINT64_C(128)    /* hot forks, and a greeting's `reached_at` */
 #define ALL_FEATURES                                                                               \
     (FEATURE_RECEIPTS | FEATURE_PROMPT_LENGTH | FEATURE_EVERY_BOUNDARY | FEATURE_TAGS |            \
-     FEATURE_TENANT | FEATURE_PLACEMENT)
+     FEATURE_TENANT | FEATURE_DRAIN | FEATURE_PLACEMENT)
 
 /* The fields of all requests. Each operation uses a few, which operations.h lists. */
 struct request_body {

@@ -156,13 +156,12 @@ static enum cairn_status send_marks(struct call *call, struct subrequest *sub, v
                     &(struct request_body){.peers = writer_slice(marks)});
 }
 
-/* A member that is absent now gets the marks from the first delete that succeeds. */
-static enum cairn_status tell_members(struct comparison *comparison,
-                                      const struct member_to_forget *wanted)
+enum cairn_status absences_announce(struct comparison *comparison,
+                                    const struct peer_list *forgotten, bool etcd_remembers)
 {
     struct fanout *fanout = &comparison->fanout;
     struct writer marks = {0};
-    FOR_EACH_PEER (peer, &wanted->marks)
+    FOR_EACH_PEER (peer, forgotten)
         write_peer(&marks, peer);
     size_t count = 0;
     FOR_EACH_SUBREQUEST (sub, fanout) {
@@ -176,7 +175,7 @@ static enum cairn_status tell_members(struct comparison *comparison,
     enum cairn_status status =
         marks.failed ? FAIL_NO_MEMORY(&fanout->call->error) : fanout_all(fanout);
     writer_free(&marks);
-    if (status == CAIRN_OK && count == 0 && wanted->placement_id == 0)
+    if (status == CAIRN_OK && count == 0 && !etcd_remembers)
         return FAIL(&fanout->call->error, CAIRN_UNAVAILABLE,
                     "no member is up that could remember this; start one, or upgrade it");
     return status;
@@ -228,7 +227,7 @@ enum cairn_status cluster_forget_member(struct call *call, const char *text)
     if (status == CAIRN_OK)
         status = find_wanted(&comparison, &wanted, text);
     if (status == CAIRN_OK)
-        status = tell_members(&comparison, &wanted);
+        status = absences_announce(&comparison, &wanted.marks, wanted.placement_id != 0);
     comparison_end(&comparison);
     if (status == CAIRN_OK && wanted.placement_id != 0)
         status = tell_etcd(call, &wanted);

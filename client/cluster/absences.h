@@ -17,5 +17,9 @@ bool absences_next(const struct comparison *comparison, size_t *cursor, struct a
 /* A member without a disk has lost its objects if nobody, or another server, listens at its
  * address. A firewall can look like that too, so this marks such members as forgotten. */
 enum cairn_status absences_forget_crashed(struct comparison *comparison);
+/* Has the members that have answered record the forgotten ones, for all tenants. A member that is
+ * absent now gets the marks from the first delete that succeeds. */
+enum cairn_status absences_announce(struct comparison *comparison,
+                                    const struct peer_list *forgotten, bool etcd_remembers);
 
 #endif

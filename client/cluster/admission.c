@@ -24,6 +24,8 @@ static enum cairn_status judge(const struct comparison *comparison, const struct
                     "the servers remember %d members already; forget those that are gone with "
                     "cairnctl members --forget",
                     PEERS_MAX);
+    if (sub->peers->flags & PEERS_REPLY_IS_RETIRED)
+        return FAIL(error, CAIRN_UNAVAILABLE, "it is retired");
     if (peer_is_forgotten(own))
         return FAIL(error, CAIRN_UNAVAILABLE, "it was forgotten, and may have deleted objects; %s",
                     sub->peers->keeps_no_list ? "upgrade it, or empty it"

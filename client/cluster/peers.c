@@ -171,6 +171,8 @@ static enum cairn_status note_answer(struct comparison *comparison, const struct
     }
     if (!old)
         inherit_forgotten(&comparison->known, &seen);
+    if (answer->flags & PEERS_REPLY_IS_RETIRED && !peer_is_forgotten(&seen))
+        peer_forget(&seen);
     if (answer->keeps_no_list && !answer->has_objects)
         seen.emptied_at = MAX(seen.emptied_at, seen.forgotten_at);
     struct peer *stand_in = peer_list_find(&comparison->known, sub->member->record.id);
@@ -302,12 +304,13 @@ static enum cairn_status tell_member(struct call *call, struct subrequest *sub, 
     return status;
 }
 
-/* A member that awaits a witness is told nothing, or it would take new members for witnesses. */
+/* A member that awaits a witness is told nothing, or it would take new members for witnesses. Nor
+ * is a retired one, which must stay forgotten. */
 static bool must_be_told(const struct comparison *comparison, const struct subrequest *sub)
 {
     const struct peers_answer *answer = answer_of_member(sub);
     if (!answer || sub->status != CAIRN_OK || !(answer->flags & PEERS_REPLY_MAY_RECORD) ||
-        comparison_missing_witness(comparison, sub))
+        answer->flags & PEERS_REPLY_IS_RETIRED || comparison_missing_witness(comparison, sub))
         return false;
     bool has_news = !(answer->flags & PEERS_REPLY_IS_CONFIRMED);
     FOR_EACH_PEER (peer, &comparison->known)

@@ -134,3 +134,15 @@ void probe_chain_further(struct chain_probe *probed, struct fanout *fanout, enum
     hot_forks_merge(&search->forks, &fresh.forks);
     ask_candidates(probed, fanout, patience);
 }
+
+void probe_chain_teach_forks(const struct fanout *fanout, const struct chain_probe *probed)
+{
+    size_t slots[CANDIDATES_MAX];
+    size_t count = 0;
+    for (size_t i = 0; i < probed->states.count; i++) {
+        struct probe_answer *answer = probed->subs[i]->probe;
+        if (answer->tracks_forks && hot_forks_merge(&answer->forks, &probed->search.forks))
+            slots[count++] = probed->subs[i]->slot;
+    }
+    forks_teach(fanout->call, fanout->view, &probed->search, slots, count);
+}

@@ -42,5 +42,8 @@ enum cairn_status probe_chain(struct chain_probe *probed, struct fanout *fanout,
                               int64_t limit_tokens, uint32_t hold_ms, uint32_t flags);
 /* Also asks the candidates of the forks that the client has learned of since. */
 void probe_chain_further(struct chain_probe *probed, struct fanout *fanout, enum patience patience);
+/* Tells the candidates of the forks that they did not name. It goes before a put, so that whoever
+ * asks any of them later is led to the put's server. */
+void probe_chain_teach_forks(const struct fanout *fanout, const struct chain_probe *probed);
 
 #endif

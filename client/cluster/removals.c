@@ -1,7 +1,8 @@
 /*
- * Deletes, purges and pins, which must reach every member or say that they could not. A put may be
- * copying an object from a member that a removal has not reached yet to one that it has passed. So
- * a round that removes anything is followed by another, which voids or removes the copy.
+ * Deletes, purges and pins, which must reach every member or say that they could not. A put or a
+ * drain may be copying an object from a member that a removal has not reached yet to one that it
+ * has passed. So a second round voids or removes the copy. It runs even if the first has found
+ * nothing, since the source may have dropped the object by then.
  */
 #include "base/json.h"
 #include "client/cluster/absences.h"
@@ -19,6 +20,7 @@ struct removal {
     subrequest_fn *remove;
     void *context;
     atomic_bool *has_removed; /* `remove` sets it if it has found anything */
+    bool is_of_pins;          /* it has one round, since a second unpin would undo other pins */
 };
 
 struct removal_round {
@@ -150,7 +152,7 @@ static enum cairn_status remove_everywhere(struct call *call, const struct remov
             error_prefix(&call->error, "a server has joined that this client cannot learn of");
             return status == CAIRN_CANCELLED ? status : CAIRN_INCOMPLETE;
         }
-        if (!*removal->has_removed || round >= ROUNDS_MAX)
+        if (removal->is_of_pins || (round > 1 && !*removal->has_removed) || round >= ROUNDS_MAX)
             return CAIRN_OK;
     }
 }
@@ -236,13 +238,14 @@ enum cairn_status cluster_change_scope(struct call *call, const struct scope_arg
                     PATIENCE_HALF) == CAIRN_INVALID)
         status = CAIRN_INVALID;
     if (status == CAIRN_OK)
-        status =
-            state.is_dry_run
-                ? count_scope(call, &state, PATIENCE_FULL)
-                : remove_everywhere(call, &(struct removal){.cache = change->cache,
-                                                            .remove = change_at,
-                                                            .context = &state,
-                                                            .has_removed = &state.has_removed});
+        status = state.is_dry_run
+                     ? count_scope(call, &state, PATIENCE_FULL)
+                     : remove_everywhere(
+                           call, &(struct removal){.cache = change->cache,
+                                                   .remove = change_at,
+                                                   .context = &state,
+                                                   .has_removed = &state.has_removed,
+                                                   .is_of_pins = change->op != OP_PURGE_SCOPE});
     if (change->tally)
         *change->tally = (struct cairn_tally){.objects = state.objects, .bytes = state.bytes};
     if (status != CAIRN_OK)

@@ -118,10 +118,12 @@ static json_t *describe_member(const struct cluster_view *view, const struct sub
     const struct member_record *record = &sub->member->record;
     bool is_up = sub->status == CAIRN_OK;
     json_t *member = with_text(json_object(), "id", member_id_format(record->id).text);
+    const char *own_state = is_up ? field_text(sub->report, "state") : "";
     member = with_text(member, "state",
-                       sub->slot >= view->present_count ? "away"
-                       : is_up                          ? "up"
-                                                        : "unreachable");
+                       *own_state && strcmp(own_state, "serving") != 0 ? own_state
+                       : sub->slot >= view->present_count              ? "away"
+                       : is_up                                         ? "up"
+                                                                       : "unreachable");
     member = with_field(member, "addresses",
                         describe_addresses(record->addresses, record->address_count));
     member = with_field(member, "capacity_bytes",

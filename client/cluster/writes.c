@@ -21,19 +21,6 @@ static enum cairn_status propose(struct call *call, struct subrequest *sub, void
     return rpc_end(&rpc, call);
 }
 
-/* Before the put, so that whoever asks any candidate later is led to the put's server. */
-static void teach_forks(const struct fanout *fanout, const struct chain_probe *probed)
-{
-    size_t slots[CANDIDATES_MAX];
-    size_t count = 0;
-    for (size_t i = 0; i < probed->states.count; i++) {
-        struct probe_answer *answer = probed->subs[i]->probe;
-        if (answer->tracks_forks && hot_forks_merge(&answer->forks, &probed->search.forks))
-            slots[count++] = probed->subs[i]->slot;
-    }
-    forks_teach(fanout->call, fanout->view, &probed->search, slots, count);
-}
-
 /* All ranks ask one arbiter. If it does not answer, they agree only if they saw the same. NULL if
  * it was allowed to name any member, and has named one that has not been probed. */
 static struct subrequest *ask_arbiter(struct fanout *fanout, const struct chain_probe *probed,
@@ -50,7 +37,7 @@ static struct subrequest *ask_arbiter(struct fanout *fanout, const struct chain_
         .id = ids[proposed],
         .member_ids = {(uint8_t *)ids, allows_any ? 0 : states->count * sizeof *ids},
         .chain = choose_new_part(states)};
-    teach_forks(fanout, probed);
+    probe_chain_teach_forks(fanout, probed);
     if (states->count > 1)
         run_admitted_on(fanout, arbiter, PATIENCE_HALF, propose, &body);
     for (size_t i = 0; i < states->count; i++) {
@@ -101,6 +88,13 @@ static enum cairn_status put_chained(struct fanout *fanout, struct transfer_args
     return status;
 }
 
+/* In a large cluster, a draining member keeps its keys, since readers may ask nobody else. */
+static bool avoids_key(const struct fanout *fanout, const struct subrequest *sub)
+{
+    return sub->probe->survey.load_bytes == LOAD_OF_DRAINING &&
+           fanout->view->serving_count <= SMALL_CLUSTER_MAX;
+}
+
 /* The member that has the key already, so that the first put wins. Otherwise the key's owner. */
 static struct subrequest *target_of_key(const struct fanout *fanout, size_t index, uint64_t key)
 {
@@ -111,7 +105,10 @@ static struct subrequest *target_of_key(const struct fanout *fanout, size_t inde
             continue;
         if (sub->marks && sub->marks[index] == MARK_PRESENT)
             return sub;
-        if (!best || rendezvous_precedes(&weighted_ids[sub->slot], &weighted_ids[best->slot], key))
+        if (best && avoids_key(fanout, sub))
+            continue;
+        if (!best || avoids_key(fanout, best) ||
+            rendezvous_precedes(&weighted_ids[sub->slot], &weighted_ids[best->slot], key))
             best = sub;
     }
     return best;

@@ -2,8 +2,10 @@
 #include "cluster/placement/candidate_search.h"
 
 #define FORK_CANDIDATES 3
+#define FIRST_BLOCK_CANDIDATES 2 /* the first may be the member that was drained */
 
-_Static_assert(SMALL_CLUSTER_MAX + CHAIN_FORKS_MAX * FORK_CANDIDATES <= CANDIDATES_MAX,
+_Static_assert(SMALL_CLUSTER_MAX + FIRST_BLOCK_CANDIDATES + CHAIN_FORKS_MAX * FORK_CANDIDATES <=
+                   CANDIDATES_MAX,
                "there is room for the candidates of all the forks");
 
 uint64_t branch_key(const struct layout *layout, const struct cairn_chain *chain, uint32_t token)
@@ -36,12 +38,25 @@ static void follow_fork(struct candidate_search *search, uint32_t token)
         &search->candidates);
 }
 
+/* A drain knows no hashes inside blocks, so it may know none of a prompt's anchors. */
+static void follow_first_block(struct candidate_search *search)
+{
+    const struct layout *layout = search->layout;
+    if (search->server_count > SMALL_CLUSTER_MAX && layout->step_tokens > layout->unit_tokens &&
+        layout->step_tokens <= chain_tokens(search->chain, layout->unit_tokens))
+        candidates_add_first(search->weighted_ids, search->server_count,
+                             branch_key(layout, search->chain, 0), FIRST_BLOCK_CANDIDATES,
+                             (struct candidate){0}, &search->candidates);
+}
+
 bool candidate_search_next(struct candidate_search *search)
 {
     search->asked_count = search->candidates.count;
-    if (search->asked_count == 0)
+    if (search->asked_count == 0) {
         candidates_find(search->weighted_ids, search->server_count, search->chain,
                         search->layout->unit_tokens, &search->candidates);
+        follow_first_block(search);
+    }
     if (search->server_count > SMALL_CLUSTER_MAX &&
         hot_forks_merge(&search->followed, &search->forks)) {
         for (uint32_t i = 0; i < search->followed.count; i++)

@@ -137,7 +137,7 @@ static bool is_better_target(const struct candidate_state *state,
     return rendezvous_precedes(&state->weighted_id, &other->weighted_id, inputs->key);
 }
 
-size_t choose_home(const struct candidate_states *states)
+static size_t choose_among_all(const struct candidate_states *states)
 {
     uint32_t known = known_tokens(states);
     struct placement_inputs inputs = {.known_tokens = known,
@@ -151,6 +151,19 @@ size_t choose_home(const struct candidate_states *states)
             best = at;
     }
     return (size_t)(best - states->all);
+}
+
+size_t choose_home(const struct candidate_states *states)
+{
+    struct candidate_states staying = *states;
+    size_t indexes[CANDIDATES_MAX];
+    staying.count = 0;
+    for (size_t i = 0; i < states->count; i++) {
+        indexes[staying.count] = i;
+        if (states->all[i].load_bytes != LOAD_OF_DRAINING)
+            staying.all[staying.count++] = states->all[i];
+    }
+    return staying.count > 0 ? indexes[choose_among_all(&staying)] : 0;
 }
 
 size_t attention_runs(const struct layout *layout, uint32_t after_token, uint32_t last_token,

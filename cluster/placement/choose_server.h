@@ -13,6 +13,10 @@ static inline uint64_t load_of_traffic(uint64_t get_bytes, uint64_t put_bytes)
     return get_bytes + 4 * put_bytes;
 }
 
+/* What a member that takes no new prompts gives as its load. Clients of release 0.1 know nothing of
+ * drains, but avoid so busy a server too. */
+#define LOAD_OF_DRAINING UINT64_MAX
+
 /* A candidate that has answered. */
 struct candidate_state {
     struct weighted_id weighted_id;

@@ -146,6 +146,25 @@ static bool rest(struct membership *membership, uint32_t ms)
     return membership->leave_by_ns == 0;
 }
 
+static bool is_retired(const struct membership *membership)
+{
+    return peers_own_state(membership->context.peers) == MEMBER_RETIRED;
+}
+
+/* The mark has a retired server drop whatever its disk has failed to delete. */
+static enum cairn_status leave(struct membership *membership, struct error *error)
+{
+    struct registration *registration = &membership->registration;
+    bool has_disk = membership->context.info->options->directory != NULL;
+    enum cairn_status status =
+        membership->is_registered ? registration_leave(registration, has_disk, error) : CAIRN_OK;
+    if (status == CAIRN_OK && membership->is_registered && has_disk && is_retired(membership))
+        status = registration_forget(registration->etcd, &membership->url, registration->record.id,
+                                     0, error);
+    membership->is_registered &= status != CAIRN_OK;
+    return status;
+}
+
 static void *stay(void *argument)
 {
     struct membership *membership = argument;
@@ -153,7 +172,7 @@ static void *stay(void *argument)
     enum cairn_status status = CAIRN_OK;
     do {
         bool was_failing = status != CAIRN_OK;
-        status = keep_registered(membership, &error);
+        status = (is_retired(membership) ? leave : keep_registered)(membership, &error);
         if (status == CAIRN_CANCELLED)
             break;
         if (!membership->has_joined && status != CAIRN_UNAVAILABLE) {
@@ -173,9 +192,7 @@ static void *stay(void *argument)
         }
     } while (rest(membership, status == CAIRN_OK ? HEARTBEAT_MS : RETRY_MS));
     membership->is_leaving = true;
-    if (membership->is_registered &&
-        registration_leave(&membership->registration,
-                           membership->context.info->options->directory != NULL, &error))
+    if (leave(membership, &error) != CAIRN_OK)
         log_warning("etcd was not told that this server leaves, so it will count as away");
     return NULL;
 }

@@ -38,6 +38,7 @@ struct peers {
     struct executor *executor; /* with one */
     struct store *store;
     uint64_t id;
+    _Atomic enum member_state state;
     struct peer_list forgotten;
     LIST_HEAD(, tenant_peers) tenants;
     LIST_HEAD(, recording) recordings;
@@ -302,7 +303,8 @@ enum cairn_status peers_describe(struct peers *peers, const char *tenant_name, b
     write_u64(reply, peers->id);
     write_u32(reply, (peers->directory ? PEERS_REPLY_HAS_DISK : 0) |
                          (may_record ? PEERS_REPLY_MAY_RECORD : 0) |
-                         (tenant->is_confirmed ? PEERS_REPLY_IS_CONFIRMED : 0));
+                         (tenant->is_confirmed ? PEERS_REPLY_IS_CONFIRMED : 0) |
+                         (peers->state == MEMBER_RETIRED ? PEERS_REPLY_IS_RETIRED : 0));
     write_peer_list(reply, &tenant->list);
     write_peer_list(reply, &peers->forgotten);
     return CAIRN_OK;
@@ -346,6 +348,34 @@ void peers_start(struct peers *peers, struct store *store, struct executor *exec
 uint64_t peers_own_id(const struct peers *peers)
 {
     return peers->id;
+}
+
+enum member_state peers_own_state(const struct peers *peers)
+{
+    return peers->state;
+}
+
+void peers_set_own_state(struct peers *peers, enum member_state state)
+{
+    peers->state = state;
+}
+
+const char *member_state_name(enum member_state state)
+{
+    static const char *const NAMES[] = {"serving", "draining", "retired"};
+    return NAMES[state];
+}
+
+bool peers_name_any(const struct peers *peers, struct slice ids)
+{
+    const struct tenant_peers *tenant;
+    LIST_FOREACH (tenant, &peers->tenants, link) {
+        for (struct reader in = reader_of(ids); in.left > 0;) {
+            if (peer_list_find(&tenant->list, read_u64(&in)))
+                return true;
+        }
+    }
+    return false;
 }
 
 bool peers_are_idle(const struct peers *peers)

@@ -31,6 +31,15 @@ uint64_t peers_own_id(const struct peers *peers);
 /* The server has dropped all objects, as etcd asked. So no client need have it drop them again. */
 void peers_note_emptied(struct peers *peers, uint64_t forgotten_at);
 
+/* A drain changes it, and a restart makes it MEMBER_SERVING again. Any thread may ask. */
+enum member_state { MEMBER_SERVING, MEMBER_DRAINING, MEMBER_RETIRED };
+enum member_state peers_own_state(const struct peers *peers);
+void peers_set_own_state(struct peers *peers, enum member_state state);
+const char *member_state_name(enum member_state state);
+
+/* Whether any tenant's list has one of these servers' ids. */
+bool peers_name_any(const struct peers *peers, struct slice ids);
+
 /* Writes the reply to PEERS. */
 enum cairn_status peers_describe(struct peers *peers, const char *tenant_name, bool may_record,
                                  struct writer *reply, struct error *error);

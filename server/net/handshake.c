@@ -70,6 +70,7 @@ enum cairn_status handshake_greet(struct handshake *handshake, struct request *r
     caller->role = needs_secret ? ROLE_NONE : ROLE_ADMIN;
     caller->may_map = !needs_secret;
     caller->takes_receipts = request->body.features & FEATURE_RECEIPTS;
+    caller->repeats_deletes = request->body.features & FEATURE_DRAIN;
     caller->client_id = request->body.client_id;
     struct hello_reply reply = {.version = PROTOCOL_VERSION,
                                 .features = request->body.features & ALL_FEATURES,

@@ -47,6 +47,8 @@ static void reply_to_survey(struct store_command *command, struct lookup *lookup
                                  .capacity_bytes = server_capacity_bytes(context->info),
                                  .sequence = store_sequence(command->store),
                                  .newest_join = context->placement.newest_join};
+    if (peers_own_state(context->peers) != MEMBER_SERVING)
+        reply.load_bytes = LOAD_OF_DRAINING;
     reply_with_lookup(command, lookup);
     write_survey_reply(command->reply, &reply);
     struct hot_forks detected = hot_forks_detect(known_prefix);

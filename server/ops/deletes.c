@@ -51,6 +51,8 @@ static struct scope scope_of(const struct request *request)
     const struct request_body *body = &request->body;
     if (request->header.op == OP_PURGE)
         return (struct scope){.kind = CAIRN_SCOPE_LAYOUT};
+    if (request->header.op == OP_PIN_AT_END)
+        return (struct scope){.kind = CAIRN_SCOPE_TO, .hash = body->hash, .pin_name = &body->id};
     return (struct scope){
         .kind = body->scope, .hash = body->hash, .is_dry_run = body->flags & SCOPE_FLAG_DRY_RUN};
 }
@@ -114,7 +116,7 @@ static enum cairn_status run_job(struct store_command *command)
     waiter->applied = on_applied;
     enum cairn_status status =
         is_purge ? store_purge(command->store, command->keyspace, scope, waiter, &command->error)
-                 : store_pin(command->store, command->keyspace, scope, op == OP_PIN, waiter,
+                 : store_pin(command->store, command->keyspace, scope, op != OP_UNPIN, waiter,
                              &command->error);
     if (status != CAIRN_OK)
         return status;

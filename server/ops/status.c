@@ -2,6 +2,7 @@
  * renders it. */
 #include "base/clock.h"
 #include "reports/reports.h"
+#include "server/cluster/peers.h"
 #include "server/ops/replies.h"
 
 #include <inttypes.h>
@@ -13,6 +14,7 @@ struct status_snapshot {
     const struct server_info *info;
     const struct net_counters *counters;
     enum role role;
+    enum member_state state;
     struct store_stats stats;
     uint64_t quarantine_bytes; /* of the same moment as the claims that hold them */
     struct tenant_snapshot tenant;
@@ -45,6 +47,7 @@ static enum cairn_status run_status(struct store_command *command)
         (struct status_snapshot){.info = session->context->info,
                                  .counters = session->context->counters,
                                  .role = session->caller.role,
+                                 .state = peers_own_state(session->context->peers),
                                  .stats = store_stats(command->store),
                                  .quarantine_bytes = session->context->counters->quarantine_bytes,
                                  .tenant = snapshot_tenant(session->tenant)};
@@ -148,6 +151,7 @@ static enum cairn_status encode_status(struct request *request, struct error *er
     json_t *status =
         json_pack("{ss ss ss ss so}", "version", CAIRN_VERSION, "boot_id", boot_id, "disk", disk,
                   "role", role_name(snapshot->role), "tenant", report_tenant(&snapshot->tenant));
+    status = with_text(status, "state", member_state_name(snapshot->state));
     status = with_count(status, "uptime_s", (monotonic_ns() - info->started_ns) / NS_PER_S);
     status =
         with_field(status, "max_age_s",

@@ -2,6 +2,7 @@
 #include "server/store/command.h"
 
 #include "base/xxh3.h"
+#include "server/cluster/peers.h"
 #include "server/transfer.h"
 
 #include <stdio.h>
@@ -72,6 +73,18 @@ void command_finish(struct request *request, enum cairn_status status, const str
     request_return(request);
 }
 
+/*
+ * A retired server takes nothing, and sends readers to the other members. A client that does not
+ * repeat its deletes would take this empty server for proof that nothing was copied from it. Such a
+ * client follows each delete with a survey, and so sees a server that has stopped.
+ */
+static bool is_refused_as_retired(const struct store_session *session, enum op op)
+{
+    return (op == OP_PUT || op == OP_EXISTS ||
+            (op == OP_SURVEY && !session->caller.repeats_deletes)) &&
+           peers_own_state(session->context->peers) == MEMBER_RETIRED;
+}
+
 static enum cairn_status run(struct store_command *command)
 {
     struct request *request = command->request;
@@ -86,6 +99,8 @@ static enum cairn_status run(struct store_command *command)
         return FAIL(&command->error, CAIRN_UNSUPPORTED, "unknown flags 0x%x", body->flags);
     if (body->hold_ms > HOLD_MS_MAX)
         return FAIL(&command->error, CAIRN_LIMIT, "a hold lasts at most %d s", HOLD_MS_MAX / 1000);
+    if (is_refused_as_retired(command->session, request->header.op))
+        return FAIL(&command->error, CAIRN_UNAVAILABLE, "the server is retired");
     if (op_names_layout(request->header.op)) {
         command->keyspace =
             store_find(command->store, command->session->tenant, &body->fingerprint);

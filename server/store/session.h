@@ -20,6 +20,7 @@ struct caller {
     bool is_local;
     uid_t user; /* if it is local */
     bool takes_receipts;
+    bool repeats_deletes; /* FEATURE_DRAIN */
     uint64_t client_id;   /* from its greeting, if it takes receipts */
     uint64_t secret_id;   /* 0: the server has no secrets */
     uint64_t quota_bytes; /* its tenant's, at the time of the handshake */

@@ -109,6 +109,17 @@ static bool has_implied_end(struct node *node)
     return !node->has_pin_ends && *node_pin_refs(node) > 0 && count_pinned_children(node) == 0;
 }
 
+uint32_t pins_describe_ends(struct node *node, pin_end_fn *describe, void *context)
+{
+    uint32_t count = has_implied_end(node);
+    if (count > 0)
+        describe(context, node_hash(node), PIN_UNNAMED);
+    for (const struct pin_end *end = node_first_pin_end(node); end;
+         end = pin_end_next(end), count++)
+        describe(context, node_hash(node), end->name);
+    return count;
+}
+
 static void end_job(struct keyspace_job *job)
 {
     VECTOR_FREE(&pin_of(job)->nodes);
@@ -385,6 +396,8 @@ enum cairn_status pins_change(struct keyspace_jobs *jobs, struct keyspace *keysp
     *pin = (struct pin_job){.job.step = begin, .is_pinning = is_pinned, .name = PIN_UNNAMED};
     if (scope.kind != CAIRN_SCOPE_LAYOUT)
         pin->name = XXH3_64bits_withSeed(scope.hash.data, scope.hash.bytes, scope.kind) | 1;
+    if (scope.pin_name)
+        pin->name = *scope.pin_name;
     keyspace_jobs_add(jobs, &pin->job, keyspace, scope, waiter);
     return CAIRN_OK;
 }

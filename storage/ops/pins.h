@@ -14,5 +14,8 @@
 enum cairn_status pins_change(struct keyspace_jobs *jobs, struct keyspace *keyspace,
                               struct scope scope, bool is_pinned, struct flush_waiter *waiter,
                               struct error *error);
+/* Describes the ends at the node, with the name PIN_UNNAMED for an implied one. Returns their
+ * number. */
+uint32_t pins_describe_ends(struct node *node, pin_end_fn *describe, void *context);
 
 #endif

@@ -2,6 +2,7 @@
 #include "storage/ops/queries.h"
 
 #include "storage/index/chain_walk.h"
+#include "storage/ops/pins.h"
 
 #define PAGE_ITEMS 1024     /* a page ends with the bucket that reaches this */
 #define OBJECTS_PER_ITEM 16 /* that are only counted */
@@ -14,6 +15,7 @@ struct query {
     struct prefetch prefetch;
     info_fn *describe;
     boundary_fn *describe_boundary;
+    pin_end_fn *describe_pin_end;
     void *context;
 };
 
@@ -170,6 +172,9 @@ static uint32_t describe_boundary(struct query *query, const struct node *node)
         boundary.bytes += object->bytes;
         boundary.pinned_objects += object->is_pinned;
     }
+    struct policy *policy = query->index->policy;
+    if (policy->prefix_worth && node->end_token != 0)
+        boundary.worth = policy->prefix_worth(policy, node);
     boundary.hash_bytes = copy_hash(boundary.hash, node);
     boundary.parent_bytes = copy_hash(boundary.parent, node_parent(node));
     query->describe_boundary(query->context, &boundary);
@@ -182,4 +187,23 @@ enum cairn_status query_list_boundaries(struct index *index, struct keyspace *ke
 {
     struct query query = {.index = index, .describe_boundary = describe, .context = context};
     return list_page(&query, keyspace, cursor, describe_boundary, error);
+}
+
+static uint32_t describe_pin_ends(struct query *query, const struct node *node)
+{
+    return 1 + pins_describe_ends((struct node *)node, query->describe_pin_end, query->context);
+}
+
+enum cairn_status query_list_pin_ends(struct index *index, struct keyspace *keyspace,
+                                      struct slice hash, uint64_t *cursor, pin_end_fn *describe,
+                                      void *context, struct error *error)
+{
+    struct query query = {.index = index, .describe_pin_end = describe, .context = context};
+    if (hash.bytes == 0)
+        return list_page(&query, keyspace, cursor, describe_pin_ends, error);
+    const struct node *node = tree_find(&keyspace->tree, hash);
+    if (node)
+        describe_pin_ends(&query, node);
+    *cursor = 0;
+    return CAIRN_OK;
 }

@@ -17,5 +17,8 @@ enum cairn_status query_list(struct index *index, struct keyspace *keyspace, uin
 enum cairn_status query_list_boundaries(struct index *index, struct keyspace *keyspace,
                                         uint64_t *cursor, boundary_fn *describe, void *context,
                                         struct error *error);
+enum cairn_status query_list_pin_ends(struct index *index, struct keyspace *keyspace,
+                                      struct slice hash, uint64_t *cursor, pin_end_fn *describe,
+                                      void *context, struct error *error);
 
 #endif

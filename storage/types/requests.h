@@ -25,6 +25,8 @@ struct scope {
     enum cairn_scope kind;
     struct slice hash; /* of the boundary */
     bool is_dry_run;   /* only the tally is made */
+    /* Of a pin that another server had: the name of its end. NULL: it follows from the scope. */
+    const uint64_t *pin_name;
 };
 
 /* What it points to must outlive the await. */
@@ -39,5 +41,6 @@ struct await_options {
 
 typedef void info_fn(void *context, const struct cairn_info *info, uint64_t tag);
 typedef void boundary_fn(void *context, const struct cairn_boundary *boundary);
+typedef void pin_end_fn(void *context, struct slice hash, uint64_t name);
 
 #endif

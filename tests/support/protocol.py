@@ -34,6 +34,7 @@ class Code(enum.IntEnum):
     UNSUPPORTED = 16
     TIMEOUT = 17
     CANCELLED = 18
+    UNAVAILABLE = 19
     PROTOCOL_ERROR = 20
     PENDING = 23
     DENIED = 27

@@ -117,6 +117,21 @@ TEST_ROUNDS(a_request_is_pinned_and_parses_only_whole, COUNT_OF(REQUESTS))
     writer_free(&out);
 }
 
+TEST_ROUNDS(a_request_of_a_drain_is_pinned, 3)
+{
+    static const char *const HEX[] = {"05000000 01000000" HASH_HEX,
+                                      LAYOUT_HEX "0c00000000000000 08 626f756e64617279",
+                                      LAYOUT_HEX "0e00000000000000 08 626f756e64617279"};
+    struct request_body body = BODY;
+    struct writer out = {0};
+    body.member_ids = (struct slice){HASH, 8};
+    request_body_write(&out, OP_DRAIN + round, &body);
+    assert_hex(writer_slice(&out), HEX[round]);
+    ck_assert(parses(OP_DRAIN + round, out.data, out.bytes, true));
+    ck_assert(!parses(OP_DRAIN + round, out.data, out.bytes - 1, false));
+    writer_free(&out);
+}
+
 TEST(a_put_has_one_origin_or_one_for_each_entry)
 {
     struct cairn_origin origins[] = {{.tag = 0x21, .stored_at_s = 0x22}, {0}};
@@ -433,8 +448,8 @@ static const struct {
     {pass_grant, "0100000000000000 0200000000000000 01 01000000 1000000000000000 3000000000000000"},
     {pass_info, "3e00 01000000 02000000 03000000 04000000 05000000 0600000000000000 "
                 "0700000000000000 08 aa00000000000000 08 bb00000000000000 0800000000000000"},
-    {pass_boundary, "2600 01000000 02000000 03000000 0400000000000000 0500000000000000 "
-                    "08 aa00000000000000 00"},
+    {pass_boundary, "2e00 01000000 02000000 03000000 0400000000000000 0500000000000000 "
+                    "08 aa00000000000000 00 0000000000000000"},
 };
 
 TEST_ROUNDS(a_reply_is_pinned_and_parses_only_whole, COUNT_OF(REPLIES))

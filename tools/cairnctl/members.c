@@ -34,8 +34,10 @@ static const struct column COLUMNS[] = {
 static size_t count_up(const json_t *members)
 {
     size_t count = 0;
-    for (size_t i = 0; i < json_array_size(members); i++)
-        count += strcmp(field_text(json_array_get(members, i), "state"), "up") == 0;
+    for (size_t i = 0; i < json_array_size(members); i++) {
+        const char *state = field_text(json_array_get(members, i), "state");
+        count += strcmp(state, "unreachable") != 0 && strcmp(state, "away") != 0;
+    }
     return count;
 }
 
@@ -103,8 +105,8 @@ const struct command MEMBERS_COMMAND = {
     .name = "members",
     .usage = "[--forget ID]",
     .summary = "List a cluster's servers, with their state and use",
-    .details = "A member is up, unreachable from here, or away: its lease in etcd has ended,\n"
-               "or only the other members still know of it.\n"
+    .details = "A member is up, draining, retired, unreachable from here, or away: its lease in\n"
+               "etcd has ended, or only the other members still know of it.\n"
                "One that is forgotten drops all its objects if it comes back.\n"
                "The exit status is 1 if there are members, and none is up.",
     .example = "cairnctl --server etcd://10.0.0.1:2379/chat members",

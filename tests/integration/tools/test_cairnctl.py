@@ -21,7 +21,8 @@ from servers import (
     server_environment,
 )
 
-COMMANDS = ["status", "top", "members", "layouts", "fingerprint", "keys", "inspect", "explain"]
+COMMANDS = ["status", "top", "members", "drain", "copy", "layouts", "fingerprint"]
+COMMANDS += ["keys", "inspect", "explain"]
 COMMANDS += [
     "misses",
     "record",
