@@ -20,6 +20,7 @@ fuzzer(layout cairn_keys)
 fuzzer(key cairn_keys)
 fuzzer(packed cairn_pack)
 fuzzer(record cairn_storage)
-fuzzer(auth_file cairn_wire dependency::inih)
+fuzzer(auth_file cairn_cluster cairn_wire dependency::inih)
 target_sources(fuzz_auth_file PRIVATE
-    ${PROJECT_SOURCE_DIR}/server/config/auth_file.c ${PROJECT_SOURCE_DIR}/server/config/ini_file.c)
+    ${PROJECT_SOURCE_DIR}/server/config/auth_file.c ${PROJECT_SOURCE_DIR}/server/config/ini_file.c
+    ${PROJECT_SOURCE_DIR}/server/config/option_types.c)
