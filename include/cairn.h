@@ -182,6 +182,13 @@ struct cairn_options {
     /* NULL, or one for each object, and valid as long as the objects. cairn_stat() fills them in,
      * and a put takes them in place of `tag`. */
     struct cairn_origin *origins;
+    /*
+     * For a put whose buffers their owner may take back at any time. Each time that the put has
+     * read some objects, and before they are published, it calls this on one of its threads. If
+     * that returns 0, they are not published, and the put ends with CAIRN_CANCELLED.
+     */
+    int (*are_intact)(void *context);
+    void *intact_context;
 };
 
 /* CAIRN_OPTIONS(.timeout_ms = 500) is a pointer to options, in C. */

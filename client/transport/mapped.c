@@ -224,6 +224,8 @@ static enum cairn_status move_mapped(struct movement *movement)
     if (movement->pool.bytes != movement->bytes || movement->ticket == 0)
         return movement_malformed(movement);
     enum cairn_status status = copy_granted(movement);
+    if (status == CAIRN_OK)
+        status = movement_check_buffers(movement);
     return status == CAIRN_OK ? movement_finish(movement, NULL) : status;
 }
 

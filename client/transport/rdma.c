@@ -148,7 +148,9 @@ static enum cairn_status move_chunk(void *context, const struct staging_chunk *c
 {
     const struct movement *movement = context;
     struct remote_segments exposed = {.nic = target_nic(movement->conn->target)};
-    enum cairn_status status = staging_chunk_expose(chunk, &exposed, &movement->call->error);
+    enum cairn_status status = chunk->is_last ? movement_check_buffers(movement) : CAIRN_OK;
+    if (status == CAIRN_OK)
+        status = staging_chunk_expose(chunk, &exposed, &movement->call->error);
     if (status == CAIRN_OK)
         status = ask_to_move(movement, chunk->is_last ? OP_FINISH : OP_MOVE, &exposed);
     status = flush_writes(movement, &exposed, status);
@@ -156,23 +158,40 @@ static enum cairn_status move_chunk(void *context, const struct staging_chunk *c
     return status;
 }
 
-static enum cairn_status move_by_rdma(struct movement *movement)
+/* CAIRN_AGAIN if the NIC cannot reach some of the memory. */
+static enum cairn_status move_direct(const struct movement *movement, enum op op,
+                                     const struct spans *buffers)
 {
-    struct error *error = &movement->call->error;
     /* The server ends a get by reading one byte back. */
     struct remote_segments exposed = {.registry = &movement->state->memory->registry,
                                       .nic = target_nic(movement->conn->target),
                                       .access = ACCESS_REMOTE_READ |
                                                 (movement->is_put ? 0 : ACCESS_REMOTE_WRITE),
                                       .gpus = movement->gpus};
-    enum cairn_status status = remote_segments_add(&exposed, &movement->buffers, error);
+    enum cairn_status status = remote_segments_add(&exposed, buffers, &movement->call->error);
     bool is_direct = status != CAIRN_AGAIN;
     if (status == CAIRN_OK)
-        status = ask_to_move(movement, OP_FINISH, &exposed);
+        status = ask_to_move(movement, op, &exposed);
     if (is_direct)
         status = flush_writes(movement, &exposed, status);
     remote_segments_release(&exposed);
-    return is_direct ? status : movement_stage(movement, move_chunk);
+    return status;
+}
+
+static enum cairn_status put_part(const struct movement *movement, struct spans *part, bool is_last)
+{
+    return move_direct(movement, is_last ? OP_FINISH : OP_MOVE, part);
+}
+
+static enum cairn_status move_by_rdma(struct movement *movement)
+{
+    if (movement_needs_check(movement))
+        return movement->gpus ? movement_stage(movement, move_chunk)
+                              : movement_put_checked(movement, put_part);
+    enum cairn_status status = move_direct(movement, OP_FINISH, &movement->buffers);
+    /* An AGAIN from the server has broken the connection. */
+    bool must_stage = status == CAIRN_AGAIN && !movement->conn->is_broken;
+    return must_stage ? movement_stage(movement, move_chunk) : status;
 }
 
 /* If only the rail has failed, the connection is fenced and another rail can take the objects. */

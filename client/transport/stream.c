@@ -13,21 +13,28 @@ static enum cairn_status attach(struct transport_state *state, struct client_con
     return transport_attach(&STREAM_TRANSPORT, conn, call, 0, &(struct attach_reply){0});
 }
 
-/* A put's FINISH goes with its first chunk, so a put that fails before that can still be aborted.
- */
-static enum cairn_status carry_streamed(void *context, const struct staging_chunk *chunk)
+/* A put's FINISH goes with its first part, so a put that fails before that can still be aborted. */
+static enum cairn_status send_part(const struct movement *movement, struct spans *part,
+                                   bool is_last)
 {
-    const struct movement *movement = context;
+    (void)is_last;
     struct client_connection *conn = movement->conn;
-    struct spans spans = spans_of(&(struct iovec){chunk->data, chunk->bytes});
-    if (!movement->is_put)
-        return connection_read_payload(conn, movement->call, &spans);
     enum cairn_status status =
         conn->is_mid_frame
             ? CAIRN_OK
             : connection_send(conn, movement->call, OP_FINISH,
                               &(struct request_body){.ticket = movement->ticket}, movement->bytes);
-    return status == CAIRN_OK ? connection_write_payload(conn, movement->call, &spans) : status;
+    return status == CAIRN_OK ? connection_write_payload(conn, movement->call, part) : status;
+}
+
+static enum cairn_status carry_streamed(void *context, const struct staging_chunk *chunk)
+{
+    const struct movement *movement = context;
+    struct spans spans = spans_of(&(struct iovec){chunk->data, chunk->bytes});
+    if (!movement->is_put)
+        return connection_read_payload(movement->conn, movement->call, &spans);
+    enum cairn_status status = chunk->is_last ? movement_check_buffers(movement) : CAIRN_OK;
+    return status == CAIRN_OK ? send_part(movement, &spans, chunk->is_last) : status;
 }
 
 /* The socket's own buffer keeps the link busy while a part is packed or unpacked. */
@@ -54,9 +61,11 @@ static enum cairn_status get_streamed(struct movement *movement)
 
 static enum cairn_status put_streamed(struct movement *movement)
 {
-    if (!movement->gpus && !movement->packing)
+    bool is_staged = movement->gpus || movement->packing;
+    if (!is_staged && !movement_needs_check(movement))
         return movement_finish(movement, &movement->buffers);
-    enum cairn_status status = stream_in_parts(movement);
+    enum cairn_status status =
+        is_staged ? stream_in_parts(movement) : movement_put_checked(movement, send_part);
     return connection_receive(movement->conn, movement->call, status, OP_FINISH, movement->reply);
 }
 

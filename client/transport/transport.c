@@ -29,6 +29,34 @@ enum cairn_status movement_malformed(const struct movement *movement)
     return connection_check_reply(movement->conn, movement->call, &(struct reader){.failed = true});
 }
 
+bool movement_needs_check(const struct movement *movement)
+{
+    return movement->is_put && movement->bytes > 0 && movement->call->options.are_intact;
+}
+
+enum cairn_status movement_check_buffers(const struct movement *movement)
+{
+    const struct cairn_options *options = &movement->call->options;
+    if (!movement_needs_check(movement) || options->are_intact(options->intact_context))
+        return CAIRN_OK;
+    return FAIL(&movement->call->error, CAIRN_CANCELLED, "the buffers changed during the put");
+}
+
+enum cairn_status movement_put_checked(struct movement *movement, put_part_fn *put_part)
+{
+    struct spans *buffers = &movement->buffers, others = {0};
+    spans_take(&others, buffers, buffers->bytes - 1);
+    uint8_t byte = *(const uint8_t *)buffers->all[buffers->first].iov_base;
+    struct spans last = spans_of(&(struct iovec){&byte, 1});
+    enum cairn_status status = others.failed ? FAIL_NO_MEMORY(&movement->call->error) : CAIRN_OK;
+    if (status == CAIRN_OK && others.bytes > 0)
+        status = put_part(movement, &others, false);
+    spans_free(&others);
+    if (status == CAIRN_OK)
+        status = movement_check_buffers(movement);
+    return status == CAIRN_OK ? put_part(movement, &last, true) : status;
+}
+
 enum cairn_status movement_finish(const struct movement *movement, struct spans *payload)
 {
     struct request_body body = {.ticket = movement->ticket};

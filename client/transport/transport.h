@@ -75,6 +75,15 @@ enum cairn_status transport_attach(const struct transport *transport,
                                    struct client_connection *conn, struct call *call,
                                    uint64_t choice, struct attach_reply *attached);
 enum cairn_status movement_malformed(const struct movement *movement);
+/* Whether the caller wants to be asked if a put's buffers are still intact. */
+bool movement_needs_check(const struct movement *movement);
+/* Asks it. Call this after the last read of the buffers, and before the server can publish. */
+enum cairn_status movement_check_buffers(const struct movement *movement);
+/* For host buffers, and a server that publishes as soon as it has the last byte. It sends the other
+ * bytes from the buffers, checks those, and then sends a copy of the last byte. */
+typedef enum cairn_status put_part_fn(const struct movement *movement, struct spans *part,
+                                      bool is_last);
+enum cairn_status movement_put_checked(struct movement *movement, put_part_fn *put_part);
 enum cairn_status movement_finish(const struct movement *movement, struct spans *payload);
 struct dma movement_dma(struct movement *movement);
 enum cairn_status movement_stage(struct movement *movement, carry_fn *carry);

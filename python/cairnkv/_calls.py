@@ -34,6 +34,7 @@ class Call(Generic[Result]):
     result: Callable[[str], Result]  # after a success; takes the reason
     release: Callable[[], None] = lambda: None
     event: Event = None  # must outlive the call
+    are_intact: CData = None  # and so must this callback
 
 
 def _batched(function: Callable[..., int], batch: Batch, options: CData) -> Call[Statuses]:
@@ -87,6 +88,13 @@ def _dated(call: Call[Statuses], batch: Batch, stored_at_s: int | None) -> Call[
     return call
 
 
+def _checked(call: Call[Statuses], are_intact: Callable[[], bool] | None) -> Call[Statuses]:
+    if are_intact:  # if it raises, cffi prints the exception and returns 0
+        call.are_intact = ffi.callback("int (void *)", lambda context: bool(are_intact()))
+        call.options.are_intact = call.are_intact
+    return call
+
+
 def put(
     cache: Cache,
     /,
@@ -96,6 +104,7 @@ def put(
     wait: bool = True,
     tag: int | None = None,
     stored_at_s: int | None = None,
+    are_intact: Callable[[], bool] | None = None,
     stream: Stream = None,
     event: Event = None,
     timeout: float | None = None,
@@ -105,10 +114,12 @@ def put(
     Without `wait` it never waits for room, and an object may be evicted before it is on disk.
     `tag` is the `salt_tag()` of the chain's salt, which a chain from `Cache.chain()` brings along.
     `stored_at_s` is for a copy, which keeps the original's age.
+    `are_intact` is asked, after buffers have been read, whether their objects may be published.
     """
     options = _put_options(chain, wait, tag, timeout)
     batch = Batch.with_buffers(Chain(chain), objects, writable=False)
-    return _dated(_with_payload(lib.cairn_put, batch, options, stream, event), batch, stored_at_s)
+    call = _with_payload(lib.cairn_put, batch, options, stream, event)
+    return _checked(_dated(call, batch, stored_at_s), are_intact)
 
 
 def put_keys(
@@ -119,6 +130,7 @@ def put_keys(
     wait: bool = True,
     tag: int | None = None,
     stored_at_s: int | None = None,
+    are_intact: Callable[[], bool] | None = None,
     stream: Stream = None,
     event: Event = None,
     timeout: float | None = None,
@@ -126,7 +138,8 @@ def put_keys(
     """Stores each (key, buffer), which stays outside the prefix tree until a call has its chain."""
     options = _put_options(None, wait, tag, timeout)
     batch = Batch.with_buffers(None, objects, writable=False)
-    return _dated(_with_payload(lib.cairn_put, batch, options, stream, event), batch, stored_at_s)
+    call = _with_payload(lib.cairn_put, batch, options, stream, event)
+    return _checked(_dated(call, batch, stored_at_s), are_intact)
 
 
 def put_blocks(
