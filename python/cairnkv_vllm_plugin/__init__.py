@@ -12,6 +12,12 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
+# For each connector: its kind, and its module.
+_CONNECTORS = {
+    "CairnConnector": ("kv", "cairnkv.vllm"),
+    "CairnEncoderConnector": ("ec", "cairnkv.vllm"),
+    "CairnLMCacheConnector": ("kv", "cairnkv.vllm.lmcache"),
+}
 # For each part of an engine: its class, and a method that runs before any connector is made.
 _PARTS = {
     "executor": ("vllm.v1.executor.abstract", "Executor", "__init__"),
@@ -23,11 +29,11 @@ _log = logging.getLogger("vllm.cairn")
 
 
 def register() -> None:
-    for kind, name in (("kv", "CairnConnector"), ("ec", "CairnEncoderConnector")):
+    for name, (kind, home) in _CONNECTORS.items():
         try:
             module = import_module(f"vllm.distributed.{kind}_transfer.{kind}_connector.factory")
             factory = getattr(module, f"{kind.upper()}ConnectorFactory")
-            factory.register_connector(name, "cairnkv.vllm", name)
+            factory.register_connector(name, home, name)
         except Exception as error:  # it is known already, or this release has no such registry
             _log.debug("Cairn did not register %s: %s", name, error)
     for part, (module_name, class_name, method) in _PARTS.items():

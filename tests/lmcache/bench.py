@@ -13,8 +13,10 @@ from collections import defaultdict
 os.environ.setdefault("LMCACHE_LOG_LEVEL", "ERROR")
 
 import torch
-from adapters import L1, Driver, cairn_spec, format_of, keys_of
+from cairnkv._lmcache_marks import ONE_SERVER
+from cairnkv.lmcache import CairnAdapter
 from clusters import free_port
+from drivers import L1, Driver, cairn_spec, format_of, keys_of
 from servers import Server, wait_until
 
 RANKS = 4
@@ -22,7 +24,8 @@ CHUNK_TOKENS = 256
 # One rank's attention cache of Qwen3-Next: keys and values, 12 layers, and one head of 256.
 FORMAT = format_of(2, 12, CHUNK_TOKENS, 256)
 OBJECT_BYTES = FORMAT.shapes[0].numel() * FORMAT.dtypes[0].itemsize
-MEASURES = ("store", "restore", "lookup")
+# The lookup follows a restore, whose bytes have pushed everything out of the processor's caches.
+MEASURES = ("store", "restore", "lookup", "ten more lookups")
 
 
 def accepts(port):
@@ -68,7 +71,9 @@ def processor_s(server):
 def one_round(driver, server, saved, loaded, salt):
     """Yields each measure with its seconds of wall-clock time and of processor time."""
     chunks = len(saved) // RANKS
-    by_rank = [keys_of(range(chunks), rank, RANKS, salt=salt) for rank in range(RANKS)]
+    # The others get the shorter keys of LMCache's own connector.
+    mark = ONE_SERVER if isinstance(driver.adapter, CairnAdapter) else ""
+    by_rank = [keys_of(range(chunks), rank, RANKS, salt=salt, mark=mark) for rank in range(RANKS)]
     keys = [key for of_rank in by_rank for key in of_rank]
 
     def store():
@@ -85,13 +90,17 @@ def one_round(driver, server, saved, loaded, salt):
         lookup()
         assert len(driver.load(keys, loaded)) == len(keys)
 
+    def ten_more_lookups():
+        for _ in range(10):
+            lookup()
+
     for one in loaded:
         one.raw_data.zero_()
-    for work in store, restore, lookup:
+    for measure, work in zip(MEASURES, (store, restore, lookup, ten_more_lookups), strict=True):
         used, began = processor_s(server), time.perf_counter()
         work()
-        yield work.__name__, (time.perf_counter() - began, processor_s(server) - used)
-    for _ in restore, lookup:
+        yield measure, (time.perf_counter() - began, processor_s(server) - used)
+    for _ in range(12):  # once for each lookup
         driver.adapter.submit_unlock(keys)
     for pair in zip(saved, loaded, strict=True):
         assert torch.equal(*(one.raw_data.view(torch.int64) for one in pair))
@@ -104,7 +113,7 @@ def report(samples, title, column):
     for (name, _, measure), pairs in samples.items():
         median = statistics.median(pair[column] for pair in pairs)
         best[name][measure] = min(median, best[name].get(measure, median))
-    print(f"\n| {title} | {' | '.join(MEASURES)} |\n|---|---|---|---|")
+    print(f"\n| {title} | {' | '.join(MEASURES)} |\n|---{'|---' * len(MEASURES)}|")
     for name, times in best.items():
         print(f"| {name} | {' | '.join(f'{times[one] * 1e3:.2f} ms' for one in MEASURES)} |")
     ours = [name for name in best if name.startswith("Cairn")]

@@ -35,8 +35,8 @@ PAGES = [(16, torch.bfloat16, CHUNKS), (8, torch.float32, 1), (32, torch.bfloat1
 
 
 class LMCacheServer:
-    def __init__(self, spec, log):
-        self.spec, self.log = spec, log
+    def __init__(self, spec, log, chunk_tokens=CHUNK_TOKENS):
+        self.spec, self.log, self.chunk_tokens = spec, log, chunk_tokens
         self.port, self.http_port = free_port(), free_port()
         self.url = f"tcp://127.0.0.1:{self.port}"
         self.process = None
@@ -46,6 +46,7 @@ class LMCacheServer:
         command += ["--http-host=127.0.0.1", f"--http-port={self.http_port}"]
         command += ["--l1-size-gb=0.25", "--eviction-policy=LRU", "--separate-object-groups"]
         command += ["--supported-transfer-mode=auto", "--l2-adapter", json.dumps(self.spec)]
+        command += [f"--chunk-size={self.chunk_tokens}"]
         with self.log.open("a") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
         wait_until(self._answers, "LMCache answers", PATIENCE_S)
@@ -58,11 +59,23 @@ class LMCacheServer:
         except OSError:
             return False
 
-    def http(self, path, method="GET"):
-        request = urllib.request.Request(f"http://127.0.0.1:{self.http_port}{path}", method=method)
+    def http(self, path, method="GET", body=None):
+        url, data = f"http://127.0.0.1:{self.http_port}{path}", body and json.dumps(body).encode()
+        headers = {"Content-Type": "application/json"}
+        request = urllib.request.Request(url, data, headers, method=method)
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with direct.open(request, timeout=PATIENCE_S) as reply:
             return reply.read().decode()
+
+    def empty_l1(self):
+        """A chunk stays locked, and so in L1, until its store has ended."""
+
+        def is_empty():
+            self.http("/cache/clear", "POST", {"tier": "l1", "force": False})
+            managers = json.loads(self.http("/status"))["storage_manager"]["l1_managers"]
+            return not any(manager["total_object_count"] for manager in managers.values())
+
+        wait_until(is_empty, "L1 is empty")
 
     def metric(self, name, label):
         """One of the adapter's counters."""

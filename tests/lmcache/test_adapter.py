@@ -1,7 +1,7 @@
 """The adapter as LMCache's factory makes it, with LMCache's keys and memory and a real server."""
 
 import contextlib
-import ctypes
+import functools
 import logging
 import os
 import threading
@@ -9,14 +9,16 @@ import threading
 import cairnkv
 import pytest
 import torch
-from adapters import L1, Driver, cairn_spec, contents, format_of, keys_of
+from cairnkv import _lmcache_marks as marks
 from clusters import Fleet, list_of
+from drivers import L1, Driver, cairn_spec, contents, format_of, keys_of
 from lmcache.v1.distributed.api import MemoryLayoutDesc
 from servers import PATIENCE_S, Server, wait_until
 
 SMALL = format_of(2, 4, 256, 8)
 ONE_MIB = format_of(2, 4, 256, 256)
 FOUR = [0, 1, 2, 3]
+TRUSTING = {"trust_engines": True, "weights_id": "rev-1", "ranks": "all"}
 
 
 @pytest.fixture
@@ -91,7 +93,7 @@ def test_whatever_changes_a_chunks_bytes_keeps_chunks_apart(start, l1):
     fields += [{"salt": ""}, {"salt": "Alice"}, {"model": "ma", "salt": "lice"}, {"salt": "\ud800"}]
     formats = [format_of(2, 4, 256, 8, dtype=torch.float16), format_of(2, 8, 256, 4)]
     formats += [format_of(2, 4, 256, 16)]
-    options = [{"weights_id": "rev-2"}, {"ranks": "0-3"}, {"ranks": "4-7"}]
+    options = [TRUSTING, TRUSTING | {"weights_id": "rev-2"}, {"ranks": "0-3"}, {"ranks": "4-7"}]
     driver = start()
     cases = [(driver, keys_of([7], **base | other), SMALL) for other in [{}, *fields]]
     cases += [(driver, keys_of([7], **base), format) for format in formats]
@@ -117,11 +119,12 @@ def test_spellings_of_the_same_ranks_share(start, l1, one, same):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"weights_id": None}, '"weights_id": "my-model-rev-1"'),
-        ({"weights_id": ""}, "'weights_id' must be text"),
-        ({"ranks": None}, '"ranks": "all"'),
-        ({"ranks": "7-4"}, "'7-4' is neither"),
-        ({"ranks": "some"}, "'some' is neither"),
+        ({"weights_id": "rev-1"}, "through CairnLMCacheConnector"),
+        (TRUSTING | {"weights_id": None}, '"weights_id": "my-model-rev-1"'),
+        (TRUSTING | {"weights_id": ""}, "'weights_id' must be text"),
+        (TRUSTING | {"ranks": None}, '"ranks": "all"'),
+        ({"ranks": "7-4"}, "not '7-4'"),
+        ({"ranks": "some"}, "not 'some'"),
         ({"pack": True}, 'Remove Cairn\'s option "pack"'),
         ({"secret": "s" * 32}, "secret_file"),
         ({"sever": "unix:x"}, "no option 'sever'"),
@@ -130,6 +133,35 @@ def test_spellings_of_the_same_ranks_share(start, l1, one, same):
 def test_wrong_options_are_refused_with_their_cure(start, options, message):
     with pytest.raises(ValueError, match=message):
         start(**options)
+
+
+@pytest.mark.parametrize(
+    ("mark", "cure", "options"),
+    [
+        ("", '"kv_connector": "CairnLMCacheConnector"', TRUSTING),
+        (marks.SEVERAL_SERVERS, '"ranks": "8-15"', {"ranks": "0-3"}),
+    ],
+)
+def test_ambiguous_keys_are_refused_by_default(start, l1, client, log, mark, cure, options):
+    # An end user may send any salt, also one that looks like the connector's.
+    keys, driver = keys_of([1], salt=marks.marked_salt("weights", ""), mark=mark), start()
+    assert not driver.store(keys, l1.random(1, SMALL)).is_successful()
+    assert driver.lookup(keys, SMALL) == driver.load(keys, l1.allocate(1, SMALL)) == []
+    assert cure in log.text
+    assert stored_objects(client) == []
+
+    driver = start(**options)
+    assert driver.store(keys, l1.random(1, SMALL)).is_successful()
+    assert driver.lookup(keys, SMALL) == [0]
+
+
+@pytest.mark.parametrize("mark", [marks.ONE_SERVER, ""])
+def test_each_chunk_of_a_store_gets_the_tag_of_its_own_salt(start, l1, client, mark):
+    salts = ["alice", "", "bob", "alice"]
+    keys = [keys_of([0], rank, 4, salt=salt, mark=mark)[0] for rank, salt in enumerate(salts)]
+    assert start(**TRUSTING).store(keys, l1.random(4, SMALL)).is_successful()
+    tags = {one.shard: one.tag for one in stored_objects(client)}
+    assert tags == {rank: cairnkv.salt_tag(salt or None) for rank, salt in enumerate(salts)}
 
 
 def test_serialized_chunks_are_refused(start, l1, client, log):
@@ -235,30 +267,33 @@ def test_a_task_that_raises_still_ends(start, l1, log):
     wait_until(lambda: log.text.count("failed unexpectedly") == 2, "both are logged")
 
 
-def test_a_chunk_that_lmcache_frees_during_its_put_is_stored_with_its_own_bytes(start, server, l1):
-    driver, saved = start(), l1.random(2, SMALL)
-    expected = [bytes(one.byte_array) for one in saved]
-    assert driver.store(keys_of([9]), saved[:1]).is_successful()
+@pytest.mark.parametrize("transport", ["unix", "tcp"])
+def test_a_chunk_that_lmcache_frees_during_its_store_is_not_stored(start, server, l1, transport):
+    driver, saved = start(server.address(transport)), l1.random(2, SMALL)
     server.freeze()
     store = driver.adapter.submit_store_task(keys_of([0, 1]), saved)
-    transfers = driver.adapter._store.client.transfers
-    wait_until(lambda: transfers.counts()["running"], "the put has begun")
-    for freed in saved:
-        l1.allocator.free(freed)
-    l1.random(2, SMALL)  # other chunks take their place
+    l1.allocator.free(saved[1])
+    (other,) = l1.random(1, SMALL)
+    assert other.data_ptr == saved[1].data_ptr
     server.thaw()
 
-    assert driver.await_store(store).is_successful()
-    loaded = l1.allocate(2, SMALL)
-    assert driver.load(keys_of([0, 1]), loaded) == [0, 1]
-    assert [bytes(one.byte_array) for one in loaded] == expected
+    assert not driver.await_store(store).is_successful()
+    assert driver.lookup(keys_of([0, 1]), SMALL) == []
+    assert driver.store(keys_of([0]), saved[:1]).is_successful()
 
 
-def test_a_chunk_that_lmcache_frees_while_it_is_copied_is_not_stored(start, l1, monkeypatch):
-    driver, saved = start(), l1.random(1, SMALL)
-    monkeypatch.setattr(ctypes, "memmove", lambda *_: l1.allocator.free(saved[0]))
-    assert not driver.store(keys_of([0]), saved).is_successful()
-    assert driver.lookup(keys_of([0]), SMALL) == []
+def test_tasks_that_waited_behind_others_keep_their_deadline(start, server, log):
+    driver = start(lookup_timeout=0.2)
+    log.set_level(logging.DEBUG, "cairnkv.lmcache")
+    server.freeze()
+    tasks = [
+        driver.adapter.submit_lookup_and_lock_task(keys_of([1]), {0: SMALL}) for _ in range(40)
+    ]
+    for task in tasks:
+        query = functools.partial(driver.adapter.query_lookup_and_lock_result, task)
+        wait_until(lambda query=query: query() is not None, "the lookup has ended")
+    server.thaw()
+    assert "earlier tasks have taken up this one's time" in log.text
 
 
 def test_closing_finishes_the_stores_and_frees_everything(server, l1):

@@ -1,11 +1,12 @@
-"""The adapter in LMCache's real server, which LMCache's real client uses."""
+"""The adapter in LMCache's real server, with LMCache's real client, as for an engine that has no
+connector of Cairn's."""
 
 import json
 from contextlib import closing
 
 import pytest
-from adapters import cairn_spec
 from deployment import CHUNK_TOKENS, CHUNKS, GROUPS, RANKS, TOKENS, EngineDouble, LMCacheServer
+from drivers import cairn_spec
 from servers import await_gauges, wait_until
 
 OBJECTS = CHUNKS * RANKS * len(GROUPS)
@@ -15,7 +16,7 @@ MODES = ["lmcache_driven", "engine_driven"]
 
 @pytest.fixture
 def lmcache(server, tmp_path):
-    spec = cairn_spec(server.address("unix"))
+    spec = cairn_spec(server.address("unix"), trust_engines=True, weights_id="rev-1", ranks="all")
     with closing(LMCacheServer(spec, tmp_path / "lmcache.log")) as started:
         yield started.start()
 

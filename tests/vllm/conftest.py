@@ -6,7 +6,8 @@ import os
 
 import installed  # noqa: F401
 import pytest
-from servers import BUILD, PATIENCE_S, Server, wait_until
+from connector_fixtures import client, server  # noqa: F401
+from servers import BUILD, wait_until
 
 os.environ |= {
     "CAIRNKV_LIBRARY": str(BUILD / "lib" / "libcairn.so"),
@@ -23,21 +24,7 @@ pytest.register_assert_rewrite("engines")
 
 
 @pytest.fixture
-def server():
-    with contextlib.closing(Server(ram="256MiB", disk="1GiB")) as started:
-        yield started.start()
-
-
-@pytest.fixture
-def client(server):
-    import cairnkv
-
-    with cairnkv.connect(server.address("unix"), PATIENCE_S) as connected:
-        yield connected
-
-
-@pytest.fixture
-def expect(client):
+def expect(client):  # noqa: F811
     """Waits until the server's gauges and counters have these values."""
 
     def read():
@@ -58,7 +45,7 @@ def checkpoint(tmp_path):
 
 
 @pytest.fixture
-def start_engine(server, checkpoint):
+def start_engine(server, checkpoint):  # noqa: F811
     """Starts an engine from the fields of a `models.Setup`."""
     import engines
     import models

@@ -312,7 +312,7 @@ def test_other_weights_are_never_loaded_or_saved(start_tier, checkpoint, client,
     ],
 )
 def test_only_known_calls_keep_the_weights(call, keeps):
-    from cairnkv.vllm._tier_weights import StartingWeights
+    from cairnkv.vllm._starting_weights import StartingWeights
 
     executor = SimpleNamespace(collective_rpc=lambda *call: weights.are_in_use)
     weights = StartingWeights(executor)
@@ -320,7 +320,7 @@ def test_only_known_calls_keep_the_weights(call, keeps):
 
 
 def test_settings_that_hide_the_weights_are_refused(checkpoint, monkeypatch):
-    from cairnkv.vllm._tier_weights import ways_to_change_weights
+    from cairnkv.vllm._starting_weights import ways_to_change_weights
 
     config = TierSetup(checkpoint, "unix:unused").config()
     assert not list(ways_to_change_weights(config))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from lmcache.lmcache_native import Bitmap
@@ -20,13 +22,13 @@ from lmcache.v1.distributed.l2_adapters.base import L2AdapterInterface
 from lmcache.v1.memory_management import MemoryObj
 
 from .. import Error, Status, Statuses
+from .. import _lmcache_marks as marks
 from .._results import Key
 from ..connector import Store
 from ._keys import Keys
 from ._metrics import exported_counters
 from ._settings import layout_for, parse_options
-from ._staging import Staging, batches
-from ._tasks import Results, TaskThread
+from ._tasks import Deadline, Tasks
 
 # LMCache ends a hold when it has loaded the chunk, which it starts once all its adapters have
 # answered. A hold runs out only if LMCache has died, or its unlock did not reach the server.
@@ -37,11 +39,9 @@ _STORE_FAILED = L2StoreResult(False, 0)
 log = init_logger("cairnkv.lmcache")
 
 
-def _bitmap(count: int, statuses: Iterable[Status] = ()) -> Bitmap:
-    bitmap = Bitmap(count)
-    for index, status in enumerate(statuses):
-        if status:
-            bitmap.set(index)
+def _bitmap(count: int, statuses: Statuses) -> Bitmap:
+    bitmap, ok = Bitmap(count), Status.OK
+    bitmap.batched_set([index for index, status in enumerate(statuses) if status is ok])
     return bitmap
 
 
@@ -51,8 +51,9 @@ def _with_memory(names: list[Key], objects: list[MemoryObj]) -> list[tuple[Key, 
 
 def _raise_unless_answered(statuses: Statuses) -> None:
     """A cluster reports an absent member in the statuses of its keys."""
-    if unanswered := [status for status in statuses if status not in (Status.OK, Status.MISS)]:
-        raise Error(f"{len(unanswered)} of {len(statuses)} keys: {unanswered[0]}", unanswered[0])
+    if unanswered := set(statuses) - {Status.OK, Status.MISS}:
+        count, first = sum(map(statuses.count, unanswered)), min(unanswered)
+        raise Error(f"{count} of {len(statuses)} keys: {first}", first)
 
 
 class CairnAdapter(L2AdapterInterface):  # type: ignore[misc]
@@ -64,22 +65,19 @@ class CairnAdapter(L2AdapterInterface):  # type: ignore[misc]
         self, params: Mapping[str, Any], l1_memory_desc: L1MemoryDesc | None = None
     ) -> None:
         super().__init__()
-        options = parse_options(params)
-        self._lookup_timeout = options.lookup_timeout
-        self._keys = Keys()
-        self._staging = Staging()
+        self._options = parse_options(params)
+        self._keys = Keys(self._options)
         with contextlib.ExitStack() as resources:
-            self._store = Store(options, log, exported_counters())
+            self._store = Store(self._options, log, exported_counters())
             resources.callback(self._store.close)
-            self._store.start_with(layout_for(options))
+            self._store.start_with(layout_for(self._options))
             if l1_memory_desc:
                 self._register(l1_memory_desc)
-            self._stores: Results[L2StoreResult] = Results()
-            self._lookups: Results[Bitmap] = Results()
-            self._loads: Results[Bitmap] = Results()
-            self._thread = TaskThread(log)
-            for resource in self._stores, self._lookups, self._loads, self._thread:
-                resources.callback(resource.close)
+            self._stores: Tasks[L2StoreResult] = Tasks("store", log)
+            self._lookups: Tasks[Bitmap] = Tasks("lookup", log)
+            self._loads: Tasks[Bitmap] = Tasks("load", log)
+            for tasks in self._stores, self._lookups, self._loads:
+                resources.callback(tasks.close)
             self._resources = resources.pop_all()
 
     def _register(self, memory: L1MemoryDesc) -> None:
@@ -99,29 +97,40 @@ class CairnAdapter(L2AdapterInterface):  # type: ignore[misc]
 
     def report_status(self) -> dict[str, Any]:
         """LMCache stays healthy without Cairn's server, whose absence costs only misses."""
-        return {
-            "is_healthy": self._thread.is_alive(),
-            "type": "cairn",
-            "data_path": self._store.client.data_path,
-        }
+        return {"is_healthy": True, "type": "cairn", "data_path": self._store.client.data_path}
 
     def get_store_event_fd(self) -> int:
         return self._stores.fd
 
     def submit_store_task(self, keys: list[ObjectKey], objects: list[MemoryObj]) -> int:
-        return self._thread.submit(self._save(keys, objects), self._stores, _STORE_FAILED)
+        save = partial(self._save, keys, objects, Deadline(self._options.transfer_timeout))
+        return self._stores.submit(save, _STORE_FAILED)
 
     def pop_completed_store_tasks(self) -> dict[int, L2StoreResult]:
         return self._stores.take_all()
 
-    async def _save(self, keys: list[ObjectKey], objects: list[MemoryObj]) -> L2StoreResult:
+    def _save(
+        self, keys: list[ObjectKey], objects: list[MemoryObj], deadline: Deadline
+    ) -> L2StoreResult:
+        def are_intact() -> bool:
+            """LMCache frees a chunk during its store if an operator forces a clear of L1, or its
+            lock expires. It marks the chunk before another can take its place."""
+            return all(one.is_valid() for one in objects)
+
         with self._store.attempt("save") as attempt:
-            names = self._keys.of_objects(keys, objects)
+            chunks = _with_memory(self._keys.of_objects(keys, objects), objects)
+            by_salt = collections.defaultdict(list)
+            for key, chunk in zip(keys, chunks, strict=True):
+                by_salt[key.model_name, key.cache_salt].append(chunk)
             moved_bytes = 0
-            for batch in batches(list(zip(names, objects, strict=True))):
-                async with self._staging.lock:
-                    copies = await self._staging.copy(batch)
-                    statuses = await self._store.cache.start().put_keys(copies, wait=False)
+            for (model, salt), of_salt in by_salt.items():
+                statuses = self._store.cache.put_keys(
+                    of_salt,
+                    wait=False,
+                    tag=marks.tag_of(model, salt),
+                    are_intact=are_intact,
+                    timeout=deadline.left(),
+                )
                 attempt.check(statuses)
                 moved_bytes += statuses.moved_bytes
             return L2StoreResult(True, moved_bytes)
@@ -133,43 +142,46 @@ class CairnAdapter(L2AdapterInterface):  # type: ignore[misc]
     def submit_lookup_and_lock_task(
         self, keys: list[ObjectKey], group_layout_descs: dict[int, MemoryLayoutDesc]
     ) -> int:
-        lookup = self._look_up(keys, group_layout_descs)
-        return self._thread.submit(lookup, self._lookups, _bitmap(len(keys)))
+        deadline = Deadline(self._options.lookup_timeout)
+        lookup = partial(self._look_up, keys, group_layout_descs, deadline)
+        return self._lookups.submit(lookup, Bitmap(len(keys)))
 
     def query_lookup_and_lock_result(self, task_id: int) -> Bitmap | None:
         return self._lookups.take(task_id)
 
-    async def _look_up(self, keys: list[ObjectKey], groups: dict[int, MemoryLayoutDesc]) -> Bitmap:
+    def _look_up(
+        self, keys: list[ObjectKey], groups: dict[int, MemoryLayoutDesc], deadline: Deadline
+    ) -> Bitmap:
         statuses = Statuses()
         with self._store.attempt("lookup") as attempt:
-            statuses = await self._store.cache.start().exists(
-                self._keys.of_lookup(keys, groups), hold=_HOLD_S, timeout=self._lookup_timeout
-            )
+            names = self._keys.of_lookup(keys, groups)
+            statuses = self._store.cache.exists(names, hold=_HOLD_S, timeout=deadline.left())
             _raise_unless_answered(statuses)
-            attempt.count_lookup(is_hit=any(statuses))
+            attempt.count_lookup(is_hit=Status.OK in statuses)
         return _bitmap(len(keys), statuses)
 
     def submit_unlock(self, keys: list[ObjectKey]) -> None:
-        self._thread.run(self._release(keys))
+        self._lookups.run(partial(self._release, keys, Deadline(self._options.lookup_timeout)))
 
-    async def _release(self, keys: list[ObjectKey]) -> None:
+    def _release(self, keys: list[ObjectKey], deadline: Deadline) -> None:
         with contextlib.suppress(Error):  # the holds then run out
-            await self._store.cache.start().release(self._keys.as_last_used(keys))
+            self._store.cache.release(self._keys.as_last_used(keys), timeout=deadline.left())
 
     def get_load_event_fd(self) -> int:
         return self._loads.fd
 
     def submit_load_task(self, keys: list[ObjectKey], objects: list[MemoryObj]) -> int:
-        return self._thread.submit(self._load(keys, objects), self._loads, _bitmap(len(keys)))
+        load = partial(self._load, keys, objects, Deadline(self._options.transfer_timeout))
+        return self._loads.submit(load, Bitmap(len(keys)))
 
     def query_load_result(self, task_id: int) -> Bitmap | None:
         return self._loads.take(task_id)
 
-    async def _load(self, keys: list[ObjectKey], objects: list[MemoryObj]) -> Bitmap:
+    def _load(self, keys: list[ObjectKey], objects: list[MemoryObj], deadline: Deadline) -> Bitmap:
         statuses = Statuses()
         with self._store.attempt("load") as attempt:
-            names = self._keys.of_objects(keys, objects)
-            statuses = await self._store.cache.start().get_keys(_with_memory(names, objects))
+            chunks = _with_memory(self._keys.of_objects(keys, objects), objects)
+            statuses = self._store.cache.get_keys(chunks, timeout=deadline.left())
             attempt.check(statuses)
         return _bitmap(len(keys), statuses)
 

@@ -98,19 +98,17 @@ def _faults_of_tier(config: Config) -> Iterator[str]:
         )
 
 
-def _refuse(faults: Iterator[str]) -> None:
+def refuse(faults: Iterator[str]) -> None:
     if lines := "".join(f"\n- {fault}" for fault in faults):
         raise ValueError(f"Cairn cannot work with these settings:{lines}")
 
 
 def check_for_kv(config: Config, options: Options) -> None:
-    _refuse(_faults_of_kv_connector(config, options))
+    refuse(_faults_of_kv_connector(config, options))
 
 
 def check_for_tier(config: Config, options: Options, more: Iterator[str]) -> None:
-    _refuse(
-        itertools.chain(_faults_of_kv_connector(config, options), _faults_of_tier(config), more)
-    )
+    refuse(itertools.chain(_faults_of_kv_connector(config, options), _faults_of_tier(config), more))
 
 
 def check_parent(config: Config) -> bool:
@@ -119,9 +117,9 @@ def check_parent(config: Config) -> bool:
     own, top = config.kv_transfer_config, configs.get_current_vllm_config().kv_transfer_config
     is_nested = bool(top.kv_connector != own.kv_connector)
     if is_nested:
-        _refuse(_faults_of_parent(top, own))
+        refuse(_faults_of_parent(top, own))
     return is_nested
 
 
 def check_for_encoder(config: Config) -> None:
-    _refuse(_faults_of_any_connector(config))
+    refuse(_faults_of_any_connector(config))

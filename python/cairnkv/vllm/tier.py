@@ -19,8 +19,8 @@ from ..connector import Steps, Task
 from . import _settings as settings
 from ._adapters import EngineAdapters, RequestAdapter, chain_for
 from ._metrics import BUCKETS_S, METRICS, MeteredStore
+from ._starting_weights import StartingWeights, ways_to_change_weights
 from ._tier_layout import TIER_ADVICE, layout_of
-from ._tier_weights import StartingWeights, ways_to_change_weights
 from ._vllm import RELEASE, Request, log, torch
 
 if RELEASE in ("0.33", "0.34", "0.35"):

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 from servers import BUILD, ROOT, wait_until
+from vllm_on_cpu import CPU_VARIABLES
 
 HERE = Path(__file__).parent
 PATIENCE_S = 900
@@ -44,14 +45,7 @@ def smollm():
 @contextlib.contextmanager
 def process_group(command, variables, **options):
     """Runs the command with vLLM on the CPU, and ends all its processes with SIGKILL."""
-    cpu = {
-        "VLLM_TARGET_DEVICE": "cpu",
-        "VLLM_CPU_KVCACHE_SPACE": "1",
-        "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-        "TORCH_COMPILE_DISABLE": "1",
-        "TORCHDYNAMO_DISABLE": "1",
-    }
-    environment = os.environ | cpu | variables
+    environment = os.environ | CPU_VARIABLES | variables
     with subprocess.Popen(
         command, env=environment, start_new_session=True, text=True, **options
     ) as process:

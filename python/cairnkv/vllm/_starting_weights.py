@@ -1,7 +1,7 @@
-"""Keeps the offloading tier to the weights with which its engine started.
+"""Keeps the offloading tier and the LMCache connector to the weights that an engine started with.
 
-A tier has no part in the workers, so it cannot compare their weights as the connector does. It
-refuses the settings under which they could change unseen, and watches the calls to the workers.
+Other code moves their bytes, so they cannot check the weights at each move as CairnConnector does.
+They refuse the settings under which those could change unseen, and watch the calls to the workers.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,10 +12,10 @@ from ._vllm import Config, envs, log, platforms
 
 
 def ways_to_change_weights(config: Config) -> Iterator[str]:
-    """The settings that the tier refuses, each with its cure."""
+    """The settings to refuse, each with its cure."""
     parallel, instead = config.parallel_config, "or use CairnConnector"
     if config.weight_transfer_config is not None:
-        yield f"a tier cannot identify new weights: remove --weight-transfer-config, {instead}"
+        yield f"new weights would not be identified: remove --weight-transfer-config, {instead}"
     has_local_worker = parallel.distributed_executor_backend in ("uni", "external_launcher")
     if has_local_worker and not envs.VLLM_ENABLE_V1_MULTIPROCESSING:
         yield (
@@ -46,8 +46,8 @@ class StartingWeights:
         if self.are_in_use and not calls.keeps_weights(method, args, kwargs or {}):
             self.are_in_use = False
             log.warning(
-                "The call %s may change vLLM's weights, so Cairn's tier loads and saves nothing "
-                "until the engine is restarted. CairnConnector can follow new weights.",
+                "The call %s may change vLLM's weights, so Cairn loads and saves nothing until "
+                "the engine is restarted. CairnConnector can follow new weights.",
                 calls.name_of(method),
             )
         return self._call_workers(method, timeout, args, kwargs, *more, **keywords)

@@ -6,6 +6,7 @@ import os
 import select
 
 import torch
+from cairnkv import _lmcache_marks as marks
 from lmcache.v1.distributed.api import MemoryLayoutDesc, ObjectKey
 from lmcache.v1.distributed.internal_api import L1MemoryDesc
 from lmcache.v1.distributed.l2_adapters import create_l2_adapter
@@ -19,7 +20,7 @@ from servers import PATIENCE_S
 
 def cairn_spec(server, **options):
     """The value of --l2-adapter. An option that is None is left out."""
-    options = {"server": server, "weights_id": "rev-1", "ranks": "all"} | options
+    options = {"server": server} | options
     return {
         "type": "plugin",
         "module_path": "cairnkv.lmcache",
@@ -28,7 +29,9 @@ def cairn_spec(server, **options):
     }
 
 
-def keys_of(chunks, rank=0, world=1, model="model", group=0, salt=""):
+def keys_of(chunks, rank=0, world=1, model="model", group=0, salt="", mark=marks.ONE_SERVER):
+    """The keys of an engine with CairnLMCacheConnector, or without it if `mark` is empty."""
+    model, salt = model + mark, marks.marked_salt("weights", salt) if mark else salt
     kv_rank = ObjectKey.ComputeKVRank(world, rank, world, rank)
     return [ObjectKey(chunk.to_bytes(32, "big"), model, kv_rank, group, salt) for chunk in chunks]
 
@@ -46,7 +49,10 @@ class L1:
         self.description = L1MemoryDesc(self.memory.data_ptr(), size, 4096, size)
 
     def allocate(self, count, format):
-        return [self.allocator.allocate(format.shapes, format.dtypes) for _ in range(count)]
+        objects = [self.allocator.allocate(format.shapes, format.dtypes) for _ in range(count)]
+        for one in objects:
+            one.parent_allocator = None  # or LMCache would warn of each one that is never freed
+        return objects
 
     def random(self, count, format):
         objects = self.allocate(count, format)
