@@ -38,12 +38,12 @@ def read_trace(path, head_blocks):
         ]
 
 
-def replay(address, requests, interval):
+def replay(address, requests, interval, bench="cairn-bench"):
     with tempfile.NamedTemporaryFile("w") as trace:
         trace.writelines(json.dumps(request) + "\n" for request in requests)
         trace.flush()
         options = "--layout", LAYOUTS / "trace-small.json", "--interval", interval
-        return Tool("cairn-bench", address).json("replay", trace.name, *options, patience_s=3600)
+        return Tool(bench, address).json("replay", trace.name, *options, patience_s=3600)
 
 
 def over_mean(values):

@@ -1,6 +1,6 @@
 """Measures what a drain costs under a replay's load, on four servers (docs/maintenance.md).
 
-usage: build/venv/bin/python tests/support/drain_figures.py TRACE [--warm N] [--measure N]
+usage: build/venv/bin/python tests/support/drain_figures.py TRACE [--released]
 
 It fails if the drain costs a point of hit rate, or if a request fails beside it.
 """
@@ -13,6 +13,7 @@ from pathlib import Path
 
 from cluster_figures import SERVERS, read_trace, replay
 from clusters import IS_ISOLATED, Fleet, Switch, await_present, run_isolated
+from release import released_program
 from servers import Tool
 
 INTERVAL = 8
@@ -26,7 +27,7 @@ def measure(switch, requests, options, event):
     with Fleet() as fleet, concurrent.futures.ThreadPoolExecutor() as pool:
         etcd, members = fleet.in_namespaces(switch, SERVERS, ram=options.ram)
         await_present(fleet.connect(etcd.url()), SERVERS)
-        replay(etcd.url(), requests[: options.warm], INTERVAL)
+        replay(etcd.url(), requests[: options.warm], INTERVAL, options.bench)
         clients = [fleet.connect(member.reachable_address()) for member in members]
         # The fullest member has the most to lose.
         leaver = max(range(SERVERS), key=lambda index: clients[index].status()["ram_bytes"])
@@ -34,7 +35,7 @@ def measure(switch, requests, options, event):
         if event == "stop":
             members[leaver].stop()
         rest = requests[options.warm : options.warm + options.measure]
-        replaying = pool.submit(replay, etcd.url(), rest, INTERVAL)
+        replaying = pool.submit(replay, etcd.url(), rest, INTERVAL, options.bench)
         if event == "drain":
             command = "drain", members[leaver].reachable_address(), "--rate", options.rate
             drained = Tool("cairnctl", etcd.url()).json(*command, patience_s=3600)
@@ -58,7 +59,9 @@ def main():
     parser.add_argument("--measure", type=int, default=1000, help="requests after that")
     parser.add_argument("--ram", default="256MiB", help="of each server")
     parser.add_argument("--rate", default="64MiB", help="of the drain")
+    parser.add_argument("--released", action="store_true", help="replay with release 0.1")
     options = parser.parse_args()
+    options.bench = released_program("cairn-bench") if options.released else "cairn-bench"
     if not IS_ISOLATED:
         return run_isolated(*sys.argv).returncode
     requests = read_trace(options.trace, 0)

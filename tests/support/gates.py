@@ -9,12 +9,26 @@ from servers import PATIENCE_S
 
 
 class Hold:
-    """Stops the first request that matches, until it is released."""
+    """Stops the first request that matches, or its reply, until it is released."""
 
-    def __init__(self, matches):
-        self.matches = matches
+    def __init__(self, matches, is_of_reply):
+        self.matches, self.is_of_reply = matches, is_of_reply
+        self._has_matched = False
         self.is_holding = False
         self._released, self._answered = threading.Event(), threading.Event()
+
+    def take(self, op, body):
+        if self._has_matched or self._released.is_set():
+            return False
+        self._has_matched = self.matches(op, body)
+        return self._has_matched
+
+    def note_frame(self, is_reply):
+        if is_reply:
+            self._answered.set()
+        if is_reply == self.is_of_reply:
+            self.is_holding = True
+            self._released.wait()
 
     def release(self):
         self._released.set()
@@ -35,8 +49,8 @@ class Gate:
     def reachable_address(self):
         return self.address
 
-    def hold(self, op, is_wanted=lambda body: True):
-        hold = Hold(lambda found, body: found == op and is_wanted(body))
+    def hold(self, op, is_wanted=lambda body: True, *, reply=False):
+        hold = Hold(lambda found, body: found == op and is_wanted(body), reply)
         self._holds.append(hold)
         return hold
 
@@ -79,18 +93,15 @@ class Gate:
 
     def _on_request(self, op, request_id, body, unanswered):
         with self._lock:
-            idle = (one for one in self._holds if not one._released.is_set() and not one.is_holding)
-            hold = next((one for one in idle if one.matches(op, body)), None)
-            if not hold:
-                return
-            hold.is_holding = True
-        unanswered[request_id] = hold
-        hold._released.wait()
+            hold = next((one for one in self._holds if one.take(op, body)), None)
+        if hold:
+            unanswered[request_id] = hold
+            hold.note_frame(is_reply=False)
 
     @staticmethod
     def _on_reply(op, request_id, body, unanswered):
         if hold := unanswered.pop(request_id, None):
-            hold._answered.set()
+            hold.note_frame(is_reply=True)
 
     def close(self):
         for hold in self._holds:

@@ -77,8 +77,8 @@ static struct {
 
 static json_t *with_progress(json_t *object, const struct copy_progress *progress)
 {
-    object = with_count(object, "objects", progress->listed.objects);
-    object = with_count(object, "bytes", progress->listed.bytes);
+    object = with_count(object, "total_objects", progress->listed.objects);
+    object = with_count(object, "total_bytes", progress->listed.bytes);
     object = with_count(object, "left_objects", progress->listed.objects - progress->done.objects);
     object = with_count(object, "left_bytes", progress->listed.bytes - progress->done.bytes);
     object = with_count(object, "copied_objects", progress->copied.objects);

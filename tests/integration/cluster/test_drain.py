@@ -87,7 +87,7 @@ def test_a_drained_member_leaves_its_cache_and_deletes_no_longer_wait_for_it(fle
 
     result = Tool("cairnctl", address).json("drain", leaver.reachable_address())
     total = sum(map(len, before))
-    assert (result["result"], result["objects"], result["left_objects"]) == ("retired", total, 0)
+    assert (result["result"], result["total_objects"], result["left_objects"]) == ("retired", total, 0)
     assert own.status()["objects"] == 0
     assert "set this server to retired" in leaver.log()
     for member in others:  # the copies were flushed
@@ -103,7 +103,7 @@ def test_a_drained_member_leaves_its_cache_and_deletes_no_longer_wait_for_it(fle
 
     leaver.stop()
     assert fleet.connect(address).open(BLOBS).purge() == len(KEYS)
-    assert Tool("cairnctl", address).json("drain", leaver.reachable_address())["objects"] == 0
+    assert Tool("cairnctl", address).json("drain", leaver.reachable_address())["total_objects"] == 0
     leaver.start()
     cache = fleet.connect(address).open(BLOBS)
     assert not any(cache.exists(KEYS))
@@ -325,7 +325,7 @@ def test_a_drain_keeps_to_its_rate_and_its_time_limit(fleet):
     result = tool.run("--json", "drain", leaver.reachable_address(), "--rate=32KiB", "--within=2")
     summary, lines = json.loads(result.stdout), list(map(json.loads, result.stderr.splitlines()))
     assert 0 < summary["copied_bytes"] <= 32 * KIB * summary["elapsed_ms"] / 1000
-    assert summary["left_bytes"] == summary["bytes"] - summary["copied_bytes"] > 0
+    assert summary["left_bytes"] == summary["total_bytes"] - summary["copied_bytes"] > 0
     assert [one["phase"] for one in lines if "phase" in one] == ["listing", "copying", "flushing"]
     assert any("the time is up" in one.get("warning", "") for one in lines)
     assert any(restorable(alone(fleet, other).open(SMALL), prompts))

@@ -109,17 +109,14 @@ def test_a_drain_copies_again_what_the_purge_of_another_prompt_has_voided(fleet)
 
 def test_a_target_that_restarts_after_the_fence_takes_nothing_that_was_read_before(fleet):
     servers = fleet.members(2, ram="8MiB", disk="32MiB")
-    gates = source, target = [fleet.own(Gate(server)) for server in servers]
+    gates = source, _ = [fleet.own(Gate(server)) for server in servers]
     stored_on(fleet, servers[0])
-    read = source.hold(Op.GET)
-    put = target.hold(Op.PUT)
+    read = source.hold(Op.GET, reply=True)
     drain = fleet.own(Background(list_of(gates), "drain", source.address))
-    wait_until(lambda: read.is_holding, "the fence is taken")
-    read.release()
-    wait_until(lambda: put.is_holding, "the objects are read")
+    wait_until(lambda: read.is_holding, "the objects are read")
     assert fleet.connect(list_of(gates)).open(hybrid(KIB)).purge() == 4
     servers[1].crash_and_restart()
-    put.release()
+    read.release()
     drain.finish()
     assert objects_on(fleet, servers[1]) == 0
 

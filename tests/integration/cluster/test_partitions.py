@@ -152,5 +152,23 @@ def test_a_server_that_has_left_the_name_misses_no_purge(fleet, switch, tmp_path
     assert not any(new_cache().exists(keys(60)))
 
 
+@isolated
+def test_a_member_is_drained_after_it_has_left_the_name(fleet, switch, tmp_path):
+    members = leaver, *others = [fleet.member(host=switch.add_host()) for _ in range(3)]
+    names = tmp_path / "hosts"
+    names.write_text("".join(f"{one.host.ip} cairn.test\n" for one in members))
+    run("mount", "--bind", names, "/etc/hosts")
+    prompts = chats(fleet.connect("dns://cairn.test").open(hybrid(KIB)), "chat")
+    assert put_keys(prompts[0].cache, keys(60), KIB).ok
+    names.write_text("".join(f"{one.host.ip} cairn.test\n" for one in others))
+    tool = Tool("cairnctl", "dns://cairn.test")
+    assert tool.json("drain", f"tcp://{leaver.host.ip}", "--within=50")["copied_objects"] > 0
+    switch.cut(switch.here, leaver.host)
+    cache = fleet.connect("dns://cairn.test").open(hybrid(KIB))
+    assert all(Turn(cache, *one.parts).restore() == one.tokens for one in prompts)
+    assert get_keys(cache, keys(60), KIB).ok
+    assert cache.purge() > 60
+
+
 def tls_options(files):
     return f"--tls-cert={files[0]}", f"--tls-key={files[1]}"
