@@ -146,6 +146,9 @@ class SchedulerSide:
             entry = _RequestEntry(request, SaveProgress(self._geometry, None), snapshots)
             self._requests[request.request_id] = entry
         entry.tokens_to_load = 0  # a preempted request starts again
+        if self._points_ahead and request.num_output_tokens:
+            block = self._geometry.block_tokens
+            entry.snapshots.add_fork(request.num_tokens // block * block)
         if request.lora_request and not self._follow_adapter(entry):
             return None
         tokens = self._match(entry, local_tokens)
