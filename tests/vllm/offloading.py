@@ -1,6 +1,5 @@
 """Engines with vLLM's own OffloadingConnector and Cairn's tier, configured as its page says."""
 
-import ctypes
 import importlib
 import json
 import re
@@ -8,55 +7,17 @@ import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import copy_engines
 import engines
 import models
 import numpy as np
 from servers import ROOT
-from vllm.platforms import PlatformEnum
-from vllm.v1.kv_offload.cpu.engines.base import CopyBatch
-from vllm.v1.kv_offload.cpu.platforms.base import DeviceRuntime, RuntimeCapabilities
-from vllm.v1.kv_offload.cpu.platforms.factory import DeviceRuntimeFactory
 
 # Once, here, and not again in each forked process.
 importlib.import_module("vllm.distributed.kv_transfer.kv_connector.v1.offloading_connector")
 importlib.import_module("vllm.v1.kv_offload.tiering.spec")
 importlib.import_module("cairnkv.vllm.tier")
-
-
-class CopyDouble:
-    """Stands in for a GPU's copy engine and its streams. It copies at once, in host memory."""
-
-    def __init__(self, device_to_cpu):
-        self.device_to_cpu = device_to_cpu
-
-    def new_stream(self):
-        return self
-
-    def new_batch(self, count):
-        return CopyBatch(*(np.empty(count, kind) for kind in (np.uint64, np.uint64, np.int64)))
-
-    def submit(self, batch, count):
-        columns = batch.dst_ptrs, batch.src_ptrs, batch.sizes
-        for copy in zip(*(column[:count].tolist() for column in columns), strict=True):
-            ctypes.memmove(*copy)
-
-    def done(self):
-        return True
-
-    def wait_for(self, previous=None):
-        pass
-
-    wait_for_compute = make_compute_wait = synchronize = elapsed_seconds = close = wait_for
-
-
-class RuntimeDouble(DeviceRuntime):
-    capabilities = RuntimeCapabilities(cpu_offload=True, shared_region=True)
-
-    def create_copy_engine(self, *, device_to_cpu, **rest):
-        return CopyDouble(device_to_cpu)
-
-
-DeviceRuntimeFactory.register(PlatformEnum.OOT, __name__, "RuntimeDouble")
+copy_engines.register()
 
 
 @dataclass

@@ -10,6 +10,7 @@ import models
 import pytest
 import vllm
 from adapters import adapter_in, with_adapters, write_adapter
+from clusters import Fleet, list_of
 from engines import EngineProcess, prompt, spoil_snapshot
 from servers import wait_until
 from test_erasure import check_purge_by_salt
@@ -187,6 +188,24 @@ def test_a_lookup_that_ends_amid_vllms_questions_still_hits(start_tier, server, 
     engine.tier.lookup = lookup
     server.freeze()
     assert engine.run(prompt(tokens + 600)) == hit
+
+
+def test_a_cluster_with_a_secret_is_used(start_tier, tmp_path):
+    secret = "the-secret-of-the-engines"
+    files = {"auth.ini": f"[secret engines]\nsecret = {secret}\nrole = write\n", "secret": secret}
+    for name, text in files.items():
+        (tmp_path / name).touch(0o600)
+        (tmp_path / name).write_text(text)
+    with Fleet() as fleet:
+        members = fleet.members(2, f"--auth-file={tmp_path / 'auth.ini'}")
+        access = {"server": list_of(members), "secret_file": str(tmp_path / "secret")}
+        engine = start_tier(layers=("attention",), options=access)
+        prompts = [prompt(600, seed) for seed in range(20)]
+        for expected in (0, 512):
+            assert {engine.run(tokens) for tokens in prompts} == {expected}
+            engine.forget()
+        members[0].kill()
+        assert {engine.run(tokens) for tokens in prompts} == {0, 512}
 
 
 def test_a_dead_server_costs_only_hits(start_tier, server, log):

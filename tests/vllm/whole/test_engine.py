@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import numpy as np
@@ -321,13 +322,16 @@ def test_a_prefill_engine_hands_a_hybrid_request_to_a_decode_engine(model, serve
         stored.check_control(lambda: decode(TOKENS, handoff), "recurrent")
 
 
-@pytest.mark.parametrize("fixture", ["smollm", "model"])
-def test_the_manuals_commands_hit_after_a_restart(fixture, request, tmp_path):
-    manual = (ROOT / "docs" / "vllm.md").read_text()
-    section = manual.partition("## A first hit after a restart")[2]
-    commands = re.search(r"```sh\n(.*?)```", section, re.DOTALL)[1]
+def code_on(page, language):
+    section = (ROOT / "docs" / page).read_text().partition("## A first hit after a restart")[2]
+    return re.search(f"```{language}\n(.*?)```", section, re.DOTALL)[1]
+
+
+def run_page(page, model, tmp_path, **variables):
+    """Checks that its commands hit after a restart. Returns the hits, the log and the metrics."""
+    commands = code_on(page, "sh")
     programs = [str(BUILD / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]]
-    variables = {"MODEL": str(request.getfixturevalue(fixture)), "PATH": os.pathsep.join(programs)}
+    variables |= {"MODEL": str(model), "PATH": os.pathsep.join(programs)}
     with (
         (tmp_path / "output").open("w") as output,
         process_group(["bash", "-ec", commands], variables, cwd=tmp_path, stdout=output) as shell,
@@ -345,6 +349,31 @@ def test_the_manuals_commands_hit_after_a_restart(fixture, request, tmp_path):
     def metric(name, labels=""):
         return [float(x) for x in re.findall(rf"vllm:cairn_{name}{{.*{labels}.*}} (.*)", printed)]
 
+    return cached, log, metric
+
+
+def test_the_tiers_commands_hit_after_a_restart(model, tmp_path):
+    configuration = json.loads(code_on("vllm-tier.md", "json"))
+    configuration["kv_connector_extra_config"]["cpu_bytes_to_use"] = 48 << 20
+    configuration["engine_id"] = uuid.uuid4().hex
+    (tmp_path / "tier.json").write_text(json.dumps(configuration))
+    # A vLLM plug-in, which gives every process of the engine the double of a GPU's copies.
+    plugin = tmp_path / "doubles-1.dist-info"
+    plugin.mkdir()
+    (plugin / "METADATA").write_text("Name: doubles\nVersion: 1\n")
+    entry = "[vllm.general_plugins]\ndoubles = copy_engines:register\n"
+    (plugin / "entry_points.txt").write_text(entry)
+    paths = os.pathsep.join([os.environ["PYTHONPATH"], str(tmp_path), str(HERE.parent)])
+    _, log, metric = run_page("vllm-tier.md", model, tmp_path, PYTHONPATH=paths)
+    assert metric("connected") == [1, 1]
+    assert metric("lookups_total", '"hit"') == [1]
+    assert not list(Path("/dev/shm").glob(f"*{configuration['engine_id']}*"))
+    assert "Cairn's data path is mapped" in log
+
+
+@pytest.mark.parametrize("fixture", ["smollm", "model"])
+def test_the_manuals_commands_hit_after_a_restart(fixture, request, tmp_path):
+    cached, log, metric = run_page("vllm.md", request.getfixturevalue(fixture), tmp_path)
     assert metric("loaded_tokens_total") == cached
     assert metric("lookups_total", '"hit"') == [0, 1]
     assert metric("connected") == [1, 1]
