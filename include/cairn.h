@@ -155,6 +155,10 @@ struct cairn_origin {
     uint64_t tag;
     uint64_t stored_at_s; /* Unix time. To a put, 0 and any time in the future mean now. */
 };
+/* For setting a named pin: if the name has a pin already, that one stays, and is the result. */
+#define CAIRN_IF_ABSENT 512u
+/* For setting or renewing a named pin: ignore the tenant's quota. It needs the role admin. */
+#define CAIRN_NO_QUOTA 1024u
 
 struct cairn_options {
     uint32_t struct_bytes;     /* sizeof(struct cairn_options) */
@@ -344,7 +348,8 @@ CAIRN_API enum cairn_status cairn_delete(struct cairn_cache *cache, const struct
 #define CAIRN_INFO_IN_RAM 1u
 #define CAIRN_INFO_ON_DISK 2u /* durable */
 #define CAIRN_INFO_HELD 4u
-#define CAIRN_INFO_PINNED 8u
+#define CAIRN_INFO_PINNED 8u /* by cairn_pin() */
+#define CAIRN_INFO_NAMED_PIN 16u
 
 struct cairn_info {
     uint64_t bytes;
@@ -526,6 +531,64 @@ CAIRN_API enum cairn_status cairn_purge_tags(struct cairn_client *client, const 
                                              char **json);
 CAIRN_API enum cairn_status cairn_purge_tenant(struct cairn_client *client,
                                                const struct cairn_options *options, char **json);
+
+/* ---- Named pins, which protect one hit from eviction for a time (docs/pins.md) ---- */
+
+#define CAIRN_PIN_NAME_BYTES_MAX 128
+#define CAIRN_PIN_BOUNDARIES_MAX 4
+#define CAIRN_PIN_FOREVER 4294967295u
+
+struct cairn_named_pin {
+    uint64_t expires_at_s; /* Unix time on the server; 0: never */
+    uint64_t objects;
+    uint64_t bytes; /* as stored; other pins may share them */
+    uint64_t reserved[2];
+    uint32_t tokens;      /* of its hit */
+    uint32_t remaining_s; /* at least 1, or CAIRN_PIN_FOREVER */
+    /* The hashes at which its last objects end, one after the other. Only tails make it several. */
+    uint8_t hash_bytes;
+    uint8_t boundary_count;
+    uint8_t boundaries[CAIRN_PIN_BOUNDARIES_MAX * CAIRN_HASH_BYTES_MAX];
+    char name[CAIRN_PIN_NAME_BYTES_MAX + 1];
+};
+
+/*
+ * These four need the role write. Each describes the pin in `pin`, which may be NULL. They change
+ * nothing if they give CAIRN_MISS, for a lack of a hit or of a pin, or CAIRN_LIMIT, for a quota.
+ *
+ * The first pins what cairn_lookup() would find, and waits for it as that does. The pin takes the
+ * place of any that has its name.
+ */
+CAIRN_API enum cairn_status cairn_set_pin(struct cairn_cache *cache, const char *name,
+                                          const struct cairn_chain *chain, int64_t limit_tokens,
+                                          uint32_t duration_s, const struct cairn_options *options,
+                                          struct cairn_named_pin *pin);
+/* The same without the prompt. It takes the boundaries and the tokens of a listed pin; or one
+ * boundary and 0 tokens, for the hit that ends there. */
+CAIRN_API enum cairn_status cairn_set_pin_at(struct cairn_cache *cache, const char *name,
+                                             const struct cairn_chain *boundaries, uint32_t tokens,
+                                             uint32_t duration_s,
+                                             const struct cairn_options *options,
+                                             struct cairn_named_pin *pin);
+/* Makes the pin expire `duration_s` from now. */
+CAIRN_API enum cairn_status cairn_renew_pin(struct cairn_cache *cache, const char *name,
+                                            uint32_t duration_s,
+                                            const struct cairn_options *options,
+                                            struct cairn_named_pin *pin);
+CAIRN_API enum cairn_status cairn_release_pin(struct cairn_cache *cache, const char *name,
+                                              const struct cairn_options *options,
+                                              struct cairn_named_pin *pin);
+
+struct cairn_pin_page {
+    uint64_t cursor;
+    size_t count;
+    const struct cairn_named_pin *pins;
+};
+
+/* Like cairn_list(), for the layout's named pins. */
+CAIRN_API enum cairn_status cairn_list_pins(struct cairn_cache *cache, uint64_t cursor,
+                                            const struct cairn_options *options,
+                                            struct cairn_pin_page **page);
 
 /* ---- Inspection ---- */
 

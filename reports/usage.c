@@ -86,6 +86,8 @@ json_t *report_tenant(const struct tenant_snapshot *tenant)
     text_make_printable(name);
     json_t *described = with_text(json_object(), "name", name);
     described = with_usage(with_count(described, "layouts", info->layouts), &tenant->usage);
+    described = with_count(described, "named_pins", info->named_pins);
+    described = with_count(described, "named_pin_bytes", info->named_pin_bytes);
     described = with_count(described, "bytes", info->bytes);
     described = with_field(described, "max_age_s",
                            info->max_age_s ? json_integer(info->max_age_s) : json_null());

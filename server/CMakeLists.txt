@@ -10,7 +10,8 @@ add_executable(cairn-server
     net/transport.c
     observe/health.c observe/http.c observe/metrics.c observe/supervisor.c observe/systemd.c
     ops/activity_report.c ops/awaits.c ops/cluster.c ops/deletes.c ops/layouts.c ops/lookups.c
-    ops/drain.c ops/removal_feed.c ops/status.c ops/tenant_purge.c ops/trace.c ops/transfers.c
+    ops/drain.c ops/named_pins.c
+    ops/removal_feed.c ops/status.c ops/tenant_purge.c ops/trace.c ops/transfers.c
     store/activity.c store/command.c
     store/recordings.c store/store_thread.c)
 target_link_libraries(cairn-server

@@ -1,6 +1,6 @@
 add_library(cairn_storage STATIC
     types/causes.c types/config.c
-    index/arena.c index/budget.c
+    index/arena.c index/budget.c index/pin_table.c
     index/chain_walk.c index/holds.c index/index.c index/keyspaces.c index/objects.c
     index/removal_feed.c
     index/removal_log.c index/scope_walk.c index/tenants.c index/tombstones.c index/tree.c
@@ -15,7 +15,7 @@ add_library(cairn_storage STATIC
     eviction/tree/tree_policy.c eviction/tree/victims.c eviction/tree/write_back.c
     ops/awaits.c ops/claims.c ops/delete.c ops/diagnosis.c ops/flush.c ops/gets.c
     ops/keyspace_limits.c ops/long_lookups.c ops/lookup.c ops/lost_files.c ops/open.c
-    ops/pin_limits.c ops/pins.c
+    ops/named_pins.c ops/pin_cover.c ops/pin_limits.c ops/pin_upkeep.c ops/pins.c
     ops/expiry.c ops/keyspace_jobs.c ops/purge.c ops/tenant_purge.c
     ops/prefetch.c ops/prompt_limits.c ops/puts.c ops/queries.c ops/write_behind.c ops/write_choice.c
     recovery/free_extents.c recovery/recovery.c

@@ -5,6 +5,7 @@
 #include "storage/eviction/policies.h"
 #include "storage/index/budget.h"
 #include "storage/ops/flush.h"
+#include "storage/ops/pin_upkeep.h"
 #include "storage/recovery/recovery.h"
 #include "storage/store_parts.h"
 
@@ -148,12 +149,13 @@ uint64_t store_run(struct store *store)
             continue;
         prefetch_resume(claims_begin_prefetch(&store->claims), &store->holds);
         load_submit(&store->loader);
+        uint64_t pins_ns = pin_upkeep_run(&store->jobs, now_ns);
         if (scheduler_has_jobs(&store->scheduler) || store->evictor.needs_turn ||
             store->index.unfreed.count > 0)
             return now_ns;
         if (commits->failing && !commits->running)
             disk_ns = MIN(disk_ns, commits->retry_ns);
-        return MIN(store->holds.next_expiry_ns, MIN(disk_ns, claims_ns));
+        return MIN(MIN(store->holds.next_expiry_ns, pins_ns), MIN(disk_ns, claims_ns));
     }
 }
 
@@ -171,6 +173,7 @@ struct store_stats store_stats(const struct store *store)
         MIN(ARENA_BYTES / ENTRY_BYTES, store->config.entries_max) * ENTRY_BYTES;
     stats.pinned_objects = index->pinned_objects;
     stats.pinned_bytes = index->pinned_bytes;
+    stats.named_pins = index->named_pin_count;
     stats.holds = store->holds.count;
     stats.claims = store->claims.count;
     stats.waiters = store->awaits.count;

@@ -148,6 +148,28 @@ enum cairn_status store_pin(struct store *store, struct keyspace *keyspace, stru
  * all their puts so far count as lost. The waiter is done once that is durable. */
 void store_empty(struct store *store, const struct tenant *tenant, struct flush_waiter *waiter);
 
+/*
+ * ---- Named pins (docs/pins.md) ----
+ *
+ * After CAIRN_OK the waiter is done once the change is durable. If its status is then CAIRN_OK,
+ * `result`, which must last as long, describes the pin.
+ */
+
+enum cairn_status store_set_pin(struct store *store, struct keyspace *keyspace,
+                                const struct pin_request *request, struct cairn_named_pin *result,
+                                struct flush_waiter *waiter, struct error *error);
+enum cairn_status store_renew_pin(struct store *store, struct keyspace *keyspace,
+                                  const struct pin_request *request, struct cairn_named_pin *result,
+                                  struct flush_waiter *waiter, struct error *error);
+enum cairn_status store_release_pin(struct store *store, struct keyspace *keyspace,
+                                    const struct pin_request *request,
+                                    struct cairn_named_pin *result, struct flush_waiter *waiter,
+                                    struct error *error);
+/* Like store_list(). */
+enum cairn_status store_list_pins(struct store *store, struct keyspace *keyspace, uint64_t *cursor,
+                                  named_pin_fn *describe, void *context, struct error *error);
+void store_set_pin_quota(struct store *store, struct tenant *tenant, struct pin_quota quota);
+
 /* ---- Durability ---- */
 
 /* Waits until all that the keyspace has stored is durable; with NULL, all that the store has. */

@@ -3,6 +3,7 @@
 #include "storage/ops/flush.h"
 #include "storage/ops/gets.h"
 #include "storage/ops/lookup.h"
+#include "storage/ops/named_pins.h"
 #include "storage/ops/open.h"
 #include "storage/ops/pins.h"
 #include "storage/ops/puts.h"
@@ -215,6 +216,44 @@ enum cairn_status store_pin(struct store *store, struct keyspace *keyspace, stru
 {
     flush_waiter_reset(waiter);
     return pins_change(&OWNED(store)->jobs, keyspace, scope, is_pinned, waiter, error);
+}
+
+enum cairn_status store_set_pin(struct store *store, struct keyspace *keyspace,
+                                const struct pin_request *request, struct cairn_named_pin *result,
+                                struct flush_waiter *waiter, struct error *error)
+{
+    flush_waiter_reset(waiter);
+    return named_pins_set(&OWNED(store)->jobs, keyspace, request, result, waiter, error);
+}
+
+enum cairn_status store_renew_pin(struct store *store, struct keyspace *keyspace,
+                                  const struct pin_request *request, struct cairn_named_pin *result,
+                                  struct flush_waiter *waiter, struct error *error)
+{
+    flush_waiter_reset(waiter);
+    return named_pins_renew(&OWNED(store)->disk, keyspace, request, result, waiter, error);
+}
+
+enum cairn_status store_release_pin(struct store *store, struct keyspace *keyspace,
+                                    const struct pin_request *request,
+                                    struct cairn_named_pin *result, struct flush_waiter *waiter,
+                                    struct error *error)
+{
+    flush_waiter_reset(waiter);
+    return named_pins_release(&OWNED(store)->jobs, keyspace, request->name, result, waiter, error);
+}
+
+enum cairn_status store_list_pins(struct store *store, struct keyspace *keyspace, uint64_t *cursor,
+                                  named_pin_fn *describe, void *context, struct error *error)
+{
+    return named_pins_list(&OWNED(store)->index, keyspace, cursor, describe, context, error);
+}
+
+void store_set_pin_quota(struct store *store, struct tenant *tenant, struct pin_quota quota)
+{
+    scheduler_assert_thread(&store->scheduler);
+    tenant->info.has_pin_quota = true;
+    tenant->info.pin_quota = quota;
 }
 
 void store_empty(struct store *store, const struct tenant *tenant, struct flush_waiter *waiter)

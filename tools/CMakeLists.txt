@@ -5,7 +5,7 @@ add_executable(cairnctl
     cairnctl/catalog.c cairnctl/coverage.c cairnctl/delete.c cairnctl/doctor.c cairnctl/doctor_gpu.c
     cairnctl/doctor_machine.c cairnctl/doctor_rdma.c cairnctl/doctor_server.c cairnctl/explain.c
     cairnctl/flush.c cairnctl/tree_copy.c cairnctl/get.c cairnctl/hash_prefix.c cairnctl/keys.c cairnctl/layouts.c
-    cairnctl/main.c cairnctl/misses.c cairnctl/object.c cairnctl/prompt.c cairnctl/put.c
+    cairnctl/main.c cairnctl/misses.c cairnctl/named_pins.c cairnctl/object.c cairnctl/prompt.c cairnctl/put.c
     cairnctl/chain_root_check.c cairnctl/top_sample.c cairnctl/scopes.c cairnctl/store_reader.c cairnctl/status.c
     cairnctl/tenant_purge.c
     cairnctl/top.c cairnctl/tree.c cairnctl/usable_objects.c cairnctl/usage.c cairnctl/verify.c

@@ -24,9 +24,11 @@
 #define TRACE_FLAG_LAST 32U
 #define LOOKUP_FLAG_EVERY_BOUNDARY 64U /* the reply ends with a map of the resumable boundaries */
 #define PUT_FLAG_ORIGINS 128U          /* tags and times follow the batch */
+#define PIN_FLAG_IF_ABSENT 512U
 #define DRAIN_FLAG_BEGIN 1024U
 #define DRAIN_FLAG_RETIRE 2048U
 #define SURVEY_FLAG_HOT_FORKS 4096U /* the reply names the chain's hot forks */
+#define PIN_FLAG_NO_QUOTA 8192U
 
 // clang-format off
 #define OPERATIONS(X) \
@@ -73,6 +75,10 @@
     X(PEERS,         42, READ,  STORE,    peers,         NEVER,  0, FLAGS) \
     X(RECORD_PEERS,  43, WRITE, STORE,    record_peers,  NEVER,  PEERS_FLAG_CONFIRM, FLAGS, PEERS) \
     X(FORGET_PEERS,  44, ADMIN, STORE,    record_peers,  NEVER,  0, PEERS) \
+    X(SET_PIN,       45, WRITE, STORE,    named_pin,     NEVER,  PIN_FLAG_IF_ABSENT | PIN_FLAG_NO_QUOTA, FINGERPRINT, FLAGS, PIN_NAME, DURATION_S, TOKENS, CHAIN) \
+    X(RENEW_PIN,     46, WRITE, STORE,    named_pin,     NEVER,  PIN_FLAG_NO_QUOTA, FINGERPRINT, FLAGS, PIN_NAME, DURATION_S) \
+    X(RELEASE_PIN,   47, WRITE, STORE,    named_pin,     NEVER,  0, FINGERPRINT, PIN_NAME) \
+    X(PINS,          48, READ,  STORE,    pins,          NEVER,  0, FINGERPRINT, CURSOR) \
     X(DRAIN,         49, ADMIN, STORE,    drain,         NEVER,  DRAIN_FLAG_BEGIN | DRAIN_FLAG_RETIRE | SCOPE_FLAG_DRY_RUN, FLAGS, MEMBER_IDS) \
     X(PIN_ENDS,      50, READ,  STORE,    pin_ends,      NEVER,  0, FINGERPRINT, CURSOR, HASH) \
     X(PIN_AT_END,    51, ADMIN, STORE,    scope_job,     NEVER,  0, FINGERPRINT, ID, HASH)

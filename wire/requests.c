@@ -22,6 +22,7 @@ enum field {
     TICKET,
     CURSOR,
     TOKENS,
+    DURATION_S,
     ID,
     NONCE,
     PROOF,
@@ -32,6 +33,7 @@ enum field {
     GREETING,
     LAYOUT_JSON,
     HASH,
+    PIN_NAME,
     SIZES,
     CHAIN,
     BATCH,
@@ -81,6 +83,7 @@ static const struct {
     [TICKET] = {PLAIN(ticket)},
     [CURSOR] = {PLAIN(cursor)},
     [TOKENS] = {PLAIN(tokens)},
+    [DURATION_S] = {PLAIN(duration_s)},
     [ID] = {PLAIN(id)},
     [NONCE] = {PLAIN(nonce)},
     [PROOF] = {PLAIN(proof)},
@@ -132,6 +135,10 @@ static void write_field(struct writer *out, enum field field, const struct reque
     case HASH:
         write_u8(out, (uint8_t)body->hash.bytes);
         write_raw(out, body->hash.data, body->hash.bytes);
+        break;
+    case PIN_NAME:
+        write_u32(out, (uint32_t)body->pin_name.bytes);
+        write_raw(out, body->pin_name.data, body->pin_name.bytes);
         break;
     case SIZES:
         write_u32(out, body->size_count);
@@ -246,6 +253,9 @@ static void read_field(struct reader *in, enum field field, struct request_body 
         break;
     case HASH:
         body->hash = read_raw(in, read_u8(in));
+        break;
+    case PIN_NAME:
+        body->pin_name = read_string(in);
         break;
     case SIZES:
         read_sizes(in, body);

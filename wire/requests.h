@@ -47,6 +47,8 @@ struct request_body {
     uint32_t hold_ms;
     uint32_t wait_ms;
     uint32_t tokens;
+    uint32_t duration_s;
+    struct slice pin_name;
     int64_t limit_tokens;
     union {
         uint64_t id;

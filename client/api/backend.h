@@ -9,6 +9,7 @@
 #include "base/user_path.h"
 #include "client/api/buffers.h"
 #include "client/api/lookup.h"
+#include "client/api/named_pins.h"
 #include "client/api/pending_puts.h"
 #include "client/api/receipts.h"
 #include "client/api/removal_pages.h"
@@ -52,7 +53,7 @@ struct scope_args {
 };
 
 struct list_args {
-    enum op op; /* OP_LIST or OP_BOUNDARIES */
+    enum op op; /* OP_LIST, OP_BOUNDARIES or OP_PINS */
     struct cairn_cache *cache;
     uint64_t cursor;
     void **page; /* takes the operation's kind of page, for free(), but only on success */
@@ -85,6 +86,7 @@ struct backend_ops {
     enum cairn_status (*purge)(struct call *call, struct cairn_cache *cache, uint64_t *deleted);
     enum cairn_status (*purge_tenant)(struct call *call, const struct report_args *purge);
     enum cairn_status (*change_scope)(struct call *call, const struct scope_args *change);
+    enum cairn_status (*change_pin)(struct call *call, const struct pin_args *args);
     enum cairn_status (*list)(struct call *call, const struct list_args *list);
     enum cairn_status (*read_removals)(struct call *call, const struct removals_args *args);
     enum cairn_status (*report)(struct call *call, const struct report_args *report);

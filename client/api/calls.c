@@ -15,8 +15,9 @@ static enum cairn_status begin_call(struct cairn_client *client, struct call *ca
     if (read_versioned(&call->options, sizeof call->options, options, "cairn_options",
                        &call->error) != CAIRN_OK)
         return CAIRN_INVALID;
-    if (call->options.flags & ~(CAIRN_NO_WAIT | CAIRN_NO_HOLD | CAIRN_GPU_READY | CAIRN_NO_USE |
-                                CAIRN_DRY_RUN | CAIRN_EVERY_BOUNDARY))
+    if (call->options.flags &
+        ~(CAIRN_NO_WAIT | CAIRN_NO_HOLD | CAIRN_GPU_READY | CAIRN_NO_USE | CAIRN_DRY_RUN |
+          CAIRN_EVERY_BOUNDARY | CAIRN_IF_ABSENT | CAIRN_NO_QUOTA))
         return FAIL(&call->error, CAIRN_INVALID, "unknown flags 0x%x in cairn_options",
                     call->options.flags);
     if (call->options.timeout_ms == 0)
@@ -243,6 +244,66 @@ enum cairn_status cairn_purge_tenant(struct cairn_client *client,
     struct report_args purge = {.op = OP_PURGE_TENANT, .json = json};
     return call_start(client, options,
                       &(struct call_args){.kind = CALL_PURGE_TENANT, .report = purge});
+}
+
+/* ---- Named pins ---- */
+
+static enum cairn_status start_pin(struct cairn_cache *cache, const struct cairn_options *options,
+                                   struct cairn_named_pin *pin, struct pin_args change)
+{
+    change.cache = cache;
+    change.pin = pin;
+    return start_on_cache(cache, options,
+                          &(struct call_args){.kind = CALL_CHANGE_PIN, .pin = change});
+}
+
+enum cairn_status cairn_set_pin(struct cairn_cache *cache, const char *name,
+                                const struct cairn_chain *chain, int64_t limit_tokens,
+                                uint32_t duration_s, const struct cairn_options *options,
+                                struct cairn_named_pin *pin)
+{
+    return start_pin(cache, options, pin,
+                     (struct pin_args){.op = OP_SET_PIN,
+                                       .name = name,
+                                       .duration_s = duration_s,
+                                       .is_of_prompt = true,
+                                       .chain = chain,
+                                       .tokens = limit_tokens});
+}
+
+enum cairn_status cairn_set_pin_at(struct cairn_cache *cache, const char *name,
+                                   const struct cairn_chain *boundaries, uint32_t tokens,
+                                   uint32_t duration_s, const struct cairn_options *options,
+                                   struct cairn_named_pin *pin)
+{
+    return start_pin(cache, options, pin,
+                     (struct pin_args){.op = OP_SET_PIN,
+                                       .name = name,
+                                       .duration_s = duration_s,
+                                       .chain = boundaries,
+                                       .tokens = tokens});
+}
+
+enum cairn_status cairn_renew_pin(struct cairn_cache *cache, const char *name, uint32_t duration_s,
+                                  const struct cairn_options *options, struct cairn_named_pin *pin)
+{
+    return start_pin(cache, options, pin,
+                     (struct pin_args){.op = OP_RENEW_PIN, .name = name, .duration_s = duration_s});
+}
+
+enum cairn_status cairn_release_pin(struct cairn_cache *cache, const char *name,
+                                    const struct cairn_options *options,
+                                    struct cairn_named_pin *pin)
+{
+    return start_pin(cache, options, pin, (struct pin_args){.op = OP_RELEASE_PIN, .name = name});
+}
+
+enum cairn_status cairn_list_pins(struct cairn_cache *cache, uint64_t cursor,
+                                  const struct cairn_options *options, struct cairn_pin_page **page)
+{
+    struct list_args list = {
+        .op = OP_PINS, .cache = cache, .cursor = cursor, .page = (void **)page};
+    return start_on_cache(cache, options, &(struct call_args){.kind = CALL_LIST, .list = list});
 }
 
 /* ---- Inspection ---- */

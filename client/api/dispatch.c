@@ -47,6 +47,8 @@ static enum cairn_status check_arguments(struct api_call *api)
             return CAIRN_OK;
         return FAIL(&call->error, CAIRN_INVALID, "a boundary's hash has %d to %d bytes",
                     CAIRN_HASH_BYTES_MIN, CAIRN_HASH_BYTES_MAX);
+    case CALL_CHANGE_PIN:
+        return pin_prepare(call, &args->pin, &api->await);
     case CALL_LIST:
         return check_output(call, args->list.page, "page");
     case CALL_READ_REMOVALS:
@@ -185,6 +187,8 @@ static enum cairn_status run(struct cairn_client *client, struct call *call, str
         return ops->purge_tenant(call, &args->report);
     case CALL_CHANGE_SCOPE:
         return ops->change_scope(call, &args->scope);
+    case CALL_CHANGE_PIN:
+        return ops->change_pin(call, &args->pin);
     case CALL_LIST:
         return ops->list(call, &args->list);
     case CALL_READ_REMOVALS:
@@ -230,6 +234,8 @@ uint64_t api_call_identity(const struct api_call *api)
     uint64_t parts[] = {(uintptr_t)api->client, args->kind, 0};
     if (args->kind == CALL_LOOKUP)
         parts[2] = lookup_identity(&args->lookup) + lookup_flags(&api->call.options);
+    else if (args->kind == CALL_CHANGE_PIN)
+        parts[2] = pin_identity(&args->pin);
     else if (args->kind == CALL_QUERY || args->kind == CALL_TRANSFER)
         parts[2] =
             batch_identity(args->kind == CALL_QUERY ? &args->batch : &args->transfer.request);

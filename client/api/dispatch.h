@@ -18,6 +18,7 @@ enum call_kind {
     CALL_PURGE,
     CALL_PURGE_TENANT,
     CALL_CHANGE_SCOPE,
+    CALL_CHANGE_PIN,
     CALL_LIST,
     CALL_READ_REMOVALS,
     CALL_REPORT,
@@ -38,6 +39,7 @@ struct call_args {
         struct transfer_args transfer;
         uint64_t *deleted;
         struct scope_args scope;
+        struct pin_args pin;
         struct list_args list;
         struct removals_args removals;
         struct report_args report; /* also for CALL_MEMBERS and CALL_PURGE_TENANT */

@@ -173,6 +173,7 @@ static const struct backend_ops CLUSTER_OPS = {
     .purge = cluster_purge,
     .purge_tenant = cluster_purge_tenant,
     .change_scope = cluster_change_scope,
+    .change_pin = cluster_change_pin,
     .list = cluster_list,
     .read_removals = cluster_read_removals,
     .report = cluster_report,

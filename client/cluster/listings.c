@@ -15,8 +15,10 @@
 _Static_assert(MEMBERS_MAX <= 1 << (DIGEST_SHIFT - SLOT_SHIFT), "a cursor has room for a slot");
 _Static_assert(offsetof(struct cairn_page, cursor) == 0 &&
                    offsetof(struct cairn_boundary_page, cursor) == 0 &&
+                   offsetof(struct cairn_pin_page, cursor) == 0 &&
+                   sizeof(struct cairn_page) >= sizeof(struct cairn_pin_page) &&
                    sizeof(struct cairn_page) >= sizeof(struct cairn_boundary_page),
-               "both kinds of page start with their cursor, and are alike when empty");
+               "all kinds of page start with their cursor, and are alike when empty");
 
 static uint64_t digest_of(const struct cluster_view *view)
 {
@@ -79,7 +81,8 @@ static enum cairn_status list_next(struct fanout *fanout, const struct list_args
         .op = list->op, .cache = list->cache, .cursor = cursor & OWN_MASK, .page = page};
     struct subrequest *sub = fanout_add(fanout, slot);
     enum cairn_status status = run_admitted_on(fanout, sub, PATIENCE_FULL, list_at, &own);
-    if (status == CAIRN_UNAVAILABLE && own.cursor == 0)
+    bool is_too_old = status == CAIRN_UNSUPPORTED && list->op == OP_PINS;
+    if ((status == CAIRN_UNAVAILABLE || is_too_old) && own.cursor == 0)
         status = (*page = calloc(1, sizeof(struct cairn_page)))
                      ? CAIRN_OK
                      : FAIL_NO_MEMORY(&fanout->call->error);

@@ -11,6 +11,7 @@ enum cairn_status cluster_flush(struct call *call, struct cairn_cache *cache);
 enum cairn_status cluster_purge(struct call *call, struct cairn_cache *cache, uint64_t *deleted);
 enum cairn_status cluster_purge_tenant(struct call *call, const struct report_args *purge);
 enum cairn_status cluster_change_scope(struct call *call, const struct scope_args *change);
+enum cairn_status cluster_change_pin(struct call *call, const struct pin_args *args);
 enum cairn_status cluster_list(struct call *call, const struct list_args *list);
 enum cairn_status cluster_read_removals(struct call *call, const struct removals_args *args);
 enum cairn_status cluster_report(struct call *call, const struct report_args *report);

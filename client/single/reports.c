@@ -2,6 +2,7 @@
 #include "base/json.h"
 #include "client/single/operations.h"
 #include "client/single/rpc.h"
+#include "wire/named_pins.h"
 
 static void *read_info_page(struct reader *reply)
 {
@@ -34,6 +35,20 @@ static void *read_boundary_page(struct reader *reply)
     return page;
 }
 
+static void *read_pin_page(struct reader *reply)
+{
+    uint64_t cursor = read_u64(reply);
+    uint32_t count = read_count(reply, NAMED_PIN_BYTES_MIN, UINT32_MAX);
+    struct cairn_pin_page *page = malloc(sizeof *page + count * sizeof *page->pins);
+    if (!page)
+        return NULL;
+    struct cairn_named_pin *pins = (struct cairn_named_pin *)(page + 1);
+    *page = (struct cairn_pin_page){.cursor = cursor, .count = count, .pins = pins};
+    for (uint32_t i = 0; i < count; i++)
+        read_named_pin(reply, &pins[i]);
+    return page;
+}
+
 enum cairn_status server_list(struct call *call, const struct list_args *list)
 {
     struct rpc rpc;
@@ -41,7 +56,9 @@ enum cairn_status server_list(struct call *call, const struct list_args *list)
                                          &(struct request_body){.cursor = list->cursor});
     if (status != CAIRN_OK)
         return status;
-    void *page = (list->op == OP_LIST ? read_info_page : read_boundary_page)(&rpc.reply);
+    void *page = (list->op == OP_LIST   ? read_info_page
+                  : list->op == OP_PINS ? read_pin_page
+                                        : read_boundary_page)(&rpc.reply);
     status = rpc_end(&rpc, call);
     if (status == CAIRN_OK && page) {
         memcpy(list->page, &page, sizeof page);

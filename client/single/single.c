@@ -131,6 +131,7 @@ static const struct backend_ops SERVER_OPS = {
     .purge = server_purge,
     .purge_tenant = server_purge_tenant,
     .change_scope = server_change_scope,
+    .change_pin = server_change_pin,
     .list = server_list,
     .read_removals = server_read_removals,
     .report = server_report,

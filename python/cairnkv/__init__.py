@@ -6,6 +6,7 @@ from ._client import Client, connect
 from ._hit import Hit
 from ._library import VERSION
 from ._paged import PagedBuffer
+from ._pins import Pin
 from ._removals import Removal, Removals, Subscription
 from ._results import DataPath, Info, Key, Position, Stat, Statuses
 from ._status import ArgumentError, Error, Status
@@ -25,6 +26,7 @@ __all__ = [
     "Info",
     "Key",
     "PagedBuffer",
+    "Pin",
     "Position",
     "Removal",
     "Removals",

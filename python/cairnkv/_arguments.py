@@ -19,6 +19,7 @@ LayoutSource: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 
 DEFAULT_HOLD_S = 30.0
 _TIME_MS_MAX = 2**31 - 1
+_LIMIT_TOKENS_MAX = 2**63 - 1
 
 
 def unsigned(number: SupportsIndex, bits: int, what: str) -> int:
@@ -69,6 +70,20 @@ def wait_ms(seconds: float | None) -> int:
     if seconds is True:
         raise ArgumentError("wait is True; expected the seconds to wait for")
     return _milliseconds(seconds or 0, "wait")
+
+
+def waiting(wait: float, wait_tokens: int | None) -> dict[str, int]:
+    """The options of a call that waits for a hit."""
+    return {
+        "wait_ms": 0 if wait_tokens == 0 else wait_ms(wait),
+        "wait_tokens": unsigned(wait_tokens or 0, 32, "wait_tokens"),
+    }
+
+
+def limit_tokens(limit: int | None) -> int:
+    if limit is None:
+        return _LIMIT_TOKENS_MAX
+    return max(0, min(operator.index(limit), _LIMIT_TOKENS_MAX))
 
 
 def versioned(struct: str, **fields: int) -> CData:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Supports
 
 from . import _arguments as arguments
 from . import _calls as calls
+from . import _pins
 from ._calls import Call, Result
 from ._handle import Handle
 from ._library import CData, ffi, lib, text
@@ -48,7 +49,7 @@ def _blocking(
     def method(cache: Cache, /, *given: _Given.args, **named: _Given.kwargs) -> Result:
         call = prepare(cache, *given, **named)
         try:
-            check(cache._begin(call))
+            check(call.outcome(cache._begin(call)))
             return call.result(last_error())
         finally:
             call.release()
@@ -113,6 +114,9 @@ class Cache:
     stat = _blocking(calls.stat)
     flush = _blocking(calls.flush)
     purge = _blocking(calls.purge)
+    pin = _blocking(_pins.pin)
+    renew_pin = _blocking(_pins.renew_pin)
+    release_pin = _blocking(_pins.release_pin)
 
     def start(self, id: Id | None = None) -> Starter:
         """`cache.start().get(...)` runs the call in the background, and can be awaited.
@@ -160,6 +164,17 @@ class Cache:
             if cursor == 0:
                 return
 
+    def pins(self, *, timeout: float | None = None) -> Iterator[_pins.Pin]:
+        """Lists the named pins, a page at a time. `timeout` applies to each page."""
+        listed = ffi.new("struct cairn_pin_page **")
+        cursor = None
+        while cursor != 0:
+            self._call(lib.cairn_list_pins, cursor or 0, arguments.options(timeout), listed)
+            with ffi.gc(listed[0], lib.cairn_free) as page:
+                cursor = page.cursor
+                found = [_pins.read_pin(page.pins[i]) for i in range(page.count)]
+            yield from found
+
     def subscribe(self, *, timeout: float | None = None) -> Subscription:
         """Follows the objects that the server stops serving from now on."""
         return Subscription(self, timeout)
@@ -201,3 +216,6 @@ class Starter:
     stat = _started(calls.stat)
     flush = _started(calls.flush)
     purge = _started(calls.purge)
+    pin = _started(_pins.pin)
+    renew_pin = _started(_pins.renew_pin)
+    release_pin = _started(_pins.release_pin)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, TypeVar
@@ -22,8 +21,6 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 
-_LIMIT_TOKENS_MAX = 2**63 - 1
-
 
 @dataclass
 class Call(Generic[Result]):
@@ -35,6 +32,10 @@ class Call(Generic[Result]):
     release: Callable[[], None] = lambda: None
     event: Event = None  # must outlive the call
     are_intact: CData = None  # and so must this callback
+    takes_miss: bool = False  # CAIRN_MISS is a result, and no error
+
+    def outcome(self, number: int) -> int:
+        return int(lib.CAIRN_OK) if self.takes_miss and number == lib.CAIRN_MISS else number
 
 
 def _batched(function: Callable[..., int], batch: Batch, options: CData) -> Call[Statuses]:
@@ -234,8 +235,7 @@ def lookup(
     With `every_boundary`, the hit's `resumable_tokens` also has each shorter prefix to resume from.
     Without `counted`, it holds nothing, and no counter, report or recording shows it.
     """
-    limit = _LIMIT_TOKENS_MAX if limit_tokens is None else operator.index(limit_tokens)
-    limit = max(0, min(limit, _LIMIT_TOKENS_MAX))
+    limit = arguments.limit_tokens(limit_tokens)
     hold_ms = arguments.hold_ms(hold)
     options = arguments.options(
         timeout,
@@ -243,8 +243,7 @@ def lookup(
         flags=(0 if hold_ms else lib.CAIRN_NO_HOLD)
         | (0 if counted else lib.CAIRN_NO_USE)
         | (lib.CAIRN_EVERY_BOUNDARY if every_boundary else 0),
-        wait_ms=0 if wait_tokens == 0 else arguments.wait_ms(wait),
-        wait_tokens=arguments.unsigned(wait_tokens or 0, 32, "wait_tokens"),
+        **arguments.waiting(wait, wait_tokens),
     )
     hashes = Chain(chain)
     found = ffi.new("struct cairn_hit **")

@@ -58,6 +58,7 @@ class Info:
     in_ram: bool
     on_disk: bool
     held: bool
+    pinned: bool  # with a name or without
     tag: int | None  # the `salt_tag()` that its put had, or None if it had none
 
     @property
@@ -94,5 +95,6 @@ def read_info(kind: type[_Info], info: CData, tag: int, **more: Status) -> _Info
         on_disk=bool(info.flags & lib.CAIRN_INFO_ON_DISK),
         held=bool(info.flags & lib.CAIRN_INFO_HELD),
         tag=tag or None,
+        pinned=bool(info.flags & (lib.CAIRN_INFO_PINNED | lib.CAIRN_INFO_NAMED_PIN)),
         **more,
     )

@@ -57,7 +57,7 @@ class Transfer(Generic[Result]):
 
     def _end(self, number: int, reason: str) -> None:
         call = self._call
-        if call and number == lib.CAIRN_OK:
+        if call and call.outcome(number) == lib.CAIRN_OK:
             outcome: tuple[Result] | Error = (call.result(reason),)
         else:
             outcome = error_of(number, reason)

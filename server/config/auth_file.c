@@ -154,13 +154,51 @@ static enum cairn_status set_max_age(struct auth_parser *parser, const char *val
                       "max-age is a time " DURATION_EXAMPLES ", or unlimited");
 }
 
+static enum cairn_status set_pin_bytes(struct auth_parser *parser, const char *value,
+                                       struct error *error)
+{
+    uint64_t *bytes = &parser->quota->pins.bytes;
+    *bytes = UINT64_MAX;
+    parser->quota->has_pin_bytes = true;
+    return strcasecmp(value, "unlimited") == 0 || (size_parse(value, bytes) && *bytes > 0)
+               ? CAIRN_OK
+               : FAIL(error, CAIRN_INVALID, "pin-bytes is a size above 0, or unlimited");
+}
+
+static enum cairn_status set_pin_count(struct auth_parser *parser, const char *value,
+                                       struct error *error)
+{
+    parser->quota->has_pin_count = true;
+    return number_parse(value, TENANT_NAMED_PINS_MAX, &parser->quota->pins.count)
+               ? CAIRN_OK
+               : FAIL(error, CAIRN_INVALID, "pin-count is a number from 0 to %d",
+                      TENANT_NAMED_PINS_MAX);
+}
+
+static enum cairn_status set_pin_duration(struct auth_parser *parser, const char *value,
+                                          struct error *error)
+{
+    parser->quota->has_pin_duration = true;
+    return max_age_parse(value, &parser->quota->pins.duration_s)
+               ? CAIRN_OK
+               : FAIL(error, CAIRN_INVALID,
+                      "pin-duration is a time " DURATION_EXAMPLES ", or unlimited");
+}
+
 static const struct {
     const char *name;
     bool is_of_secret;
     enum cairn_status (*set)(struct auth_parser *parser, const char *value, struct error *error);
 } FIELDS[] = {
-    {"secret", true, set_secret},   {"role", true, set_role},    {"tenant", true, set_tenant},
-    {"mapping", true, set_mapping}, {"quota", false, set_quota}, {"max-age", false, set_max_age},
+    {"secret", true, set_secret},
+    {"role", true, set_role},
+    {"tenant", true, set_tenant},
+    {"mapping", true, set_mapping},
+    {"quota", false, set_quota},
+    {"max-age", false, set_max_age},
+    {"pin-bytes", false, set_pin_bytes},
+    {"pin-count", false, set_pin_count},
+    {"pin-duration", false, set_pin_duration},
 };
 
 static enum cairn_status set_field(struct auth_parser *parser, size_t field, const char *value,
@@ -201,7 +239,8 @@ static enum cairn_status on_entry(void *context, const struct ini_entry *entry, 
     return FAIL(error, CAIRN_INVALID,
                 "unknown field \"%s\"; the nearest is \"%s\" (this section has %s)",
                 is_quotable ? entry->name : "...", nearest.name,
-                parser->secret ? "secret, role, tenant and mapping" : "quota and max-age");
+                parser->secret ? "secret, role, tenant and mapping"
+                               : "quota, max-age, pin-bytes, pin-count and pin-duration");
 }
 
 bool auth_file_has_tenant(const struct auth_file *file, const char *tenant)
@@ -274,4 +313,14 @@ uint64_t auth_file_quota(const struct auth_file *file, const char *tenant)
 uint32_t auth_file_max_age_s(const struct auth_file *file, const char *tenant)
 {
     return section_of(file, tenant).max_age_s;
+}
+
+struct pin_quota auth_file_pin_quota(const struct auth_file *file, const char *tenant,
+                                     struct pin_quota defaults)
+{
+    struct quota own = section_of(file, tenant);
+    return (struct pin_quota){.bytes = own.has_pin_bytes ? own.pins.bytes : defaults.bytes,
+                              .count = own.has_pin_count ? own.pins.count : defaults.count,
+                              .duration_s =
+                                  own.has_pin_duration ? own.pins.duration_s : defaults.duration_s};
 }

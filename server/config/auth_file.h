@@ -3,6 +3,7 @@
 #define CAIRN_SERVER_CONFIG_AUTH_FILE_H
 
 #include "base/vector.h"
+#include "storage/types/named_pins.h"
 #include "wire/auth.h"
 
 /* Each may do all that those before it may. */
@@ -28,6 +29,10 @@ struct quota {
     char tenant[AUTH_NAME_BYTES_MAX + 1];
     uint64_t bytes;
     uint32_t max_age_s; /* 0: none */
+    struct pin_quota pins;
+    bool has_pin_bytes;
+    bool has_pin_count;
+    bool has_pin_duration;
 };
 
 /* All zeros is an empty one. */
@@ -48,6 +53,10 @@ uint64_t auth_file_quota(const struct auth_file *file, const char *tenant);
 
 /* 0 if there is none. */
 uint32_t auth_file_max_age_s(const struct auth_file *file, const char *tenant);
+
+/* Takes the server's default for each limit that the tenant's section lacks. */
+struct pin_quota auth_file_pin_quota(const struct auth_file *file, const char *tenant,
+                                     struct pin_quota defaults);
 
 const char *role_name(enum role role);
 

@@ -6,6 +6,7 @@
 #include "cluster/url.h"
 #include "server/config/option_types.h"
 #include "storage/environment.h"
+#include "storage/types/named_pins.h"
 
 #include <stdio.h>
 
@@ -36,6 +37,7 @@ struct options {
     uint64_t inline_bytes_max;
     unsigned eviction; /* enum eviction */
     uint64_t entries_max;
+    struct pin_quota pin_quota; /* of a tenant without its own */
     uint64_t connections_max;
     uint64_t io_threads; /* 0: by the number of cores */
     uint32_t stall_ms;

@@ -203,6 +203,7 @@ struct quota_walk {
     const char *name; /* a tenant's name lasts as long as the store */
     uint64_t quota_bytes;
     uint32_t max_age_s;
+    struct pin_quota pin_quota;
 };
 
 static void add_tenant(void *argument)
@@ -216,6 +217,7 @@ static void set_quota_and_advance(void *argument)
     struct quota_walk *walk = argument;
     if (walk->tenant) {
         store_set_quota(walk->store, walk->tenant, walk->quota_bytes);
+        store_set_pin_quota(walk->store, walk->tenant, walk->pin_quota);
         store_set_max_age(walk->store, walk->tenant, walk->max_age_s);
     }
     walk->tenant = store_next_tenant(walk->store, walk->tenant);
@@ -228,7 +230,8 @@ void store_thread_set_quotas(struct store_thread *thread, const struct auth_file
     struct quota_walk walk = {.store = thread->context.store};
     VECTOR_FOREACH (section, &auth->quotas) {
         walk.name = section->tenant;
-        if (section->max_age_s != 0)
+        if (section->max_age_s != 0 || section->has_pin_bytes || section->has_pin_count ||
+            section->has_pin_duration)
             loop_call(&thread->loop, add_tenant, &walk);
     }
     for (;;) {
@@ -236,6 +239,8 @@ void store_thread_set_quotas(struct store_thread *thread, const struct auth_file
         if (!walk.name)
             return;
         walk.quota_bytes = auth_file_quota(auth, walk.name);
+        walk.pin_quota =
+            auth_file_pin_quota(auth, walk.name, thread->context.info->options->pin_quota);
         /* The objects of a tenant that has left must not outlast its limit. */
         if (auth_file_has_tenant(auth, walk.name) || (!*walk.name && auth->secrets.count == 0))
             walk.max_age_s = auth_file_max_age_s(auth, walk.name);

@@ -92,7 +92,7 @@ void commit_queue_remove_contents(struct commit_queue *commits, struct keyspace 
     if (keyspace->record_charge == 0 && keyspace->tree.node_count == 0)
         return;
     for (enum record_kind kind = RECORD_UNFINISHED_PIN;
-         kind <= RECORD_PIN_END && (keyspace->tree.node_count > 0 || keyspace->unfinished_pin);
+         kind <= RECORD_NAMED_PIN && (keyspace->tree.node_count > 0 || keyspace->unfinished_pin);
          kind++)
         append_removal(commits, keyspace, CHANGE_REMOVE_PREFIX, record_prefix(kind, keyspace),
                        kind == RECORD_OBJECT);
@@ -277,6 +277,17 @@ void commit_queue_save_pin(struct commit_queue *commits, const struct keyspace *
         return;
     struct writer value = {0};
     write_u64(&value, tag);
+    append(commits, CHANGE_PUT, record_key_slice(&key), &value);
+}
+
+void commit_queue_save_named_pin(struct commit_queue *commits, const struct keyspace *keyspace,
+                                 const struct named_pin *pin)
+{
+    if (!has_records(commits, keyspace))
+        return;
+    struct record_key key = named_pin_record_key(keyspace, pin);
+    struct writer value = {0};
+    named_pin_record_write(&value, pin);
     append(commits, CHANGE_PUT, record_key_slice(&key), &value);
 }
 

@@ -98,9 +98,12 @@ void commit_queue_discard(struct commit_queue *commits, struct object *object);
 /* Has the next commit free the space, and empties `released`. */
 void commit_queue_release(struct commit_queue *commits, struct released_space *released);
 /* For the record of a pin, of its end, or of an unfinished one. Only what a pin job adds has its
- * tag (ops/pins.h), and the rest has 0. These two do nothing without a disk tier. */
+ * tag (ops/pins.h), and the rest has 0. These three do nothing without a disk
+ * tier. */
 void commit_queue_save_pin(struct commit_queue *commits, const struct keyspace *keyspace,
                            struct record_key key, uint64_t tag);
+void commit_queue_save_named_pin(struct commit_queue *commits, const struct keyspace *keyspace,
+                                 const struct named_pin *pin);
 void commit_queue_remove_pin(struct commit_queue *commits, const struct keyspace *keyspace,
                              struct record_key key);
 /* Removes a record that recovery could not use, and a payload under its key. */

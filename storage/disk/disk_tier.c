@@ -79,6 +79,11 @@ void disk_tier_remove_object(struct disk_tier *disk, struct object *object, enum
         write_queue_note_dropped(&disk->writes, object);
     if (object->is_pinned)
         disk_tier_set_pinned(disk, object, false);
+    if (object->has_named_pin) {
+        pin_table_note_loss(&object_keyspace(object)->named_pins, &disk->index->pin_entries,
+                            object_node(object));
+        disk_tier_set_named_pin(disk, object, false);
+    }
     object->is_selected = false;
     pin_ends_settle(&disk->commits, object_node(object));
     /* While it is being written its extents are the job's, and it has no record yet. */
@@ -102,6 +107,7 @@ bool disk_tier_replace_object(struct disk_tier *disk, struct object *old, struct
 {
     struct node *node = object_node(old);
     bool is_pinned = old->is_pinned;
+    bool has_named_pin = old->has_named_pin;
     /* As if a descendant were pinned, so that the pins which end here stay. */
     if (is_pinned)
         node_count_pin(disk->index, node, true);
@@ -109,6 +115,8 @@ bool disk_tier_replace_object(struct disk_tier *disk, struct object *old, struct
     bool is_inserted = object_insert(disk->index, node, object);
     if (is_pinned && is_inserted)
         disk_tier_set_pinned(disk, object, true);
+    if (has_named_pin && is_inserted)
+        disk_tier_set_named_pin(disk, object, true);
     if (is_pinned)
         node_count_pin(disk->index, node, false);
     return is_inserted;
@@ -122,13 +130,37 @@ uint64_t disk_tier_pin_bytes(const struct disk_tier *disk, const struct object *
            PIN_CHARGE_BYTES;
 }
 
-void disk_tier_count_pin(struct disk_tier *disk, struct object *object, bool is_pinned)
+/* For the object's first pin of either kind, and its last. */
+static void charge_pin(struct disk_tier *disk, const struct object *object, bool is_pinned)
 {
     uint64_t bytes = disk_tier_pin_bytes(disk, object);
     disk->space.pinned_bytes += is_pinned ? bytes : -bytes;
     if (config_has_disk(disk->config))
         (is_pinned ? disk_space_charge : disk_space_refund)(&disk->space, PIN_CHARGE_BYTES);
+}
+
+void disk_tier_count_pin(struct disk_tier *disk, struct object *object, bool is_pinned)
+{
+    if (!object->has_named_pin)
+        charge_pin(disk, object, is_pinned);
     object_set_pinned(disk->index, object, is_pinned);
+}
+
+void disk_tier_set_named_pin(struct disk_tier *disk, struct object *object, bool has_named_pin)
+{
+    if (!object->is_pinned)
+        charge_pin(disk, object, has_named_pin);
+    object_set_named_pin(disk->index, object, has_named_pin);
+}
+
+void disk_tier_require_copy(struct disk_tier *disk, struct object *object)
+{
+    if (!config_has_disk(disk->config))
+        return;
+    if (object->disk_state == DISK_NONE)
+        write_queue_add(&disk->writes, object, false);
+    else
+        write_queue_require(&disk->writes, object);
 }
 
 void disk_tier_set_pinned(struct disk_tier *disk, struct object *object, bool is_pinned)

@@ -47,6 +47,11 @@ uint64_t disk_tier_pin_bytes(const struct disk_tier *disk, const struct object *
 /* The value must change. The first is for recovery, and writes no record. */
 void disk_tier_count_pin(struct disk_tier *disk, struct object *object, bool is_pinned);
 void disk_tier_set_pinned(struct disk_tier *disk, struct object *object, bool is_pinned);
+/* For ops/pin_cover.h, whose pins have their own records. The value must change. */
+void disk_tier_set_named_pin(struct disk_tier *disk, struct object *object, bool has_named_pin);
+/* Has a pinned object written, unless it is on the disk. That includes one that a failing disk had
+ * left unwritten. */
+void disk_tier_require_copy(struct disk_tier *disk, struct object *object);
 
 /* Gives the keyspace its record, if only readers have opened it so far. */
 void disk_tier_add_keyspace(struct disk_tier *disk, struct keyspace *keyspace);

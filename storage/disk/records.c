@@ -96,6 +96,20 @@ struct record_key pin_end_record_key(const struct node *node, uint64_t pin)
     return key;
 }
 
+/* A name may be longer than a key. */
+static struct record_key key_of_name(struct record_key prefix, struct slice name)
+{
+    XXH128_canonical_t digest;
+    XXH128_canonicalFromHash(&digest, XXH3_128bits(name.data, name.bytes));
+    key_append(&prefix, &digest, sizeof digest);
+    return prefix;
+}
+
+struct record_key named_pin_record_key(const struct keyspace *keyspace, const struct named_pin *pin)
+{
+    return key_of_name(record_prefix(RECORD_NAMED_PIN, keyspace), named_pin_name(pin));
+}
+
 static bool is_declared(const struct keyspace *keyspace, const struct group *group, uint32_t shard)
 {
     return group->bytes == 0 && keyspace->sizes[group->first_slot + shard] != SIZE_UNDECLARED;
@@ -157,6 +171,36 @@ void object_record_write(struct writer *out, const struct object *object, uint64
         write_u64(out, object_tag(object));
 }
 
+void named_pin_record_write(struct writer *out, const struct named_pin *pin)
+{
+    uint8_t hashes[CAIRN_PIN_BOUNDARIES_MAX * CAIRN_HASH_BYTES_MAX];
+    struct cairn_chain ends = named_pin_copy_ends(pin, hashes);
+    write_string(out, pin->name);
+    write_u64(out, pin->expires_at_s);
+    write_u32(out, pin->tokens);
+    write_u8(out, (uint8_t)ends.hash_bytes);
+    write_u8(out, (uint8_t)ends.count);
+    write_raw(out, hashes, (size_t)ends.count * ends.hash_bytes);
+}
+
+/* Only a record under its name's key can be removed again. */
+static bool parse_named_pin(struct stored_record *record, struct reader *key, struct reader *value)
+{
+    struct cairn_chain *ends = &record->boundaries;
+    record->pin_name = read_string(value);
+    record->expires_at_s = read_u64(value);
+    record->end_token = read_u32(value);
+    ends->hash_bytes = read_u8(value);
+    ends->count = read_u8(value);
+    ends->hashes = read_raw(value, (size_t)ends->count * ends->hash_bytes).data;
+    if (value->failed || key->failed || !hash_length_is_valid(ends->hash_bytes) ||
+        pin_name_check(record->pin_name, &(struct error){{0}}) != CAIRN_OK)
+        return false;
+    struct record_key digest = key_of_name((struct record_key){0}, record->pin_name);
+    return key->left == digest.bytes &&
+           memcmp(read_raw(key, digest.bytes).data, digest.data, digest.bytes) == 0;
+}
+
 static struct extent read_extent(struct reader *in)
 {
     uint32_t drive = read_u32(in);
@@ -209,6 +253,8 @@ bool record_parse(struct stored_record *record, struct slice key_bytes, struct s
     struct reader value = reader_of(value_bytes);
     *record = (struct stored_record){.kind = read_u8(&key)};
     record->keyspace_id = be64toh(read_u64(&key));
+    if (record->kind == RECORD_NAMED_PIN)
+        return parse_named_pin(record, &key, &value);
     bool valid = true;
     if (record->kind == RECORD_LAYOUT) {
         record->tenant = read_string(&value);

@@ -15,7 +15,8 @@ enum record_kind {
     RECORD_NODE = NODE_RECORD_TAG,
     RECORD_OBJECT = OBJECT_RECORD_TAG,
     RECORD_PIN = 'P',
-    RECORD_PIN_END = 'Q'
+    RECORD_PIN_END = 'Q',
+    RECORD_NAMED_PIN = 'R'
 };
 
 static inline uint32_t piece_count(uint64_t object_bytes)
@@ -34,6 +35,7 @@ uint64_t checksums_digest(const void *checksums, uint64_t object_bytes);
 
 /* What things count for against the disk limit. */
 #define PIN_CHARGE_BYTES 128
+#define NAMED_PIN_CHARGE_BYTES 384
 uint64_t object_charge_bytes(uint64_t object_bytes, bool is_inline);
 uint64_t node_charge_bytes(const struct node *node);
 uint64_t layout_charge_bytes(const struct layout *layout);
@@ -57,17 +59,20 @@ struct record_key object_record_key_at(const struct keyspace *keyspace, struct s
                                        uint32_t slot);
 struct record_key pin_record_key(const struct object *object);
 struct record_key pin_end_record_key(const struct node *node, uint64_t pin);
+struct record_key named_pin_record_key(const struct keyspace *keyspace,
+                                       const struct named_pin *pin);
 
 void layout_record_write(struct writer *out, const struct keyspace *keyspace);
 void node_record_write(struct writer *out, const struct node *node, struct policy *policy);
 void object_record_write(struct writer *out, const struct object *object, uint64_t sequence,
                          const uint64_t *checksums);
+void named_pin_record_write(struct writer *out, const struct named_pin *pin);
 
 /* Any record. Its slices borrow the key and the value. */
 struct stored_record {
     enum record_kind kind;
     uint64_t keyspace_id;
-    struct slice hash; /* of any but a layout or an unfinished pin */
+    struct slice hash; /* of a node, an object, a pin or its end */
     uint32_t slot;     /* of an object or a pin */
     uint64_t pin;      /* of a pin's end */
     uint64_t pin_tag;  /* of a pin, its end, or an unfinished pin: the job that wrote it, or 0 */
@@ -76,6 +81,10 @@ struct stored_record {
     uint32_t tenant_max_age_s;
     struct slice layout_json;
     struct slice sizes; /* struct cairn_shard_size, unaligned */
+    /* A named pin's, which has the tokens of its hit in `end_token`: */
+    struct slice pin_name;
+    uint64_t expires_at_s;
+    struct cairn_chain boundaries;
     /* A node's: */
     uint32_t end_token;
     struct slice parent_hash;

@@ -185,7 +185,7 @@ enum room evict_for_ram(struct evictor *evictor, uint64_t bytes, enum pressure p
 
 static bool may_leave_disk(const struct eviction_goal *goal, const struct object *object)
 {
-    return object->disk_state == DISK_DURABLE && !object->loading && !object->is_pinned &&
+    return object->disk_state == DISK_DURABLE && !object->loading && !object_has_pin(object) &&
            hold_allows(sweep_of(goal), object, !object->has_ram);
 }
 
@@ -229,7 +229,7 @@ static bool may_leave_index(const struct eviction_goal *goal, const struct objec
 {
     const struct eviction_sweep *sweep = sweep_of(goal);
     return (!sweep->keyspace || object_keyspace(object) == sweep->keyspace) &&
-           !must_stay(sweep->evictor, object) && !object->is_pinned &&
+           !must_stay(sweep->evictor, object) && !object_has_pin(object) &&
            hold_allows(sweep, object, true);
 }
 

@@ -109,7 +109,7 @@ static bool choose_victims(struct policy *policy, enum tier tier, struct evictio
         next = goal->tenant ? TAILQ_NEXT(key, tenant_links[tier]) : TAILQ_NEXT(key, links[tier]);
         if (goal->may_evict(goal, key->object)) {
             goal->evict(goal, key->object);
-        } else if (++spared > goal->scan_visits / 2 || key->object->is_pinned) {
+        } else if (++spared > goal->scan_visits / 2 || object_has_pin(key->object)) {
             renew(lru_of(policy), key->object);
             first_renewed = first_renewed ? first_renewed : key;
         }

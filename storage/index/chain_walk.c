@@ -237,7 +237,7 @@ uint32_t chain_known_depth(const struct keyspace *keyspace, const struct cairn_c
     for (uint32_t most = chain_depth(keyspace->layout, chain, TOKENS_MAX); known < most;) {
         uint32_t middle = most - (most - known) / 2;
         struct node *node = chain_find_linked(keyspace, chain, middle);
-        if (node && (!only_pinned || *node_pin_refs(node) > 0))
+        if (node && (!only_pinned || *node_pin_refs(node) > 0 || node->has_named_pins))
             known = middle;
         else
             most = middle - 1;

@@ -35,6 +35,7 @@ void index_close(struct index *index)
 {
     free(index->removals.entries);
     VECTOR_FREE(&index->unfreed);
+    pin_entries_clear(&index->pin_entries);
     while (index->keyspaces.by_key)
         keyspace_retire(&index->keyspaces, index->keyspaces.by_key, MISS_EVICTED);
     while (!TAILQ_EMPTY(&index->keyspaces.retired))

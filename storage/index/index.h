@@ -56,8 +56,10 @@ struct index {
     struct recent_reads recent_reads; /* in bytes as a quota counts them */
     uint64_t pinned_objects;
     uint64_t pinned_bytes;
-    uint64_t pinned_nodes; /* the entries of those with pinned objects, and their ancestors */
-    uint64_t pin_end_count;
+    uint64_t pinned_nodes;  /* the entries of those with pinned objects, and their ancestors */
+    uint64_t pin_end_count; /* a named pin counts as one */
+    uint64_t named_pin_count;
+    struct pin_entries pin_entries;
     uint64_t ram_class_bytes[RAM_CLASSES];
     uint32_t unavailable_drives; /* the disk's, as the store thread last saw them */
     bool quota_has_eased;        /* so that the puts which wait for theirs are worth another try */

@@ -121,6 +121,7 @@ void keyspace_destroy(struct keyspaces *keyspaces, struct keyspace *keyspace)
     for (struct tree_cursor at = {.tree = &keyspace->tree}; tree_advance(&at);)
         free_extent_lists(at.node);
     TAILQ_REMOVE(&keyspaces->retired, keyspace, in_store);
+    pin_table_clear(&keyspace->named_pins);
     tree_clear(&keyspace->tree);
     VECTOR_FREE(&keyspace->released.extents);
     free(keyspace->sizes);

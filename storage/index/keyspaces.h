@@ -8,6 +8,7 @@
 #define CAIRN_STORAGE_INDEX_KEYSPACES_H
 
 #include "base/vector.h"
+#include "storage/index/pin_table.h"
 #include "storage/index/removal_feed.h"
 #include "storage/index/tenants.h"
 #include "storage/index/tree.h"
@@ -49,6 +50,7 @@ struct keyspace {
     struct group_masks groups;
     struct prefix_costs costs; /* policy_state.h */
     struct tree tree;
+    struct pin_table named_pins;
     uint64_t object_bytes;
     uint64_t quota_bytes;    /* what its objects count for */
     uint64_t node_entries;   /* budget.h */

@@ -125,14 +125,12 @@ bool object_insert(struct index *index, struct node *node, struct object *object
     return true;
 }
 
-void object_set_pinned(struct index *index, struct object *object, bool is_pinned)
+/* After the object has got its first pin of either kind, or lost its last. */
+static void count_pinned(struct index *index, struct object *object, bool is_pinned)
 {
-    assert(object->is_pinned != is_pinned);
     struct keyspace *keyspace = object_keyspace(object);
     uint64_t one = is_pinned ? 1 : UINT64_MAX;
     uint64_t bytes = one * quota_charge_bytes(object->bytes);
-    object->is_pinned = is_pinned;
-    node_count_pin(index, object_node(object), is_pinned);
     keyspace->group_usage[object->group].pinned_bytes += bytes;
     keyspace->info.tenant->pinned_bytes += bytes;
     index->pinned_objects += one;
@@ -154,9 +152,28 @@ static void note_removal(struct index *index, const struct object *object)
                                           object->group);
 }
 
+void object_set_pinned(struct index *index, struct object *object, bool is_pinned)
+{
+    assert(object->is_pinned != is_pinned);
+    object->is_pinned = is_pinned;
+    node_count_pin(index, object_node(object), is_pinned);
+    if (!object->has_named_pin)
+        count_pinned(index, object, is_pinned);
+}
+
+void object_set_named_pin(struct index *index, struct object *object, bool has_named_pin)
+{
+    assert(object->has_named_pin != has_named_pin);
+    uint64_t bytes = quota_charge_bytes(object->bytes);
+    object->has_named_pin = has_named_pin;
+    object_keyspace(object)->info.tenant->info.named_pin_bytes += has_named_pin ? bytes : -bytes;
+    if (!object->is_pinned)
+        count_pinned(index, object, has_named_pin);
+}
+
 void object_remove(struct index *index, struct object *object, enum miss_cause cause)
 {
-    assert(object->disk_state == DISK_NONE && !object->is_pinned); /* invariant 3 */
+    assert(object->disk_state == DISK_NONE && !object_has_pin(object)); /* invariant 3 */
     struct node *node = object_node(object);
     object_io_ref(index, object);
     removal_log_add(&index->removals, object, cause);

@@ -13,13 +13,14 @@ bool object_insert(struct index *index, struct node *node, struct object *object
 /* For disk_tier_remove_object(), which first takes it off the disk. */
 void object_remove(struct index *index, struct object *object, enum miss_cause cause);
 
-/* For disk_tier_set_pinned(). The value must change. */
+/* For disk_tier_set_pinned() and disk_tier_set_named_pin(). The value must change. */
 void object_set_pinned(struct index *index, struct object *object, bool is_pinned);
+void object_set_named_pin(struct index *index, struct object *object, bool has_named_pin);
 
 /* With a disk, a pinned object leaves RAM as any other does. */
 static inline bool object_is_pinned_in_ram(const struct index *index, const struct object *object)
 {
-    return object->is_pinned && !config_has_disk(index->config);
+    return object_has_pin(object) && !config_has_disk(index->config);
 }
 
 static inline bool object_is_on_unavailable_drive(const struct index *index,

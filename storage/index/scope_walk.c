@@ -39,7 +39,8 @@ static void visit_bucket(struct scope_walk *walk)
 static void follow_link(struct scope_walk *walk)
 {
     struct node *node = walk->next;
-    if (walk->is_descending && node->first_child) {
+    if (walk->is_descending && node->first_child &&
+        (node->has_named_pins || !walk->keeps_to_named_pins)) {
         move_to(walk, handle_item(node, node->first_child));
         return;
     }

@@ -12,7 +12,8 @@ struct scope_walk {
     /* The caller sets these two, and leaves the rest zero. */
     void (*visit)(struct scope_walk *walk, struct node *node); /* may remove objects */
     struct index *index;
-    const struct tree *tree; /* while it walks a whole one */
+    bool keeps_to_named_pins; /* optional: it leaves out what lies below a node without any */
+    const struct tree *tree;  /* while it walks a whole one */
     uint64_t position;
     struct node *next; /* referenced, which also keeps `boundary` until the walk has passed it */
     const struct node *boundary;

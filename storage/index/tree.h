@@ -110,11 +110,12 @@ struct object {
     uint8_t ram_class : 2;    /* enum ram_class, as last counted */
     uint8_t write_class : 2;  /* enum write_class */
     bool has_ram : 1;
-    bool loading : 1;     /* its RAM is not filled yet */
-    bool droppable : 1;   /* may be evicted before it is written */
-    bool is_pinned : 1;   /* by an operator: ops/pins.h */
-    uint8_t tag_kind : 2; /* its tag, or TAG_KIND_SALT */
-    uint64_t salt_tag[];  /* only an object of TAG_KIND_SALT has these 8 bytes */
+    bool loading : 1;       /* its RAM is not filled yet */
+    bool droppable : 1;     /* may be evicted before it is written */
+    bool is_pinned : 1;     /* without a name: ops/pins.h */
+    bool has_named_pin : 1; /* pin_table.h */
+    uint8_t tag_kind : 2;   /* its tag, or TAG_KIND_SALT */
+    uint64_t salt_tag[];    /* only an object of TAG_KIND_SALT has these 8 bytes */
 };
 
 #define TAG_KIND_SALT (CAIRN_TAG_NO_SALT + 1)
@@ -149,7 +150,8 @@ struct node {
     handle_t parent;
     handle_t objects;          /* the only one, or an array of handles sorted by slot */
     uint32_t refs;             /* children, objects, claims and holds */
-    uint32_t record_refs : 31; /* recorded children and objects */
+    uint32_t record_refs : 30; /* recorded children and objects */
+    bool has_named_pins : 1;   /* it has an entry in pin_table.h */
     bool is_recorded : 1;      /* follows `record_refs`, perhaps some turns later */
     uint32_t end_token;        /* 0: bare */
     handle_t next_in_bucket;
@@ -207,10 +209,16 @@ static inline struct object *node_object(const struct node *node, uint32_t index
     return node->object_count == 1 ? objects : handle_item(node, ((handle_t *)objects)[index]);
 }
 
+/* With a name or without. */
+static inline bool object_has_pin(const struct object *object)
+{
+    return object->is_pinned || object->has_named_pin;
+}
+
 static inline bool node_has_pinned_object(const struct node *node)
 {
     for (uint32_t i = 0; i < node->object_count; i++) {
-        if (node_object(node, i)->is_pinned)
+        if (object_has_pin(node_object(node, i)))
             return true;
     }
     return false;

@@ -25,6 +25,10 @@ static void save_pins(struct commit_queue *commits, const struct node *node)
     }
     for (const struct pin_end *end = node_first_pin_end(node); end; end = pin_end_next(end))
         commit_queue_save_pin(commits, keyspace, pin_end_record_key(node, end->name), 0);
+    const struct pin_entry *entry = pin_entries_find(&commits->index->pin_entries, node);
+    for (const struct named_pin_end *end = entry ? LIST_FIRST(&entry->ends) : NULL; end;
+         end = LIST_NEXT(end, at_node))
+        commit_queue_save_named_pin(commits, keyspace, end->pin);
 }
 
 static void settle_node(struct scope_walk *walk, struct node *node)

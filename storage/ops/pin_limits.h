@@ -4,18 +4,10 @@
 
 #include "storage/disk/disk_tier.h"
 
-/* What is to be pinned, beyond what is. */
-struct pin_growth {
-    uint64_t objects;
-    uint64_t nodes;
-    uint64_t ends;
-    uint64_t quota_bytes;  /* of one tenant */
-    uint64_t charge_bytes; /* of the last tier */
-};
-
 void pin_growth_count(struct pin_growth *growth, const struct disk_tier *disk,
                       const struct object *object, bool is_added);
-/* CAIRN_LIMIT, with the limit, unless there is room. A start checks only the first. */
+/* CAIRN_LIMIT, with the limit, unless there is room for the growth. A start checks only the first.
+ */
 enum cairn_status pin_limits_check(const struct disk_tier *disk, const struct tenant *tenant,
                                    const struct pin_growth *growth, struct error *error);
 enum cairn_status pin_limits_check_nodes(const struct disk_tier *disk,

@@ -152,20 +152,24 @@ static uint64_t mark_ancestors(struct keyspace_job *job, struct node *node, bool
     return count;
 }
 
-/* Pinning again also writes what a failing disk had left unwritten. */
+/* An object that has a named pin takes no more bytes. */
+static void count_growth(struct pin_job *pin, const struct object *object, bool is_added)
+{
+    if (object->has_named_pin)
+        pin->growth.objects += is_added ? 1 : UINT64_MAX;
+    else
+        pin_growth_count(&pin->growth, pin->job.disk, object, is_added);
+}
+
 static void pin_object(struct pin_job *pin, struct object *object)
 {
     struct disk_tier *disk = pin->job.disk;
     if (object->is_selected) {
-        pin_growth_count(&pin->growth, disk, object, false);
+        count_growth(pin, object, false);
         set_pinned(&pin->job, object, true);
     }
-    if (!object->is_pinned || !config_has_disk(disk->config))
-        return;
-    if (object->disk_state == DISK_NONE)
-        write_queue_add(&disk->writes, object, false);
-    else
-        write_queue_require(&disk->writes, object);
+    if (object->is_pinned)
+        disk_tier_require_copy(disk, object);
 }
 
 /* The last pass, which also cleans up after a refusal or a dry run. */
@@ -275,7 +279,7 @@ static void select_objects(struct scope_walk *walk, struct node *node)
         struct object *object = node_object(node, i);
         object->is_selected = !object->is_pinned;
         if (object->is_selected)
-            pin_growth_count(&pin->growth, pin->job.disk, object, true);
+            count_growth(pin, object, true);
     }
 }
 

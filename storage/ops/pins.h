@@ -1,5 +1,5 @@
 /*
- * An operator's pins: objects that eviction leaves in the store. Store thread only.
+ * Pins without a name: objects that eviction leaves in the store. Store thread only.
  *
  * A pin is all or nothing. Its job first selects the objects and checks the limits, and only then
  * pins them. That may take many commits, so the records carry the job's tag, and a record of its

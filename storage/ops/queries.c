@@ -95,7 +95,8 @@ static void describe_object(struct query *query, struct object *object)
         .flags = (object->has_ram && !object->loading ? CAIRN_INFO_IN_RAM : 0) |
                  (object->disk_state == DISK_DURABLE ? CAIRN_INFO_ON_DISK : 0) |
                  (object_is_held(object, query->now_ns) ? CAIRN_INFO_HELD : 0) |
-                 (object->is_pinned ? CAIRN_INFO_PINNED : 0),
+                 (object->is_pinned ? CAIRN_INFO_PINNED : 0) |
+                 (object->has_named_pin ? CAIRN_INFO_NAMED_PIN : 0),
         .checksum = object->disk_state == DISK_DURABLE ? object->digest : 0,
         .gets = object->gets,
         .group = object->group,

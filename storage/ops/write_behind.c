@@ -201,7 +201,7 @@ static void evict_for(struct write_behind *writer, const struct object *next)
 static struct object *next_to_write(struct write_behind *writer)
 {
     struct object *object;
-    while ((object = write_queue_first(&writer->disk->writes)) && !object->is_pinned &&
+    while ((object = write_queue_first(&writer->disk->writes)) && !object_has_pin(object) &&
            !disk_tier_can_fit(writer->disk, object->bytes)) {
         write_queue_note_dropped(&writer->disk->writes, object);
         write_queue_set_state(&writer->disk->writes, object, DISK_NONE);

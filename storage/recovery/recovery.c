@@ -6,6 +6,7 @@
 
 #include "keys/sizes.h"
 #include "storage/disk/pin_ends.h"
+#include "storage/ops/pin_cover.h"
 #include "storage/ops/pin_limits.h"
 #include "storage/recovery/free_extents.h"
 
@@ -28,6 +29,7 @@ struct recovery {
     uint64_t dropped;
     uint64_t stranded; /* objects on drives that are not there, or beyond a file's end */
     uint64_t unpinned;
+    uint64_t ended_pins; /* named ones, for the same reason */
 };
 
 static void *item_at(const struct recovery *recovery, const struct u64_array *list, size_t index)
@@ -287,6 +289,8 @@ static bool restore_pin_end(struct recovery *recovery, struct node *node, uint64
 static bool restore_pin_record(struct recovery *recovery, const struct stored_record *record)
 {
     struct keyspace *keyspace = recovery->keyspace;
+    if (record->kind == RECORD_NAMED_PIN)
+        return named_pin_restore(recovery->disk, keyspace, record, &recovery->ended_pins);
     if (record->kind == RECORD_UNFINISHED_PIN)
         keyspace->unfinished_pin = record->pin_tag;
     if (record->kind == RECORD_UNFINISHED_PIN ||
@@ -415,6 +419,10 @@ enum cairn_status recovery_run(struct disk_tier *disk, struct error *error)
         config_warn(disk->config,
                     "unpinned %" PRIu64 " objects, for which the limits are now too low",
                     recovery.unpinned);
+    if (recovery.ended_pins > 0)
+        config_warn(disk->config,
+                    "ended %" PRIu64 " named pins, for which the limits are now too low",
+                    recovery.ended_pins);
     disk->index->keyspaces.use_count = disk->index->sequence;
     disk->stats->damaged_objects = recovery.dropped + recovery.stranded;
     disk->stats->recovered_objects = disk->index->object_count;

@@ -2,7 +2,7 @@
 #ifndef CAIRN_STORAGE_TYPES_TENANCY_H
 #define CAIRN_STORAGE_TYPES_TENANCY_H
 
-#include "keys/layout.h"
+#include "storage/types/named_pins.h"
 
 #define KEYSPACES_MAX 4096
 #define TENANTS_MAX 16384         /* beyond it, only those of the auth file are added */
@@ -39,6 +39,10 @@ struct tenant_info {
     uint64_t bytes;     /* of its objects in either tier, in whole pages */
     uint64_t objects;
     uint64_t layouts;
+    uint64_t named_pins;
+    uint64_t named_pin_bytes; /* in whole pages */
+    bool has_pin_quota;       /* otherwise the server's default applies */
+    struct pin_quota pin_quota;
 };
 
 struct keyspace_info {

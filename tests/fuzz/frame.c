@@ -1,5 +1,6 @@
 /* A frame, as a request and as each kind of reply. A request that parses survives a round trip. */
 #include "tests/fuzz/fuzz.h"
+#include "wire/named_pins.h"
 #include "wire/replies.h"
 #include "wire/requests.h"
 
@@ -79,6 +80,11 @@ static void parse_replies(struct slice bytes)
     struct cairn_boundary boundary;
     read_boundary(&in, &boundary);
     assert(in.failed || boundary.parent_bytes <= CAIRN_HASH_BYTES_MAX);
+
+    in = reader_of(bytes);
+    struct cairn_named_pin pin;
+    read_named_pin(&in, &pin);
+    assert(in.failed || (*pin.name && pin.boundary_count <= CAIRN_PIN_BOUNDARIES_MAX));
 
     in = reader_of(bytes);
     struct error reason;

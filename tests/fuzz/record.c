@@ -32,6 +32,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
                                   record.parent_hash, record.saved_use,   record.checksums};
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         assert(lies_within(parts[i], value));
+    assert(lies_within(record.pin_name, value) &&
+           record.pin_name.bytes <= CAIRN_PIN_NAME_BYTES_MAX);
     if (record.kind == RECORD_OBJECT)
         check_object(&record);
     return 0;

@@ -1,6 +1,7 @@
 /* The wire format. The golden bytes follow docs/protocol.md. */
 #include "base/text.h"
 #include "tests/unit/unit.h"
+#include "wire/named_pins.h"
 #include "wire/replies.h"
 #include "wire/requests.h"
 
@@ -246,6 +247,42 @@ TEST(the_tenant_of_a_greeting_is_pinned)
                "434149524e4b560a 01000000 2100000000000000 0700000000000000 03000000 726564");
     ck_assert(parses(OP_HELLO, out.data, out.bytes, true));
     ck_assert(!parses(OP_HELLO, out.data, out.bytes - 1, false));
+    writer_free(&out);
+}
+
+TEST(the_fields_of_named_pins_are_pinned)
+{
+#define NAME_HEX "02000000 6162"
+    struct request_body body = BODY;
+    body.pin_name = (struct slice){(const uint8_t *)"ab", 2};
+    body.flags = PIN_FLAG_NO_QUOTA;
+    body.duration_s = 60;
+    body.tokens = 32;
+    body.cursor = 9;
+    const char *const bodies[] = {LAYOUT_HEX "00200000" NAME_HEX "3c000000 20000000" CHAIN_HEX,
+                                  LAYOUT_HEX "00200000" NAME_HEX "3c000000", LAYOUT_HEX NAME_HEX,
+                                  LAYOUT_HEX "0900000000000000"};
+    struct writer out = {0};
+    for (enum op op = OP_SET_PIN; op <= OP_PINS; op++, out.bytes = 0) {
+        request_body_write(&out, op, &body);
+        assert_hex(writer_slice(&out), bodies[op - OP_SET_PIN]);
+        ck_assert(parses(op, out.data, out.bytes, true));
+        ck_assert(!parses(op, out.data, out.bytes - 1, false));
+    }
+    struct cairn_named_pin pin = {.name = "a",
+                                  .tokens = 1,
+                                  .remaining_s = 2,
+                                  .expires_at_s = 3,
+                                  .objects = 4,
+                                  .bytes = 5,
+                                  .hash_bytes = 8,
+                                  .boundary_count = 1,
+                                  .boundaries = {6}};
+    write_named_pin(&out, &pin);
+    assert_hex(writer_slice(&out),
+               "3200 01000000 61 01000000 02000000 0300000000000000"
+               "0400000000000000 0500000000000000 08 01000000 0600000000000000");
+    ck_assert_uint_eq(out.bytes, NAMED_PIN_BYTES_MIN);
     writer_free(&out);
 }
 

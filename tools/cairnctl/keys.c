@@ -138,7 +138,8 @@ static json_t *describe(struct object_listing *view, const struct cairn_info *in
     row = with_text(row, "checksum", has_checksum ? checksum : NULL);
     row = with_text(row, "tier", tier_name(info->flags));
     row = with_field(row, "held", json_boolean(info->flags & CAIRN_INFO_HELD));
-    row = with_field(row, "pinned", json_boolean(info->flags & CAIRN_INFO_PINNED));
+    row = with_field(row, "pinned",
+                     json_boolean(info->flags & (CAIRN_INFO_PINNED | CAIRN_INFO_NAMED_PIN)));
     row = with_time(row, "stored_at", info->stored_at_s);
     row = with_count(row, "age_s", now_s - MIN(now_s, info->stored_at_s));
     row = with_tag(row, tag);

@@ -2,6 +2,7 @@
 #include "base/json.h"
 #include "tools/cairnctl/commands.h"
 #include "tools/cairnctl/hash_prefix.h"
+#include "tools/cairnctl/named_pins.h"
 #include "tools/cairnctl/object.h"
 #include "tools/cairnctl/tenant_purge.h"
 
@@ -10,8 +11,8 @@
 typedef enum cairn_status change_fn(struct cairn_cache *, enum cairn_scope, const uint8_t *, size_t,
                                     const struct cairn_options *, struct cairn_tally *);
 
-static const char *selector, *from, *to;
-static bool is_dry_run, is_confirmed;
+static const char *selector, *from, *to, *pin_name, *duration;
+static bool is_dry_run, is_confirmed, ignores_quota;
 static struct purge_choice choice;
 
 /* clang-format off */
@@ -20,6 +21,10 @@ static struct purge_choice choice;
     {"--from", "BOUNDARY", "Only this one and what continues it: a key, a hash or its start", \
      .text = &from}, \
     {"--dry-run", NULL, "Count, and change nothing", .alias = "-n", .flag = &is_dry_run}
+#define UNPIN_OPTION_ROWS \
+    SCOPE_OPTIONS, \
+    {"--to", "BOUNDARY", "Only the prefix that ends at this one", .text = &to}, \
+    {"--name", "NAME", "The pin with this name, which covers one hit", .text = &pin_name}
 /* clang-format on */
 
 static const struct cli_option PURGE_OPTIONS[] = {
@@ -33,7 +38,14 @@ static const struct cli_option PURGE_OPTIONS[] = {
     {0},
 };
 static const struct cli_option PIN_OPTIONS[] = {
-    SCOPE_OPTIONS, {"--to", "BOUNDARY", "Only the prefix that ends at this one", .text = &to}, {0}};
+    UNPIN_OPTION_ROWS,
+    {"--for", "TIME", "With --name: when it expires, " DURATION_EXAMPLES "; or unlimited",
+     .text = &duration},
+    {"--no-quota", NULL, "With --name: go beyond the tenant's quota, as an admin may",
+     .flag = &ignores_quota},
+    {0},
+};
+static const struct cli_option UNPIN_OPTIONS[] = {UNPIN_OPTION_ROWS, {0}};
 
 struct scope_target {
     struct layout_reader reader;
@@ -159,13 +171,39 @@ static enum cairn_status purge(struct invocation *run)
     return purge_all_layouts(run, &choice);
 }
 
+/* A duration of 0 releases the pin. */
+static enum cairn_status change_named_pin(struct invocation *run, uint32_t duration_s)
+{
+    if (from || is_dry_run)
+        return MISUSE(run, "--name goes with neither --from nor --dry-run");
+    struct scope_target target;
+    enum cairn_status status = find_target(run, &target);
+    if (status == CAIRN_OK && duration_s == 0)
+        status = named_pin_release(run, &target.reader, pin_name);
+    else if (status == CAIRN_OK)
+        status = named_pin_set(run, &target.reader, pin_name,
+                               (struct slice){target.hash, target.hash_bytes}, duration_s,
+                               ignores_quota);
+    layout_reader_close(&target.reader);
+    return status;
+}
+
 static enum cairn_status pin(struct invocation *run)
 {
-    return change_target(run, cairn_pin, "pinned");
+    if (!pin_name)
+        return duration || ignores_quota ? MISUSE(run, "--for and --no-quota go with --name")
+                                         : change_target(run, cairn_pin, "pinned");
+    uint32_t duration_s = CAIRN_PIN_FOREVER;
+    if (!duration ||
+        (strcasecmp(duration, "unlimited") != 0 && !duration_parse(duration, &duration_s)))
+        return MISUSE(run, "--name needs --for with a time " DURATION_EXAMPLES ", or unlimited");
+    return change_named_pin(run, duration_s);
 }
 
 static enum cairn_status unpin(struct invocation *run)
 {
+    if (pin_name)
+        return to ? MISUSE(run, "give --name or --to, not both") : change_named_pin(run, 0);
     return change_target(run, cairn_unpin, "unpinned");
 }
 
@@ -183,10 +221,13 @@ const struct command PURGE_COMMAND = {
 
 const struct command PIN_COMMAND = {
     .name = "pin",
-    .usage = "--layout LAYOUT [--from BOUNDARY | --to BOUNDARY] [--dry-run]",
+    .usage =
+        "--layout LAYOUT [--from BOUNDARY | --to BOUNDARY] [--name NAME --for TIME] [--dry-run]",
     .summary = "Protect what is stored now from eviction, also after a restart",
-    .details = "--from also pins the prefix before it. Pins may take half of the disk, or without\n"
-               "one half of the RAM.",
+    .details =
+        "--from also pins the prefix before it. Pins may take half of the disk, or without\n"
+        "one half of the RAM.\n"
+        "--name with --to pins only the hit there, for a time. Without --to it renews the pin.",
     .example = "cairnctl pin --layout qwen3-next-80b --to 9f2c41d07be35a86",
     .options = PIN_OPTIONS,
     .run = pin,
@@ -194,11 +235,12 @@ const struct command PIN_COMMAND = {
 
 const struct command UNPIN_COMMAND = {
     .name = "unpin",
-    .usage = "--layout LAYOUT [--from BOUNDARY | --to BOUNDARY] [--dry-run]",
+    .usage = "--layout LAYOUT [--from BOUNDARY | --to BOUNDARY | --name NAME] [--dry-run]",
     .summary = "Undo a pin",
     .details = "Undoes the pin that was made with the same options, and leaves all others whole.\n"
-               "Without such a pin, it unpins the prompts that end within the scope.",
+               "Without such a pin, it unpins the prompts that end within the scope.\n"
+               "Only --name ends a named pin.",
     .example = "cairnctl unpin --layout qwen3-next-80b",
-    .options = PIN_OPTIONS,
+    .options = UNPIN_OPTIONS,
     .run = unpin,
 };
