@@ -49,16 +49,7 @@ static json_t *describe_groups(const struct layout_snapshot *keyspace)
 static json_t *describe_layout(const struct layout_snapshot *keyspace)
 {
     const struct layout *layout = keyspace->layout;
-    struct usage usage = {0};
-    for (const struct usage *part = keyspace->group_usage;
-         part < keyspace->group_usage + layout->group_count; part++) {
-        usage.objects += part->objects;
-        usage.ram_bytes += part->ram_bytes;
-        usage.disk_bytes += part->disk_bytes;
-        usage.pinned_bytes += part->pinned_bytes;
-        usage.plain_bytes += part->plain_bytes;
-        usage.stored_bytes += part->stored_bytes;
-    }
+    struct usage usage = usage_sum(keyspace->group_usage, layout->group_count);
     json_t *entry = with_layout_usage(
         json_pack("{ss ss}", "name", layout->name, "fingerprint", layout->fingerprint_hex), &usage);
     entry = with_field(entry, "groups", describe_groups(keyspace));

@@ -9,6 +9,7 @@ add_executable(cairn-server
     net/peer_process.c net/quarantine.c net/rdma_nics.c net/reply_queue.c net/tickets.c
     net/transport.c
     observe/health.c observe/http.c observe/metrics.c observe/supervisor.c observe/systemd.c
+    observe/metrics_page.c observe/tenant_metrics.c
     ops/activity_report.c ops/awaits.c ops/cluster.c ops/deletes.c ops/layouts.c ops/lookups.c
     ops/drain.c ops/named_pins.c
     ops/removal_feed.c ops/status.c ops/tenant_purge.c ops/trace.c ops/transfers.c

@@ -53,6 +53,7 @@ static void reload(struct server_parts *server)
     /* The quotas come second, after all sessions that were opened with the previous ones. */
     unsigned closed_count = network_set_credentials(&server->network, credentials);
     store_thread_set_quotas(&server->store, &credentials.auth);
+    health_set_token(&server->health, &credentials.metrics_token);
     health_note_reloaded(&server->health, !has_config);
     log_info("reloaded, and closed %u connections", closed_count);
 }
@@ -121,6 +122,7 @@ static enum cairn_status start(struct server_parts *server, struct error *error)
     /* A taken port is reported before the recovery, which may be long. */
     if (status == CAIRN_OK)
         status = network_open(network, info, error);
+    health_set_token(&server->health, &network->context.credentials.metrics_token);
     if (status == CAIRN_OK)
         status = store_thread_open(&server->store, info, &network->counters, error);
     if (status == CAIRN_OK)

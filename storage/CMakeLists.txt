@@ -20,7 +20,7 @@ add_library(cairn_storage STATIC
     ops/prefetch.c ops/prompt_limits.c ops/puts.c ops/queries.c ops/write_behind.c ops/write_choice.c
     recovery/free_extents.c recovery/recovery.c
     scheduler.c store.c store_calls.c
-    diagnostics/explanation.c diagnostics/snapshots.c
+    diagnostics/explanation.c diagnostics/layout_totals.c diagnostics/snapshots.c
     offline/offline.c offline/verify.c)
 target_link_libraries(cairn_storage
     PUBLIC cairn_keys m PRIVATE dependency::rocksdb dependency::uring)

@@ -6,6 +6,9 @@
 #include <openssl/crypto.h>
 #include <openssl/hmac.h>
 #include <openssl/rand.h>
+#include <stdio.h>
+
+#define SECRET_FILE_BYTES_MAX 1024
 
 static bool sign(struct proof *out, struct slice key, const void *message, size_t bytes)
 {
@@ -29,6 +32,37 @@ enum cairn_status credential_from_secret(struct credential *credential, struct s
     memcpy(&credential->id, &id, sizeof credential->id);
     credential->id |= 1;
     return CAIRN_OK;
+}
+
+enum cairn_status credential_from_text(struct credential *credential, const char *text,
+                                       size_t bytes, struct error *error)
+{
+    if (text_is_utf16(text, bytes))
+        return FAIL(error, CAIRN_INVALID, TEXT_UTF16_REFUSAL);
+    size_t mark_bytes = text_bom_bytes(text, bytes);
+    bytes -= mark_bytes;
+    const char *first = text_unwrap(text + mark_bytes, &bytes);
+    return credential_from_secret(credential, (struct slice){(const uint8_t *)first, bytes}, error);
+}
+
+enum cairn_status credential_from_file(struct credential *credential, const char *path,
+                                       struct error *error)
+{
+    char text[SECRET_FILE_BYTES_MAX];
+    FILE *file = fopen(path, "re");
+    size_t bytes = file ? fread(text, 1, sizeof text, file) : 0;
+    enum cairn_status status = file && !ferror(file)
+                                   ? credential_from_text(credential, text, bytes, error)
+                                   : FAIL(error, CAIRN_INVALID, "%m");
+    if (file)
+        fclose(file);
+    explicit_bzero(text, sizeof text);
+    return status;
+}
+
+bool credentials_are_equal(const struct credential *one, const struct credential *other)
+{
+    return CRYPTO_memcmp(&one->key, &other->key, sizeof one->key) == 0;
 }
 
 enum cairn_status auth_name_check(struct slice name, struct error *error)

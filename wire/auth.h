@@ -27,6 +27,14 @@ struct credential {
 enum cairn_status credential_from_secret(struct credential *credential, struct slice secret,
                                          struct error *error);
 
+/* The same for a secret as editors and shells leave it, with marks, quotes and line ends. */
+enum cairn_status credential_from_text(struct credential *credential, const char *text,
+                                       size_t bytes, struct error *error);
+enum cairn_status credential_from_file(struct credential *credential, const char *path,
+                                       struct error *error);
+/* In constant time. */
+bool credentials_are_equal(const struct credential *one, const struct credential *other);
+
 /* Checks the name of a secret or a tenant. The error does not quote it. */
 enum cairn_status auth_name_check(struct slice name, struct error *error);
 

@@ -2,26 +2,10 @@
 #include "client/net/credentials.h"
 
 #include "base/system.h"
-#include "base/text.h"
 #include "base/user_path.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-
-#define SECRET_FILE_BYTES_MAX 1024
-
-/* Editors and shells put marks, quotes and line ends around it. */
-static enum cairn_status take_secret(struct credentials *credentials, const char *text,
-                                     size_t bytes, struct error *error)
-{
-    if (text_is_utf16(text, bytes))
-        return FAIL(error, CAIRN_INVALID, TEXT_UTF16_REFUSAL);
-    size_t mark_bytes = text_bom_bytes(text, bytes);
-    bytes -= mark_bytes;
-    const char *first = text_unwrap(text + mark_bytes, &bytes);
-    return credential_from_secret(&credentials->credential,
-                                  (struct slice){(const uint8_t *)first, bytes}, error);
-}
 
 static enum cairn_status read_secret(struct credentials *credentials, const char *given,
                                      struct error *error)
@@ -29,15 +13,7 @@ static enum cairn_status read_secret(struct credentials *credentials, const char
     char path[PATH_MAX];
     if (user_path_expand(given, path, error) != CAIRN_OK)
         return FAIL(error, CAIRN_INVALID, USER_PATH_REFUSAL);
-    char text[SECRET_FILE_BYTES_MAX];
-    FILE *file = fopen(path, "re");
-    size_t bytes = file ? fread(text, 1, sizeof text, file) : 0;
-    enum cairn_status status = file && !ferror(file) ? take_secret(credentials, text, bytes, error)
-                                                     : FAIL(error, CAIRN_INVALID, "%m");
-    if (file)
-        fclose(file);
-    explicit_bzero(text, sizeof text);
-    return status;
+    return credential_from_file(&credentials->credential, path, error);
 }
 
 static enum cairn_status load_authority(struct credentials *credentials, const char *given,
@@ -75,7 +51,8 @@ enum cairn_status credentials_load(struct credentials *credentials,
         error_prefix(error, "%s", config->secret_file ? "the secret's file" : "CAIRN_SECRET_FILE");
         return CAIRN_INVALID;
     }
-    if (secret && take_secret(credentials, secret, strlen(secret), error) != CAIRN_OK) {
+    if (secret &&
+        credential_from_text(&credentials->credential, secret, strlen(secret), error) != CAIRN_OK) {
         error_prefix(error, "CAIRN_SECRET");
         return CAIRN_INVALID;
     }

@@ -101,7 +101,8 @@ void options_describe(struct options *options, struct cli_option table[OPTIONS_M
         {"--tls-key", "FILE", "That certificate's key, in PEM", .text = &options->tls_key_path,
          .is_path = true},
         {"--reload-interval", "SECONDS",
-         "Check the auth file and the TLS files this often, and reload when one has changed",
+         "Check the auth file, the token and the TLS files this often, and reload when one has "
+         "changed",
          .ms = &options->reload_ms, .unset = "only SIGHUP reloads"},
         {"--socket-group", "GROUP", "The group of the Unix sockets, whose members may then connect",
          .text = &options->socket_group},
@@ -117,6 +118,10 @@ void options_describe(struct options *options, struct cli_option table[OPTIONS_M
         {"--http", "HOST:PORT",
          "Serve /metrics, /healthz and /readyz here, to all who can reach the address",
          CUSTOM(http, option_parse_host_port), .unset = "none"},
+        {"--metrics-token-file", "FILE",
+         "Serve /metrics only with this bearer token, and add those by tenant and layout. SIGHUP "
+         "reads it again",
+         .text = &options->metrics_token_path, .is_path = true, .unset = "totals, to anyone"},
         {"--log-level", "LEVEL", "error, warning, info or debug. SIGHUP applies a new one",
          .choice = &options->log_level, .initial = "info",
          .choices = {"error", "warning", "info", "debug"}},
@@ -170,6 +175,8 @@ enum cairn_status options_check(const struct options *options, struct error *err
     if (!options->directory && options->forgotten_drive_count > 0)
         return FAIL(error, CAIRN_INVALID,
                     "--forget-drive needs --dir, the store that had the drive");
+    if (options->metrics_token_path && !*options->http.name)
+        return FAIL(error, CAIRN_INVALID, "--metrics-token-file needs --http");
     bool has_tls = false;
     for (size_t i = 0; i < options->listen_count; i++)
         has_tls |= options->listen[i].scheme == SCHEME_TLS;

@@ -51,10 +51,11 @@ struct options {
     const char *socket_group; /* may be NULL */
     unsigned socket_mode;     /* 0: 0600, or 0660 with a group */
     bool insecure;
-    struct address http;     /* without a name: off */
-    unsigned log_level;      /* enum log_level */
-    unsigned log_format;     /* enum log_format */
-    const char *config_path; /* may be NULL */
+    struct address http;            /* without a name: off */
+    const char *metrics_token_path; /* NULL: anyone gets the metrics, which then name nobody */
+    unsigned log_level;             /* enum log_level */
+    unsigned log_format;            /* enum log_format */
+    const char *config_path;        /* may be NULL */
     bool check_config;
     bool help;
     bool version;

@@ -23,6 +23,25 @@ static void warn_of_readers_mappings(const struct auth_file *auth)
     }
 }
 
+/* A scrape sends the token in the clear, so it must not also open the data. */
+static enum cairn_status load_token(struct server_credentials *credentials, const char *path,
+                                    struct error *error)
+{
+    enum cairn_status status = credential_from_file(&credentials->metrics_token, path, error);
+    const struct secret *twin =
+        status == CAIRN_OK ? auth_file_secret(&credentials->auth, credentials->metrics_token.id)
+                           : NULL;
+    if (twin)
+        status = FAIL(error, CAIRN_INVALID,
+                      "the token is also [secret %s], which every scrape would reveal; make a new "
+                      "one with `openssl rand -hex 32`",
+                      twin->name);
+    /* The path is left out, since a token given in its place by mistake would show. */
+    if (status != CAIRN_OK)
+        error_prefix(error, "--metrics-token-file");
+    return status;
+}
+
 enum cairn_status credentials_load(struct server_credentials *credentials,
                                    const struct options *options, struct error *error)
 {
@@ -33,6 +52,8 @@ enum cairn_status credentials_load(struct server_credentials *credentials,
     if (status == CAIRN_OK && options->tls_certificate_path)
         status = tls_server_context(options->tls_certificate_path, options->tls_key_path,
                                     &credentials->tls, error);
+    if (status == CAIRN_OK && options->metrics_token_path)
+        status = load_token(credentials, options->metrics_token_path, error);
     if (status != CAIRN_OK) {
         credentials_free(credentials);
         return status;
@@ -40,13 +61,14 @@ enum cairn_status credentials_load(struct server_credentials *credentials,
     warn_of_readers_mappings(&credentials->auth);
     warn_if_readable(options->auth_path);
     warn_if_readable(options->tls_key_path);
+    warn_if_readable(options->metrics_token_path);
     return CAIRN_OK;
 }
 
 uint64_t credentials_file_digest(const struct options *options)
 {
-    const char *paths[] = {options->auth_path, options->tls_certificate_path,
-                           options->tls_key_path};
+    const char *paths[] = {options->auth_path, options->tls_certificate_path, options->tls_key_path,
+                           options->metrics_token_path};
     uint64_t digest = 0;
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
         struct stat file;

@@ -1,4 +1,5 @@
-/* The secrets and the TLS files, as one reading of them. It is constant once it is loaded. */
+/* The secrets, the token and the TLS files, as one reading of them. It is constant once it is
+ * loaded. */
 #ifndef CAIRN_SERVER_NET_CREDENTIALS_H
 #define CAIRN_SERVER_NET_CREDENTIALS_H
 
@@ -7,10 +8,11 @@
 #include "server/config/options.h"
 #include "server/store/session.h"
 
-/* All zeros has neither. */
+/* All zeros has none of them. */
 struct server_credentials {
     struct auth_file auth;
     struct tls_context *tls;
+    struct credential metrics_token; /* an id of 0: there is none */
 };
 
 /* It blocks on the files. A failure leaves nothing to free. */

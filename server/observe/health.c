@@ -36,6 +36,21 @@ void health_note_ready(struct health *health, const struct store_context *store)
     pthread_mutex_unlock(&health->mutex);
 }
 
+void health_set_token(struct health *health, const struct credential *token)
+{
+    pthread_mutex_lock(&health->mutex);
+    health->token = *token;
+    pthread_mutex_unlock(&health->mutex);
+}
+
+struct credential health_token(struct health *health)
+{
+    pthread_mutex_lock(&health->mutex);
+    struct credential token = health->token;
+    pthread_mutex_unlock(&health->mutex);
+    return token;
+}
+
 void health_note_reloading(struct health *health)
 {
     pthread_mutex_lock(&health->mutex);
@@ -82,18 +97,22 @@ static void gather(struct task *task)
     pthread_mutex_lock(&health->mutex);
     if (health->store)
         metrics_gather(health->store, &health->figures);
+    if (health->store && health->gathers_tenants)
+        tenant_metrics_gather(health->store, &health->tenants);
     health->is_gathering = false;
     pthread_cond_signal(&health->gathered);
     pthread_mutex_unlock(&health->mutex);
 }
 
 /* Only the first question to a stuck store thread waits, so the other routes go on answering. */
-bool health_fetch(struct health *health, struct figures *figures)
+bool health_fetch_all(struct health *health, struct figures *figures,
+                      struct tenant_figures *tenants)
 {
     uint64_t deadline_ns = monotonic_ns() + FETCH_WAIT_MS * NS_PER_MS;
     pthread_mutex_lock(&health->mutex);
     if (health->store && !health->is_gathering) {
         health->is_gathering = true;
+        health->gathers_tenants = tenants != NULL;
         loop_post(health->store->loop, &health->gather_task, gather);
         loop_wake(health->store->loop);
         while (health->store && health->is_gathering &&
@@ -103,6 +122,15 @@ bool health_fetch(struct health *health, struct figures *figures)
     bool is_fresh = health->store && !health->is_gathering;
     *figures = health->figures;
     figures->reload_failed = health->reload_failed;
+    if (tenants)
+        *tenants = health->tenants;
+    health->tenants = (struct tenant_figures){0};
+    health->gathers_tenants = false;
     pthread_mutex_unlock(&health->mutex);
     return is_fresh;
+}
+
+bool health_fetch(struct health *health, struct figures *figures)
+{
+    return health_fetch_all(health, figures, NULL);
 }

@@ -19,6 +19,9 @@ struct health {
     int exit_status;
     bool is_gathering;
     struct figures figures;
+    bool gathers_tenants;
+    struct tenant_figures tenants;
+    struct credential token; /* for /metrics; an id of 0: there is none, or not yet */
 };
 
 void health_init(struct health *health);
@@ -26,6 +29,7 @@ enum server_phase health_phase(struct health *health);
 
 /* On the main thread: */
 void health_note_ready(struct health *health, const struct store_context *store);
+void health_set_token(struct health *health, const struct credential *token);
 void health_note_reloading(struct health *health);
 void health_note_reloaded(struct health *health, bool has_failed);
 /* The store is about to be closed, and the process will exit with this status. */
@@ -35,5 +39,9 @@ void health_note_closing(struct health *health, int exit_status);
 bool health_note_stopping(struct health *health);
 /* Asks the store thread. False if there is no store, or it does not answer soon. */
 bool health_fetch(struct health *health, struct figures *figures);
+/* Likewise, with the tenants' figures, which are for tenant_figures_free() in any case. */
+bool health_fetch_all(struct health *health, struct figures *figures,
+                      struct tenant_figures *tenants);
+struct credential health_token(struct health *health);
 
 #endif

@@ -9,11 +9,13 @@
 #include <event2/http.h>
 #include <event2/listener.h>
 #include <stdlib.h>
+#include <strings.h>
 #include <unistd.h>
 
 #define VISITS_MAX 64
 #define HEADERS_BYTES_MAX (8 * KIB)
 #define SWEEP_MS 100
+#define HTTP_UNAUTHORIZED 401
 
 /* A connection, which carries one request. libevent 2.1 neither counts them nor limits their whole
  * time, so we keep a reference to each one's stream. */
@@ -26,6 +28,7 @@ struct http {
     struct health *health;
     struct loop *loop;
     uint32_t stall_ms;
+    bool needs_token; /* for /metrics */
     struct evhttp *server;
     struct listener sockets;
     struct evconnlistener *acceptors[ENDPOINTS_MAX]; /* owned by `server` */
@@ -44,18 +47,55 @@ static void answer(struct evhttp_request *request, int code, const char *text)
     evhttp_send_reply(request, code, NULL, NULL);
 }
 
-static void serve_metrics(struct health *health, struct evhttp_request *request)
+static bool presents(struct evhttp_request *request, const struct credential *token)
 {
+    static const char SCHEME[] = "Bearer ";
+    const char *header =
+        evhttp_find_header(evhttp_request_get_input_headers(request), "Authorization");
+    if (!header || strncasecmp(header, SCHEME, strlen(SCHEME)) != 0)
+        return false;
+    const char *text = header + strlen(SCHEME);
+    struct credential given;
+    return credential_from_text(&given, text, strlen(text), &(struct error){{0}}) == CAIRN_OK &&
+           credentials_are_equal(&given, token);
+}
+
+/* Answers a request that may not have the metrics. */
+static bool refuse_without_token(struct health *health, struct evhttp_request *request)
+{
+    struct credential token = health_token(health);
+    if (token.id == 0) {
+        answer(request, HTTP_SERVUNAVAIL, "starting");
+        return true;
+    }
+    if (presents(request, &token))
+        return false;
+    evhttp_add_header(evhttp_request_get_output_headers(request), "WWW-Authenticate", "Bearer");
+    answer(request, HTTP_UNAUTHORIZED,
+           "The metrics need the bearer token of --metrics-token-file.");
+    return true;
+}
+
+static void serve_metrics(const struct http *http, struct evhttp_request *request)
+{
+    struct health *health = http->health;
+    if (http->needs_token && refuse_without_token(health, request))
+        return;
     struct figures figures;
-    bool has_figures = health_fetch(health, &figures);
-    struct evbuffer *body = evhttp_request_get_output_buffer(request);
-    if (metrics_write(body, has_figures ? &figures : NULL,
-                      has_figures && health_phase(health) == PHASE_READY, health->started_at_s)) {
+    struct tenant_figures tenants = {0};
+    bool has_figures = health_fetch_all(health, &figures, http->needs_token ? &tenants : NULL);
+    struct metrics_page page = {.out = evhttp_request_get_output_buffer(request)};
+    metrics_write(&page, has_figures ? &figures : NULL,
+                  has_figures && health_phase(health) == PHASE_READY, health->started_at_s);
+    if (has_figures && http->needs_token)
+        tenant_metrics_write(&page, &tenants);
+    tenant_figures_free(&tenants);
+    if (!page.failed) {
         evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type",
                           "text/plain; version=0.0.4; charset=utf-8");
         answer(request, HTTP_OK, NULL);
     } else {
-        evbuffer_drain(body, evbuffer_get_length(body));
+        evbuffer_drain(page.out, evbuffer_get_length(page.out));
         answer(request, HTTP_INTERNAL, "out of memory");
     }
 }
@@ -76,7 +116,7 @@ static void on_request(struct evhttp_request *request, void *argument)
     struct http *http = argument;
     const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
     if (path && strcmp(path, "/metrics") == 0)
-        serve_metrics(http->health, request);
+        serve_metrics(http, request);
     else if (path && strcmp(path, "/readyz") == 0)
         serve_readiness(http->health, request);
     else if (path && strcmp(path, "/healthz") == 0)
@@ -201,6 +241,7 @@ enum cairn_status http_open(struct loop *loop, struct health *health, const stru
     *http = (struct http){.health = health,
                           .loop = loop,
                           .stall_ms = options->stall_ms,
+                          .needs_token = options->metrics_token_path != NULL,
                           .server = evhttp_new(loop->base),
                           .sockets.address = *address,
                           .sweep = evtimer_new(loop->base, on_sweep, http)};

@@ -1,4 +1,4 @@
-/* The routes of --http. They take no secret, and change nothing. */
+/* The routes of --http. They change nothing, and never take a client's secret. */
 #ifndef CAIRN_SERVER_OBSERVE_HTTP_H
 #define CAIRN_SERVER_OBSERVE_HTTP_H
 

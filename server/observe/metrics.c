@@ -6,7 +6,6 @@
 #include "server/log.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
 
 #define AT(field) offsetof(struct figures, field)
 
@@ -126,72 +125,53 @@ void metrics_gather(const struct store_context *context, struct figures *figures
     };
 }
 
-struct page {
-    struct evbuffer *out;
-    bool failed;
-};
-
-static void print(struct page *page, const char *format, ...) PRINTF_LIKE(2);
-
-static void print(struct page *page, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    page->failed |= evbuffer_add_vprintf(page->out, format, arguments) < 0;
-    va_end(arguments);
-}
-
-static void write_heading(struct page *page, const char *name, const char *help)
-{
-    int length = (int)strcspn(name, "{");
-    bool is_counter = length > 6 && strncmp(name + length - 6, "_total", 6) == 0;
-    print(page, "# HELP %.*s %s\n# TYPE %.*s %s\n", length, name, help, length, name,
-          is_counter ? "counter" : "gauge");
-}
-
-static void write_count(struct page *page, const char *name, uint64_t count, const char *help)
+static void write_count(struct metrics_page *page, const char *name, uint64_t count,
+                        const char *help)
 {
     if (help)
-        write_heading(page, name, help);
-    print(page, "%s %" PRIu64 "\n", name, count);
+        page_write_heading(page, name, help);
+    page_print(page, "%s %" PRIu64 "\n", name, count);
 }
 
 #define DURATION "cairn_request_duration_seconds"
 
-static void write_latencies(struct page *page, const struct latencies *latencies)
+static void write_latencies(struct metrics_page *page, const struct latencies *latencies)
 {
-    print(page, "# HELP " DURATION " From a request's arrival to its answer; for a get or put, to "
-                "its last byte\n# TYPE " DURATION " histogram\n");
+    page_print(page,
+               "# HELP " DURATION " From a request's arrival to its answer; for a get or put, to "
+               "its last byte\n# TYPE " DURATION " histogram\n");
     for (size_t op = 0; op < TIMED_OPS; op++) {
         const struct histogram *histogram = &latencies->of[op];
         const char *name = TIMED_OP_NAMES[op];
         uint64_t count = 0;
         for (size_t i = 0; i < LATENCY_BOUNDS; i++) {
             count += histogram->counts[i];
-            print(page, DURATION "_bucket{op=\"%s\",le=\"%g\"} %" PRIu64 "\n", name,
-                  (double)LATENCY_BOUNDS_NS[i] / NS_PER_S, count);
+            page_print(page, DURATION "_bucket{op=\"%s\",le=\"%g\"} %" PRIu64 "\n", name,
+                       (double)LATENCY_BOUNDS_NS[i] / NS_PER_S, count);
         }
         count += histogram->counts[LATENCY_BOUNDS];
-        print(page, DURATION "_bucket{op=\"%s\",le=\"+Inf\"} %" PRIu64 "\n", name, count);
-        print(page, DURATION "_sum{op=\"%s\"} %.9f\n", name, (double)histogram->sum_ns / NS_PER_S);
-        print(page, DURATION "_count{op=\"%s\"} %" PRIu64 "\n", name, count);
+        page_print(page, DURATION "_bucket{op=\"%s\",le=\"+Inf\"} %" PRIu64 "\n", name, count);
+        page_print(page, DURATION "_sum{op=\"%s\"} %.9f\n", name,
+                   (double)histogram->sum_ns / NS_PER_S);
+        page_print(page, DURATION "_count{op=\"%s\"} %" PRIu64 "\n", name, count);
     }
 }
 
-static void write_drives(struct page *page, const struct store_stats *stats)
+static void write_drives(struct metrics_page *page, const struct store_stats *stats)
 {
     const struct drive_stats *end = stats->drives + stats->drive_count;
-    write_heading(page, "cairn_drive_unavailable", "1 while the drive is absent or has failed");
+    page_write_heading(page, "cairn_drive_unavailable",
+                       "1 while the drive is absent or has failed");
     for (const struct drive_stats *drive = stats->drives; drive < end; drive++)
-        print(page, "cairn_drive_unavailable{drive=\"%u\"} %d\n", drive->number,
-              drive->is_unavailable);
-    write_heading(page, "cairn_drive_full",
-                  "1 while the drive's file system is too full for its share of --disk");
+        page_print(page, "cairn_drive_unavailable{drive=\"%u\"} %d\n", drive->number,
+                   drive->is_unavailable);
+    page_write_heading(page, "cairn_drive_full",
+                       "1 while the drive's file system is too full for its share of --disk");
     for (const struct drive_stats *drive = stats->drives; drive < end; drive++)
-        print(page, "cairn_drive_full{drive=\"%u\"} %d\n", drive->number, drive->is_full);
+        page_print(page, "cairn_drive_full{drive=\"%u\"} %d\n", drive->number, drive->is_full);
 }
 
-static void write_process(struct page *page, bool is_ready, uint64_t started_at_s)
+static void write_process(struct metrics_page *page, bool is_ready, uint64_t started_at_s)
 {
     write_count(page, "cairn_build_info{version=\"" CAIRN_VERSION "\"}", 1, "Always 1");
     write_count(page, "cairn_ready", is_ready, "1 while /readyz answers 200");
@@ -201,24 +181,22 @@ static void write_process(struct page *page, bool is_ready, uint64_t started_at_
                 "When the server started, in Unix time");
     struct timespec used = {0};
     clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
-    write_heading(page, "process_cpu_seconds_total", "CPU time of all threads");
-    print(page, "process_cpu_seconds_total %.3f\n",
-          (double)used.tv_sec + (double)used.tv_nsec / NS_PER_S);
+    page_write_heading(page, "process_cpu_seconds_total", "CPU time of all threads");
+    page_print(page, "process_cpu_seconds_total %.3f\n",
+               (double)used.tv_sec + (double)used.tv_nsec / NS_PER_S);
 }
 
-bool metrics_write(struct evbuffer *out, const struct figures *figures, bool is_ready,
+void metrics_write(struct metrics_page *page, const struct figures *figures, bool is_ready,
                    uint64_t started_at_s)
 {
-    struct page page = {.out = out};
-    write_process(&page, is_ready, started_at_s);
+    write_process(page, is_ready, started_at_s);
     if (!figures)
-        return !page.failed;
-    write_latencies(&page, &figures->latencies);
+        return;
+    write_latencies(page, &figures->latencies);
     for (const struct metric *metric = METRICS; metric < METRICS + COUNT_OF(METRICS); metric++) {
         uint64_t count;
         memcpy(&count, (const char *)figures + metric->offset, sizeof count);
-        write_count(&page, metric->name, count, metric->help);
+        write_count(page, metric->name, count, metric->help);
     }
-    write_drives(&page, &figures->store);
-    return !page.failed;
+    write_drives(page, &figures->store);
 }

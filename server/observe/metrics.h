@@ -1,11 +1,9 @@
-/* The server's figures in Prometheus' text format. Anyone who reaches --http can read them, so they
- * are totals, and name no tenant, client, layout, key or path. */
+/* The server's figures in Prometheus' text format. Without a token anyone who reaches --http can
+ * read them, so they are totals, and name no tenant, client, layout, key or path. */
 #ifndef CAIRN_SERVER_OBSERVE_METRICS_H
 #define CAIRN_SERVER_OBSERVE_METRICS_H
 
-#include "server/store/command.h"
-
-#include <event2/buffer.h>
+#include "server/observe/tenant_metrics.h"
 
 /* What the store thread knows, copied for another thread. */
 struct figures {
@@ -26,9 +24,8 @@ struct figures {
 
 /* On the store thread. */
 void metrics_gather(const struct store_context *context, struct figures *figures);
-/* On any thread. With NULL for the figures, it writes only what is known of the process. False
- * without memory. */
-bool metrics_write(struct evbuffer *out, const struct figures *figures, bool is_ready,
+/* On any thread. With NULL for the figures, it writes only what is known of the process. */
+void metrics_write(struct metrics_page *page, const struct figures *figures, bool is_ready,
                    uint64_t started_at_s);
 
 #endif

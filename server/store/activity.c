@@ -31,10 +31,16 @@ void activity_free(struct activity *activity)
     HASH_FREE_ALL(by_tenant, activity->tenants, free);
 }
 
-static struct tenant_activity *activity_of(struct activity *activity, const struct tenant *tenant)
+struct tenant_activity *activity_find(const struct activity *activity, const struct tenant *tenant)
 {
     struct tenant_activity *found;
     HASH_FIND(by_tenant, activity->tenants, &tenant, sizeof(void *), found);
+    return found;
+}
+
+static struct tenant_activity *activity_of(struct activity *activity, const struct tenant *tenant)
+{
+    struct tenant_activity *found = activity_find(activity, tenant);
     if (found || !(found = calloc(1, sizeof *found)))
         return found;
     found->tenant = tenant;

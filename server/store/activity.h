@@ -59,6 +59,8 @@ void activity_init(struct activity *activity);
 /* After the last connection has left. */
 void activity_free(struct activity *activity);
 
+/* NULL if no client has acted for the tenant. */
+struct tenant_activity *activity_find(const struct activity *activity, const struct tenant *tenant);
 /* For a connection that was admitted. NULL without memory. */
 struct client_activity *activity_join(struct activity *activity, const struct tenant *tenant,
                                       const char *peer);

@@ -26,7 +26,7 @@ void snapshot_tenants(struct store_snapshot *snapshot, const struct store *store
 {
     for (const struct tenant *tenant = only ? only : store_next_tenant(store, NULL); tenant;
          tenant = only ? NULL : store_next_tenant(store, tenant)) {
-        if (!tenant->is_unlisted || tenant->info.layouts > 0)
+        if (tenant_is_listed(tenant))
             VECTOR_PUSH(&snapshot->tenants, snapshot_tenant(tenant));
     }
 }

@@ -43,6 +43,11 @@ struct tenant *tenants_get_unlisted(struct tenant **tenants, struct slice name)
     return tenant;
 }
 
+bool tenant_is_listed(const struct tenant *tenant)
+{
+    return !tenant->is_unlisted || tenant->info.layouts > 0;
+}
+
 const struct tenant_info *tenant_info(const struct tenant *tenant)
 {
     return &tenant->info;

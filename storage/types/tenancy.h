@@ -26,6 +26,20 @@ struct usage {
     uint64_t stored_bytes;
 };
 
+static inline struct usage usage_sum(const struct usage *parts, size_t count)
+{
+    struct usage usage = {0};
+    for (const struct usage *part = parts; part < parts + count; part++) {
+        usage.objects += part->objects;
+        usage.ram_bytes += part->ram_bytes;
+        usage.disk_bytes += part->disk_bytes;
+        usage.pinned_bytes += part->pinned_bytes;
+        usage.plain_bytes += part->plain_bytes;
+        usage.stored_bytes += part->stored_bytes;
+    }
+    return usage;
+}
+
 /* How much of their plain size the objects take. */
 static inline unsigned usage_stored_percent(const struct usage *usage)
 {
@@ -54,6 +68,8 @@ struct keyspace_info {
 };
 
 const struct tenant_info *tenant_info(const struct tenant *tenant);
+/* Whether reports show it: store_unlisted_tenant(). */
+bool tenant_is_listed(const struct tenant *tenant);
 const struct keyspace_info *keyspace_info(const struct keyspace *keyspace);
 /* Whether a writer may have declared sizes that went when the layout was evicted, or only readers
  * have opened it, so that it has yet to find room among the writers' layouts. */

@@ -2,9 +2,11 @@
 
 import contextlib
 import re
+import tempfile
+from pathlib import Path
 
-from servers import ROOT, Server, run_program
-from service import HTTP, fetch
+from servers import ROOT, Server, Tool, run_program
+from service import TOKEN, bearer, fetch, with_token
 
 PAGE = ROOT / "docs" / "server.md"
 
@@ -26,6 +28,8 @@ def options():
 
 
 def metric_rows(text):
+    """It leaves out the labels that name a tenant or a layout."""
+    text = re.sub(r'(tenant|layout|fingerprint)=".*?",?', "", text)
     for name, meaning, kind in re.findall(r"# HELP (\S+) (.*)\n# TYPE \1 (\w+)", text):
         pairs = re.findall(rf'^{name}(?:_count)?{{(\w+)="(.*?)"}}', text, re.MULTILINE)
         labels = f"`{pairs[0][0]}`" if pairs else ""
@@ -35,12 +39,22 @@ def metric_rows(text):
 
 
 def current_page():
-    with contextlib.closing(Server(HTTP, disk="16MiB")) as server:
-        _, metrics = fetch(server.start(), "/metrics")
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        contextlib.closing(Server(*with_token(Path(scratch)), disk="16MiB")) as server,
+    ):
+        ctl = Tool("cairnctl", server.start().address("unix"))
+        layout = Path(scratch) / "layout.json"
+        layout.write_text('{"name": "any", "groups": [{"kind": "blob"}]}')
+        key = f"{ctl.text('fingerprint', layout).strip()}@shard:0@group:0@{'0' * 16}"
+        ctl.run("put", "--layout", layout, key, "-", stdin=b"any")
+        _, metrics = fetch(server, "/metrics", **bearer(TOKEN))
+    totals, start, named = metrics.partition("# HELP cairn_tenant_")
     rows = [(f"`{usage}`", as_code(text), as_code(default)) for usage, default, text in options()]
     tables = {
         "options": table(["Option", "Meaning", "Default"], rows),
-        "metrics": table(["Metric", "Type", "Label", "Meaning"], metric_rows(metrics)),
+        "metrics": table(["Metric", "Type", "Label", "Meaning"], metric_rows(totals)),
+        "named": table(["Metric", "Type", "Further label", "Meaning"], metric_rows(start + named)),
     }
     page, count = re.subn(
         r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)",

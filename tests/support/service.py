@@ -10,6 +10,13 @@ import subprocess
 from servers import PATIENCE_S, outside_program, program, wait_until
 
 HTTP = "--http=127.0.0.1:0"
+TOKEN = "token-0123456789abcdef"
+
+
+def with_token(directory):
+    """The options of a server whose metrics need TOKEN."""
+    (directory / "token").write_text(TOKEN + "\n")
+    return [HTTP, f"--metrics-token-file={directory / 'token'}"]
 
 
 def http_address(server):
@@ -28,9 +35,13 @@ def fetch(server, path, method="GET", **request):
         return answer.status, answer.read().decode()
 
 
-def metrics(server):
+def bearer(token):
+    return {"headers": {"Authorization": f"Bearer {token}"}}
+
+
+def metrics(server, **request):
     """Each series, named with its labels, and its value."""
-    status, text = fetch(server, "/metrics")
+    status, text = fetch(server, "/metrics", **request)
     assert status == 200
     lines = [line.rsplit(" ", 1) for line in text.splitlines() if not line.startswith("#")]
     return {name: float(value) for name, value in lines}

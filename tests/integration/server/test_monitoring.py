@@ -11,7 +11,7 @@ import termios
 import pytest
 from prompts import BLOCK, KIB, Prompt, get_keys, hybrid, keys, plain, put_keys
 from servers import ROOT, Tool, program, server_environment, wait_until
-from service import HTTP, fetch, metrics, promtool
+from service import HTTP, TOKEN, bearer, fetch, metrics, promtool, with_token
 from test_access import Guarded, secret_of
 
 MONITORING = ROOT / "monitoring"
@@ -81,8 +81,11 @@ def dashboard_queries():
     return [target["expr"] for panel in panels for target in panel["targets"]]
 
 
-def test_the_rules_and_the_dashboard_select_only_series_that_exist(start_server):
-    series = metrics(start_server(HTTP, disk="64MiB"))
+def test_the_rules_and_the_dashboard_select_only_series_that_exist(start_server, connect, tmp_path):
+    guarded = Guarded(tmp_path, start_server, connect)
+    guarded.start(*with_token(tmp_path), more="[tenant red]\nquota = 1MiB", disk="64MiB")
+    work(guarded.connect("writer"))
+    series = metrics(guarded.server, **bearer(TOKEN))
     text = "\n".join([(MONITORING / "alerts.yml").read_text(), *dashboard_queries()])
     selectors = re.findall(r"\b((?:cairn|process)_\w+)(?:{(.*?)})?", text)
     assert len(selectors) > 40
