@@ -20,6 +20,7 @@ _CONNECTORS = {
 }
 # For each part of an engine: its class, and a method that runs before any connector is made.
 _PARTS = {
+    "core": ("vllm.v1.engine.core", "EngineCore", "_initialize_kv_caches"),
     "executor": ("vllm.v1.executor.abstract", "Executor", "__init__"),
     "scheduler": ("vllm.v1.core.sched.scheduler", "Scheduler", "__init__"),
     "worker": ("vllm.v1.worker.worker_base", "WorkerWrapperBase", "init_device"),

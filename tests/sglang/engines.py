@@ -98,7 +98,7 @@ def answer(engine, prompt, new_tokens=6, **request):
     return about["cached_tokens"], reply["output_ids"], logprobs
 
 
-def run_engine(model, server, script, prepare=lambda: None, tp_size=1):
+def run_engine(model, server, script, prepare=lambda: None, tp_size=1, **arguments):
     """Starts an engine in a new process, and returns what `script(engine)` returns there."""
     receiver, sender = multiprocessing.Pipe(duplex=False)
 
@@ -126,6 +126,7 @@ def run_engine(model, server, script, prepare=lambda: None, tp_size=1):
                 hicache_storage_backend="dynamic",
                 hicache_storage_backend_extra_config=json.dumps(extra_config(server)),
                 **cpu_stand_ins.ARGUMENTS,
+                **arguments,
             )
             sender.send((script(engine), None))
         except BaseException:

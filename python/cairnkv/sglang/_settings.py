@@ -4,7 +4,7 @@ import json
 import shlex
 from typing import Any
 
-from ..connector import Options
+from ..connector import AnnouncerOptions as Options
 from ._sglang import Config, controllers, setting
 
 _PASS_CHAIN = "hicache_storage_pass_prefix_keys"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from ..connector import Layout, Store
+from . import _events as events
 from . import _pools as pools
 from . import _settings as settings
 from ._identity import identity_of, name_of
@@ -30,6 +31,10 @@ class CairnStorage(hicache.HiCacheStorage):  # type: ignore[misc]
         self._pools: dict[str, tuple[int, pools.Pool]] = {}  # with the number of its group
         self._page_tokens = 0
         self._has_logged_missing_chain = False
+        self.publishes_kv_events = events.may_publish(config, self._options)
+        self._events: events.Events | None = None
+        # A lookup answers for all ranks, so the one that publishes speaks for the others.
+        self.kv_event_shard = int(self.publishes_kv_events and not events.is_publishing_rank())
         counters = exported_counters() if config.enable_storage_metrics else None
         self.store = Store(self._options, log, counters)
         try:
@@ -78,10 +83,20 @@ class CairnStorage(hicache.HiCacheStorage):  # type: ignore[misc]
         for region in regions:
             self.store.client.register(*region)
         self.store.log_transport(regions[0])
+        if self.publishes_kv_events and self.kv_event_shard == 0:
+            self._events = events.Events(self._config, self._options, self.store, self._page_tokens)
 
     def close(self) -> None:
         GUARD.detach(self)
+        if self._events:
+            self._events.announcer.close()
         self.store.close()
+
+    def pending_kv_events(self) -> int:
+        return self._events.count_pending() if self._events else 0
+
+    def take_kv_events(self) -> list[Any]:
+        return self._events.announcer.take() if self._events else []
 
     def clear(self) -> None:
         log.warning("Cairn deletes nothing, since other engines share it. Use `cairnctl purge`.")
@@ -151,6 +166,8 @@ class CairnStorage(hicache.HiCacheStorage):  # type: ignore[misc]
                 statuses = cache.put_blocks(chain, buffers, objects, wait=False)
             results = list(map(bool, statuses))
             attempt.check(statuses)
+        if self._events and any(results):
+            self._events.note(operation, chain, info)
         return results
 
     def _save(

@@ -26,6 +26,7 @@ class WeightsGuard:
     """There is one in a process, and it outlives the back ends."""
 
     def __init__(self) -> None:
+        self.flushes = 0  # of the engine's cache
         self._has_hooks = False
         self._attached: set[object] = set()
         self._current_ids: set[str] = set()
@@ -84,6 +85,7 @@ class WeightsGuard:
             raise ValueError(refusal)
 
     def _on_flush(self, *_: Any, **__: Any) -> None:
+        self.flushes += 1
         self._may_cache_former_weights = False
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from . import _identity as identity
 from . import _settings as settings
 from ._advice import ADVICE
+from ._events import Events, Options
 from ._groups import Geometry
 from ._messages import Handshake, Reports, StepMetadata
 from ._metrics import KVStats, MeteredStore, Prometheus
@@ -19,10 +20,11 @@ class CairnConnector(kv.KVConnectorBase_V1, kv.SupportsHMA):  # type: ignore[mis
     def __init__(self, vllm_config: Config, role: Any, kv_cache_config: Any) -> None:
         super().__init__(vllm_config, role, kv_cache_config)
         transfer = vllm_config.kv_transfer_config
-        self._options = settings.Options.parse(transfer.kv_connector_extra_config)
+        self._options = Options.parse(transfer.kv_connector_extra_config)
         settings.check_for_kv(vllm_config, self._options)
         self._store = MeteredStore(self._options)
         self._scheduler_side: SchedulerSide | None = None
+        self._events: Events | None = None
         if role == kv.KVConnectorRole.WORKER:
             self._worker = WorkerSide(vllm_config, kv_cache_config, self._options, self._store)
         else:
@@ -57,6 +59,8 @@ class CairnConnector(kv.KVConnectorBase_V1, kv.SupportsHMA):  # type: ignore[mis
     def shutdown(self) -> None:
         if self.role == kv.KVConnectorRole.WORKER:
             self._worker.finish_saves()
+        if self._events:
+            self._events.close()
         self._store.close()
 
     # In the scheduler
@@ -93,6 +97,7 @@ class CairnConnector(kv.KVConnectorBase_V1, kv.SupportsHMA):  # type: ignore[mis
         self._scheduler_side = SchedulerSide(
             config, self._options, self._store, geometry, manager, is_nested=is_nested
         )
+        self._events = Events.if_wanted(config, self._options, self._store, geometry, manager)
 
     @property
     def _scheduler(self) -> SchedulerSide:
@@ -109,21 +114,36 @@ class CairnConnector(kv.KVConnectorBase_V1, kv.SupportsHMA):  # type: ignore[mis
         self, request: Request, blocks: Any, num_external_tokens: int
     ) -> None:
         self._scheduler.allocated(request, blocks.blocks, num_external_tokens)
+        if self._events and not num_external_tokens:  # after a load, vLLM calls this again
+            self._events.note_request(self._scheduler._requests.get(request.request_id))
 
     def build_connector_meta(self, scheduler_output: SchedulerOutput) -> StepMetadata:
-        return self._scheduler.build_metadata(scheduler_output)
+        metadata = self._scheduler.build_metadata(scheduler_output)
+        if self._events:
+            self._events.note_step(metadata)
+        return metadata
 
     def update_connector_output(self, connector_output: Any) -> None:
         self._scheduler.note_output(connector_output)
+        if self._events:
+            self._events.note_reports(connector_output.kv_connector_worker_meta)
+
+    def take_events(self) -> list[Any]:
+        if self._events:
+            self._events.publish()
+        return []
 
     def request_finished_all_groups(
         self, request: Request, block_ids: Any
     ) -> tuple[bool, dict[str, Any] | None]:
+        if self._events and self._options.save_generated:
+            self._events.note_request(self._scheduler._requests.get(request.request_id))
         # vLLM may free the request's blocks, because running saves have their own references.
         return False, self._scheduler.finished(request)
 
     def has_pending_push_work(self) -> bool:
-        return bool(self._scheduler_side and self._scheduler_side.is_busy)
+        has_events = self._events and self._events.wants_step
+        return bool(has_events or (self._scheduler_side and self._scheduler_side.is_busy))
 
     def reset_cache(self) -> bool:
         """Deletes nothing, since other engines use it. New weights get a new layout instead."""

@@ -78,6 +78,14 @@ def test_a_restart_is_a_loss_and_a_damaged_object_is_a_removal(start_server, con
     assert [removal.key for removal in drain(subscription)] == [prompt.key(damaged)]
 
 
+def test_an_object_that_expires_is_a_removal(start_server, connect):
+    cache = connect(start_server("--max-age", "1s")).open(BLOBS)
+    subscription = cache.subscribe()
+    assert put_keys(cache, keys(1), 100).ok
+    (removal,) = wait_until(lambda: drain(subscription), "it has expired")
+    assert [removal.key] == keys(1)
+
+
 def test_a_reader_follows_only_its_own_tenant(start_server, connect, tmp_path):
     people = {"reader": ("read", "red"), "red": ("write", "red"), "blue": ("write", "blue")}
     (tmp_path / "auth").write_text(
