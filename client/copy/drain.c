@@ -142,7 +142,6 @@ static bool has_received(const json_t *before, const json_t *after)
 {
     return field_count(json_object_get(before, "counters"), "puts") !=
                field_count(json_object_get(after, "counters"), "puts") ||
-           field_count(before, "pinned_objects") < field_count(after, "pinned_objects") ||
            !is_same_text(before, after, "boot_id");
 }
 
@@ -185,7 +184,7 @@ static enum cairn_status fail_for_room(struct member_drain *drain)
                 drain->pass.outcomes.refusal_reason.text);
 }
 
-/* CAIRN_AGAIN if objects or pins have arrived meanwhile. */
+/* CAIRN_AGAIN if objects have arrived meanwhile. */
 static enum cairn_status run_pass(struct member_drain *drain)
 {
     struct copy_pass *pass = &drain->pass;
@@ -248,7 +247,7 @@ static enum cairn_status run_passes(struct member_drain *drain)
             (drain->end_ns == NEVER_NS && monotonic_ns() - advanced_ns > patience_ns))
             return status;
         if (has_retired(drain))
-            return CAIRN_OK;
+            return status;
         error_prefix(job->error, "trying again");
         if (!has_warned)
             job->settings->warn(job->error->text);
@@ -293,6 +292,8 @@ static enum cairn_status drain_member(struct member_drain *drain)
         leaver_change_state(&drain->leaver, &drain->control, DRAIN_FLAG_BEGIN | SCOPE_FLAG_DRY_RUN);
     if (status == CAIRN_OK)
         status = run_passes(drain);
+    if (status != CAIRN_OK && status != CAIRN_DENIED && has_retired(drain))
+        status = CAIRN_OK;
     if (status == CAIRN_LATE && drain->is_alone)
         error_prefix(job->error, "no other member can take its objects");
     if (status == CAIRN_LATE && drain->has_begun && !drain->is_alone) {

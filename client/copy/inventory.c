@@ -1,8 +1,6 @@
 /* Lists a layout's boundaries and objects on one server, and links them. */
 #include "client/copy/inventory.h"
 
-#include "client/single/operations.h"
-
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
 int priority_compare(const struct copy_priority *a, const struct copy_priority *b)
@@ -83,7 +81,7 @@ static void add_objects(struct inventory *inventory, const struct cairn_page *pa
         struct inventory_node *root = &inventory->nodes.items[node->root];
         root->tag = MAX(root->tag, page->tags[info - page->infos]);
         node->object_count++;
-        node->priority.is_pinned |= info->flags & CAIRN_INFO_PINNED;
+        node->priority.is_pinned |= info->flags & (CAIRN_INFO_PINNED | CAIRN_INFO_NAMED_PIN);
         node->priority.gets = MAX(node->priority.gets, info->gets);
         node->priority.stored_at_s = MAX(node->priority.stored_at_s, (uint32_t)info->stored_at_s);
         listed->objects++;
@@ -136,12 +134,6 @@ static bool link_nodes(struct inventory *inventory, const struct layout *layout)
     return true;
 }
 
-static enum cairn_status fetch_page(struct call *call, struct subrequest *sub, void *list)
-{
-    (void)sub;
-    return server_list(call, list);
-}
-
 static enum cairn_status add_pages(struct inventory *inventory, struct site *site, size_t slot,
                                    struct list_args list)
 {
@@ -149,10 +141,8 @@ static enum cairn_status add_pages(struct inventory *inventory, struct site *sit
     do {
         void *page = NULL;
         list.page = &page;
-        status = site_run(site, slot, list.cache, fetch_page, &list);
-        /* The cursor is from before a restart. */
-        if (status != CAIRN_OK)
-            return status == CAIRN_INVALID && list.cursor != 0 ? CAIRN_UNAVAILABLE : status;
+        if ((status = site_list(site, slot, &list)) != CAIRN_OK)
+            return status;
         if (list.op == OP_BOUNDARIES) {
             add_boundaries(inventory, page);
             list.cursor = ((const struct cairn_boundary_page *)page)->cursor;

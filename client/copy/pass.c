@@ -146,6 +146,17 @@ static void sort_items(struct copy_plan *plan)
 
 /* ---- The copies ---- */
 
+static enum cairn_status move_pins(struct copy_pass *pass)
+{
+    enum cairn_status status = CAIRN_OK;
+    pass->job->progress->pins = 0;
+    pass->pin_outcomes = (struct item_outcomes){0};
+    for (size_t i = 0; status == CAIRN_OK && pass->moves_pins && i < pass->routes.count; i++)
+        status = pins_move(&pass->routes.items[i], &pass->pin_outcomes);
+    pass->outcomes.has_evicted |= pass->pin_outcomes.has_evicted;
+    return status;
+}
+
 static enum cairn_status copy_items(struct copy_pass *pass, const struct copy_plan *plan)
 {
     struct copy_job *job = pass->job;
@@ -154,11 +165,8 @@ static enum cairn_status copy_items(struct copy_pass *pass, const struct copy_pl
         job->settings->may_evict && pass->routes.count > 0
             ? targets_fair_share(pass->routes.items->to, job->progress->listed.bytes)
             : -1;
-    enum cairn_status status = CAIRN_OK;
     job->progress->phase = COPY_COPYING;
-    job->progress->pins = 0;
-    for (size_t i = 0; status == CAIRN_OK && pass->moves_pins && i < pass->routes.count; i++)
-        status = pins_move(&pass->routes.items[i], &pass->pin_outcomes);
+    enum cairn_status status = move_pins(pass);
     for (size_t i = 0; status == CAIRN_OK && i < plan->items.count; i++) {
         const struct planned_item *planned = &plan->items.items[i];
         bool is_bare = planned->bare_count > 0;
@@ -172,7 +180,8 @@ static enum cairn_status copy_items(struct copy_pass *pass, const struct copy_pl
         if (status == CAIRN_OK)
             status = item_copy(&item, planned->rank < evicting_share, &pass->outcomes);
     }
-    return status;
+    /* A pin that is set from here on reaches the target, which now has its prefix. */
+    return status == CAIRN_OK ? move_pins(pass) : status;
 }
 
 enum cairn_status pass_run(struct copy_pass *pass)

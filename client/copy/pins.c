@@ -1,11 +1,38 @@
-/*
- * A pin covers the prefixes up to its ends, and an unpin finds those by their name
- * (storage/disk/pin_ends.h). So each end moves by itself, and keeps its name. Copying a prefix can
- * take long, so the source is asked again just before its pin is set.
- */
+/* Lists a route's pins on its source, and sets each on the target of its prefix. */
 #include "client/copy/pins.h"
 
+#include "client/single/operations.h"
 #include "client/single/rpc.h"
+
+/* A pin that finds nothing has lost its prefix to a delete. */
+static enum cairn_status count_pin(struct copy_route *route, enum cairn_status status)
+{
+    route->to->job->progress->pins += status == CAIRN_OK;
+    return status == CAIRN_MISS ? CAIRN_OK : status == CAIRN_LIMIT ? CAIRN_FULL : status;
+}
+
+/* NO_NODE for a prefix that is newer than the inventory, which is left to the next pass. */
+static uint32_t find_node(const struct copy_route *route, struct slice hash)
+{
+    uint32_t node = inventory_find(&route->inventory, hash);
+    return node != NO_NODE && route->inventory.nodes.items[node].place != NODE_ORPHANED ? node
+                                                                                        : NO_NODE;
+}
+
+static enum cairn_status copy_pinned(const struct copy_item *item, struct item_outcomes *outcomes)
+{
+    struct copy_job *job = item->route->to->job;
+    enum cairn_status status = job_check(job);
+    return status == CAIRN_OK ? item_copy(item, job->settings->may_evict, outcomes) : status;
+}
+
+/*
+ * ---- Pins without a name ----
+ *
+ * Such a pin covers the prefixes up to its ends, and an unpin finds those by a digest of its scope
+ * (storage/disk/pin_ends.h). So each end moves by itself, and keeps that digest. Copying a prefix
+ * can take long, so the source is asked again just before its pin is set.
+ */
 
 struct listed_pin_end {
     uint64_t name;
@@ -48,13 +75,6 @@ static enum cairn_status send_end(struct call *call, struct subrequest *sub, voi
                     &(struct request_body){.id = end->name, .hash = end->hash});
 }
 
-/* A pin that finds nothing has lost its prefix to a delete. */
-static enum cairn_status count_pin(struct copy_route *route, enum cairn_status status)
-{
-    route->to->job->progress->pins += status == CAIRN_OK;
-    return status == CAIRN_MISS ? CAIRN_OK : status == CAIRN_LIMIT ? CAIRN_FULL : status;
-}
-
 static enum cairn_status pin_end_at(const struct copy_item *item, size_t target)
 {
     struct copy_route *route = item->route;
@@ -72,18 +92,13 @@ static enum cairn_status pin_end_at(const struct copy_item *item, size_t target)
     return count_pin(route, site_run(route->to, target, route->to_cache, send_end, item->context));
 }
 
-/* A pin that is newer than the inventory is left to the next pass. */
 static enum cairn_status move_end(struct copy_route *route, struct listed_pin_end *end,
                                   struct item_outcomes *outcomes)
 {
-    uint32_t node = inventory_find(&route->inventory, end->hash);
-    if (node == NO_NODE || route->inventory.nodes.items[node].place == NODE_ORPHANED)
-        return CAIRN_OK;
+    uint32_t node = find_node(route, end->hash);
     struct copy_item item = {
         .route = route, .nodes = &node, .count = 1, .finish = pin_end_at, .context = end};
-    enum cairn_status status = job_check(route->to->job);
-    return status == CAIRN_OK ? item_copy(&item, route->to->job->settings->may_evict, outcomes)
-                              : status;
+    return node == NO_NODE ? CAIRN_OK : copy_pinned(&item, outcomes);
 }
 
 static enum cairn_status move_ends(struct copy_route *route, struct item_outcomes *outcomes)
@@ -101,10 +116,78 @@ static enum cairn_status move_ends(struct copy_route *route, struct item_outcome
     return status;
 }
 
+/* ---- Named pins. Once a target has one, its gateway's renewals and release reach it too. ---- */
+
+/* A pin of that name on the target is this one, or a later one that its gateway has set. It may
+ * have missed a renewal. The quota was checked when the gateway asked. */
+static enum cairn_status send_named(struct call *call, struct subrequest *sub, void *context)
+{
+    const struct cairn_named_pin *pin = context;
+    struct cairn_named_pin found;
+    struct pin_args args = {.op = OP_SET_PIN,
+                            .cache = sub->cache,
+                            .name = pin->name,
+                            .duration_s = pin->remaining_s,
+                            .chain = &(struct cairn_chain){.hashes = pin->boundaries,
+                                                           .hash_bytes = pin->hash_bytes,
+                                                           .count = pin->boundary_count},
+                            .tokens = pin->tokens,
+                            .pin = &found};
+    call->options.flags |= CAIRN_IF_ABSENT | CAIRN_NO_QUOTA;
+    enum cairn_status status = server_change_pin(call, &args);
+    if (status != CAIRN_OK || found.remaining_s >= pin->remaining_s)
+        return status;
+    args.op = OP_RENEW_PIN;
+    return server_change_pin(call, &args);
+}
+
+static enum cairn_status pin_named_at(const struct copy_item *item, size_t target)
+{
+    struct copy_route *route = item->route;
+    return count_pin(route,
+                     site_run(route->to, target, route->to_cache, send_named, item->context));
+}
+
+static enum cairn_status move_named(struct copy_route *route, struct cairn_named_pin pin,
+                                    bool only_prefix, struct item_outcomes *outcomes)
+{
+    uint32_t nodes[CAIRN_PIN_BOUNDARIES_MAX];
+    for (size_t i = 0; i < pin.boundary_count; i++) {
+        nodes[i] =
+            find_node(route, (struct slice){pin.boundaries + i * pin.hash_bytes, pin.hash_bytes});
+        if (nodes[i] == NO_NODE)
+            return CAIRN_OK;
+    }
+    return copy_pinned(&(struct copy_item){.route = route,
+                                           .nodes = nodes,
+                                           .count = pin.boundary_count,
+                                           .finish = only_prefix ? NULL : pin_named_at,
+                                           .context = &pin},
+                       outcomes);
+}
+
+static enum cairn_status move_all_named(struct copy_route *route, bool only_prefixes,
+                                        struct item_outcomes *outcomes)
+{
+    struct cairn_pin_page *page;
+    struct list_args list = {.op = OP_PINS, .cache = route->from_cache, .page = (void **)&page};
+    enum cairn_status status;
+    do {
+        if ((status = site_list(route->from, route->source, &list)) != CAIRN_OK)
+            return status;
+        for (size_t i = 0; status == CAIRN_OK && i < page->count; i++)
+            status = move_named(route, page->pins[i], only_prefixes, outcomes);
+        list.cursor = page->cursor;
+        free(page);
+    } while (status == CAIRN_OK && list.cursor != 0);
+    return status;
+}
+
+/* The named pins are listed again once their prefixes have moved, since they may be short-lived. */
 enum cairn_status pins_move(struct copy_route *route, struct item_outcomes *outcomes)
 {
-    bool has_pins = false;
-    VECTOR_FOREACH (node, &route->inventory.nodes)
-        has_pins |= node->priority.is_pinned;
-    return has_pins ? move_ends(route, outcomes) : CAIRN_OK;
+    enum cairn_status status = move_ends(route, outcomes);
+    if (status == CAIRN_OK)
+        status = move_all_named(route, true, outcomes);
+    return status == CAIRN_OK ? move_all_named(route, false, outcomes) : status;
 }

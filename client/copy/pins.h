@@ -4,7 +4,8 @@
 
 #include "client/copy/item.h"
 
-/* For a route with its inventory. It fails as item_copy() does. */
+/* For a route with its inventory. It fails as item_copy() does. Repeating it brings the targets
+ * up to date with new and renewed pins. */
 enum cairn_status pins_move(struct copy_route *route, struct item_outcomes *outcomes);
 
 #endif

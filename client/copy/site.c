@@ -79,6 +79,19 @@ enum cairn_status site_report(struct site *site, size_t slot, enum op op, json_t
                     &(struct wanted_report){.op = op, .report = report});
 }
 
+static enum cairn_status fetch_page(struct call *call, struct subrequest *sub, void *list)
+{
+    (void)sub;
+    return server_list(call, list);
+}
+
+enum cairn_status site_list(struct site *site, size_t slot, struct list_args *list)
+{
+    enum cairn_status status = site_run(site, slot, list->cache, fetch_page, list);
+    /* The cursor is from before a restart. */
+    return status == CAIRN_INVALID && list->cursor != 0 ? CAIRN_UNAVAILABLE : status;
+}
+
 static const char *label_of(const struct site *site, size_t slot)
 {
     return site->view ? member_label(site->view->members[slot]) : "the server";

@@ -48,6 +48,8 @@ enum cairn_status site_refresh(struct site *site, size_t slot);
 /* Runs the function for one server, which in a cluster is admitted first. `cache` may be NULL. */
 enum cairn_status site_run(struct site *site, size_t slot, struct cairn_cache *cache,
                            subrequest_fn *run, void *context);
+/* Fetches one page. */
+enum cairn_status site_list(struct site *site, size_t slot, struct list_args *list);
 /* For json_decref(). */
 enum cairn_status site_report(struct site *site, size_t slot, enum op op, json_t **report);
 

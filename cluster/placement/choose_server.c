@@ -21,6 +21,10 @@ static bool is_better_hit(const struct candidate_states *states,
 {
     if (state->hit_tokens != other->hit_tokens)
         return state->hit_tokens > other->hit_tokens;
+    /* A named pin goes where the hit is, and must outlast the drain. */
+    if (state->hit_tokens > 0 &&
+        (state->load_bytes == LOAD_OF_DRAINING) != (other->load_bytes == LOAD_OF_DRAINING))
+        return other->load_bytes == LOAD_OF_DRAINING;
     if (state->known_prefix.tokens != other->known_prefix.tokens)
         return state->known_prefix.tokens > other->known_prefix.tokens;
     if (state->known_prefix.has_lost != other->known_prefix.has_lost)

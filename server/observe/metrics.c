@@ -3,6 +3,7 @@
 #include "server/observe/metrics.h"
 
 #include "base/clock.h"
+#include "server/cluster/peers.h"
 #include "server/log.h"
 
 #include <inttypes.h>
@@ -71,6 +72,7 @@ static const struct metric {
     {"cairn_policy_bytes", AT(store.policy_bytes), "Memory that the eviction policy takes"},
 
     {"cairn_disk_failing", AT(disk_failing), "1 while the disk fails and nothing becomes durable"},
+    {"cairn_draining", AT(draining), "1 while the server is draining or retired"},
     {"cairn_disk_usable_bytes", AT(store.disk_usable_bytes),
      "--disk, or less while the file systems have no room for that"},
     {"cairn_disk_errors_total", AT(store.disk_errors), "Reads and writes that failed"},
@@ -112,6 +114,7 @@ void metrics_gather(const struct store_context *context, struct figures *figures
         .store = stats,
         .latencies = context->activity.latencies,
         .disk_failing = stats.disk_failing,
+        .draining = peers_own_state(context->peers) != MEMBER_SERVING,
         .ram_huge_bytes = context->info->pool.huge_bytes,
         .quarantine_bytes = context->counters->quarantine_bytes,
         .stalled_bytes = context->stalls.bytes,

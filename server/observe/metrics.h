@@ -10,6 +10,7 @@ struct figures {
     struct store_stats store;
     struct latencies latencies;
     uint64_t disk_failing;
+    uint64_t draining;
     uint64_t ram_huge_bytes;
     uint64_t quarantine_bytes;
     uint64_t stalled_bytes;

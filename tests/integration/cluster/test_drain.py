@@ -28,9 +28,18 @@ from prompts import (
 )
 from protocol import Code, Op, RawClient
 from release import ReleasedMember, run_released_python
-from servers import EXIT_FAILURE, EXIT_USAGE, Tool, program, server_environment, wait_until
+from servers import (
+    EXIT_FAILURE,
+    EXIT_USAGE,
+    Tool,
+    await_gauges,
+    program,
+    server_environment,
+    wait_until,
+)
+from service import HTTP, metrics
 
-TENANTS, SURVEY, DRAIN, DRY_RUN = 26, 40, 49, 4
+TENANTS, SURVEY, SET_PIN, DRAIN, DRY_RUN = 26, 40, 45, 49, 4
 SMALL = hybrid(KIB)
 KEYS = keys(40)
 
@@ -87,7 +96,11 @@ def test_a_drained_member_leaves_its_cache_and_deletes_no_longer_wait_for_it(fle
 
     result = Tool("cairnctl", address).json("drain", leaver.reachable_address())
     total = sum(map(len, before))
-    assert (result["result"], result["total_objects"], result["left_objects"]) == ("retired", total, 0)
+    assert (result["result"], result["total_objects"], result["left_objects"]) == (
+        "retired",
+        total,
+        0,
+    )
     assert own.status()["objects"] == 0
     assert "set this server to retired" in leaver.log()
     for member in others:  # the copies were flushed
@@ -128,7 +141,7 @@ def test_a_member_of_an_etcd_cluster_is_drained_by_its_id_and_leaves_the_roster(
 
 
 def test_a_draining_member_serves_hits_and_takes_no_prompts_until_it_is_called_off(fleet):
-    servers = fleet.members(2)
+    servers = fleet.members(2, HTTP)
     gates = leaver, other = [fleet.own(Gate(server)) for server in servers]
     tool = Tool("cairnctl", list_of(gates))
     client = fleet.connect(list_of(gates))
@@ -141,6 +154,7 @@ def test_a_draining_member_serves_hits_and_takes_no_prompts_until_it_is_called_o
     assert "call it off with --cancel" in drain.finish(EXIT_FAILURE)[1]
 
     assert states(client) == ["draining", "up"]
+    assert [metrics(server)["cairn_draining"] for server in servers] == [1, 0]
     cache = client.open(SMALL)
     assert all(restorable(cache, prompts))
     next_turn = Turn(cache, *prompts[0].parts, ("next", 1))
@@ -163,7 +177,10 @@ def test_a_draining_member_serves_hits_and_takes_no_prompts_until_it_is_called_o
     assert objects_on(fleet, servers[0]) > stored
 
 
-@pytest.mark.parametrize("victim", ["cairnctl", "source", "target", "target without a disk"])
+@pytest.mark.parametrize(
+    "victim",
+    ["cairnctl", "source", pytest.param("target", marks=pytest.mark.full), "target without a disk"],
+)
 def test_a_drain_survives_a_kill(fleet, victim):
     source = fleet.member(disk="32MiB")
     target = fleet.member(disk=None if "without" in victim else "32MiB")
@@ -292,6 +309,49 @@ def test_pins_move_and_can_be_undone_one_by_one(fleet):
         assert pinned() == keys_before
         tool.run("unpin", *pin)
     assert pinned() == set()
+
+
+def test_named_pins_move_and_follow_what_their_gateway_does_meanwhile(fleet):
+    servers = fleet.members(2)
+    gates = [fleet.own(Gate(server)) for server in servers]
+    prompts = chats(alone(fleet, servers[0]).open(SMALL), 6)
+    gateway = fleet.connect(list_of(gates)).open(SMALL)
+    for name, prompt in zip(["kept", "renewed", "released"], prompts, strict=False):
+        gateway.pin(name, prompt.chain, 600)
+    first_pin, flush = gates[1].hold(SET_PIN), gates[1].hold(Op.FLUSH)
+    first_copy = gates[1].hold(Op.FINISH)
+    drain = fleet.own(Background(list_of(gates), "drain", gates[0].address))
+    wait_until(lambda: first_copy.is_holding, "the first prefix is on its way")
+    gateway.release_pin("released")
+    first_copy.release()
+    wait_until(lambda: first_pin.is_holding, "the pins are listed")
+    gateway.renew_pin("renewed", 3000)
+    gateway.pin("new", prompts[3].chain, 1200)
+    first_pin.release()
+    wait_until(lambda: flush.is_holding, "all is copied")
+    gateway.release_pin("kept")
+    for prompt in prompts:  # both members have its hit
+        gateway.pin("last", prompt.chain, 1800)
+        assert "last" in [pin.name for pin in alone(fleet, servers[1]).open(SMALL).pins()]
+    flush.release()
+    drain.finish()
+    minutes = {
+        pin.name: round((pin.expires_at_s - time.time()) / 600) * 10 for pin in gateway.pins()
+    }
+    assert minutes == {"renewed": 50, "new": 20, "last": 30}
+    assert {pin.tokens for pin in gateway.pins()} == {prompts[0].tokens}
+    for name in minutes:
+        gateway.release_pin(name)
+    await_gauges(alone(fleet, servers[1]), pinned_bytes=0)
+
+
+def test_two_members_drain_at_once(fleet):
+    members = *leavers, other = fleet.members(3)
+    prompts = chats(fleet.connect(list_of(members)).open(SMALL), 20)
+    addresses = [one.reachable_address() for one in (*leavers, leavers[0])]
+    for drain in [fleet.own(Background(list_of(members), "drain", one)) for one in addresses]:
+        drain.finish()
+    assert all(restorable(alone(fleet, other).open(SMALL), prompts))
 
 
 def test_the_prefixes_of_most_worth_move_first(fleet):
@@ -494,12 +554,14 @@ def test_tails_and_packed_objects_move(fleet):
     places = [(1, 0, block), (1, 0, block + BLOCK), (0, 0, block + BLOCK)]
     assert cache.put(chain, [(*place, data) for place in places]).ok
     before = described(cache)
+    boundaries = cache.pin("tail", chain, 600).boundaries
     result = Tool("cairnctl", list_of(members)).json("drain", leaver.reachable_address())
     assert result["copied_bytes"] < 3 * size
     cache, buffers = alone(fleet, other).open(tails), [bytearray(size) for _ in places]
     assert (described(cache), cache.lookup(chain).tokens) == (before, block + BLOCK)
     assert cache.get(chain, [(*place, into) for place, into in zip(places, buffers, strict=True)])
     assert buffers == [data] * 3
+    assert [pin.boundaries for pin in cache.pins()] == [boundaries]
 
 
 def test_a_layout_is_copied_from_one_cluster_to_another_with_its_own_secret(fleet, secrets):

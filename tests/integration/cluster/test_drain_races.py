@@ -64,7 +64,7 @@ def stored_on(fleet, server):
 
 # The moments at which a removal reaches the target and the source.
 ALL_ORDERS = list(itertools.product(range(len(MOMENTS)), repeat=2))
-TELLING_ORDERS = [(0, 5), (0, 2), (2, 2), (3, 3)]
+TELLING_ORDERS = [(0, 5), (2, 2), (3, 3)]
 
 
 @pytest.mark.parametrize("kind", ["key", "scope", "layout", "salt", "tenant"])
