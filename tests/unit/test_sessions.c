@@ -1,4 +1,5 @@
 /* The order in which the store thread runs a session's requests, with a double for the handler. */
+#include "server/cluster/peers.h"
 #include "server/store/command.h"
 #include "tests/unit/unit.h"
 
@@ -8,6 +9,13 @@ static struct loop loop;
 static struct request requests[REQUESTS];
 static unsigned returned_count;
 static unsigned returned_at_stop;
+
+/* A double for server/cluster/peers.c. */
+enum member_state peers_own_state(const struct peers *peers)
+{
+    (void)peers;
+    return MEMBER_SERVING;
+}
 
 /* As for a long lookup, the first request keeps the others waiting. */
 static enum cairn_status run_double(struct store_command *command)

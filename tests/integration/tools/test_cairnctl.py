@@ -34,6 +34,7 @@ COMMANDS += [
     "purge",
     "pin",
     "unpin",
+    "pins",
     "flush",
 ]
 COMMANDS += ["doctor", "verify"]
