@@ -182,8 +182,9 @@ class Rank:
         known = start // self.setup.page
         return RadixKey(array("q", tokens[start:]), cache_salt=salt), hashes[:known], hashes[known:]
 
-    def save(self, tokens, start=0, salt=None):
-        """Saves the tokens from `start` on as one node. Returns how many were stored."""
+    def save(self, tokens, start=0, salt=None, event=None):
+        """Saves the tokens from `start` on as one node. Returns how many were stored.
+        An engine that publishes KV events also describes each page with an `event`."""
         key, before, hashes = self.split(tokens, start, salt)
         sides = []
         for name in self.setup.side_pools:
@@ -192,7 +193,10 @@ class Rank:
             sides.append(PoolTransfer(name, slots, keys=hashes[-count:], hit_policy=policy))
         slots = self._slots("kv", len(hashes))
         chain = before if self.passes_chain else None
-        self.controller.write_storage(slots, key, hashes, chain, sides or None)
+        events = event and dict.fromkeys(hashes, event)
+        self.controller.write_storage(
+            slots, key, hashes, chain, sides or None, kv_event_metadata=events
+        )
         return self.controller.ack_backup_queue.get(timeout=PATIENCE_S).completed_tokens
 
     def look_up(self, tokens, start=0, salt=None):

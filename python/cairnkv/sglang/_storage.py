@@ -11,6 +11,7 @@ from . import _settings as settings
 from ._identity import identity_of, name_of
 from ._metrics import exported_counters
 from ._sglang import Config, ExtraInfo, HostPool, PoolTransfer, Tensor, hicache, log
+from ._tags import tag_of
 from ._weights import GUARD
 
 # SGLang does not say when it drops a hit, so a hold is left to expire.
@@ -163,7 +164,7 @@ class CairnStorage(hicache.HiCacheStorage):  # type: ignore[misc]
             if operation == "load":
                 statuses = cache.get_blocks(chain, buffers, objects)
             else:
-                statuses = cache.put_blocks(chain, buffers, objects, wait=False)
+                statuses = cache.put_blocks(chain, buffers, objects, wait=False, tag=tag_of(info))
             results = list(map(bool, statuses))
             attempt.check(statuses)
         if self._events and any(results):
