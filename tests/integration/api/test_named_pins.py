@@ -3,6 +3,8 @@
 import asyncio
 import json
 import math
+import os
+import shutil
 import threading
 import time
 
@@ -10,7 +12,7 @@ import cairnkv
 import pytest
 from clusters import list_of
 from prompts import ATTENTION, BLOCK, KIB, MIB, RECURRENT, Prompt, group, hybrid, layout
-from servers import EXIT_USAGE, ROOT, Tool, await_gauges, wait_until
+from servers import EXIT_USAGE, ROOT, Tool, await_gauges, flushes, wait_until
 
 SIZE = 64 * KIB
 
@@ -135,6 +137,30 @@ def test_pins_outlast_a_crash_and_expire_also_while_the_server_is_down(start_ser
     assert list(cache.pins()) == [renewed]
     assert [prompt.hit_tokens() for prompt in prompts.values()] == [3 * BLOCK] * 4
     assert "damaged" not in server.log()
+
+
+def test_a_pin_that_ends_in_tails_is_recovered_also_after_its_records_were_lost(
+    start_server, connect
+):
+    server = start_server(disk="32MiB")
+    groups = [group(kind, 100, block_tokens=4 * BLOCK) for kind in ("recurrent", "attention")]
+    cache = connect(server).open(layout(*groups, align_tokens=BLOCK))
+    prompt = Prompt(cache, 7)
+    prompt.store(prompt.positions(ATTENTION, 4, 7) + prompt.positions(RECURRENT, 6))
+    pin = cache.pin("tails", prompt.chain, 600)
+    assert (pin.tokens, pin.objects, len(pin.boundaries)) == (6 * BLOCK, 3, 3)
+    cache.flush()
+    server.crash_and_restart()
+    assert (list(cache.pins()), prompt.restore()) == ([pin], 6 * BLOCK)
+    server.freeze()
+    for table in server.directory.glob("index/*.sst"):
+        os.truncate(table, 0)
+    shutil.rmtree(server.directory / "index")
+    server.thaw()
+    wait_until(lambda: flushes(cache), "the index is rebuilt")
+    assert "3 objects are written anew" in server.log()
+    server.crash_and_restart()
+    assert list(cache.pins()) == [pin]
 
 
 def test_deletes_purges_and_the_maximum_age_end_the_pins_that_they_hit(start_server, connect):
