@@ -282,6 +282,35 @@ def test_a_chunk_that_lmcache_frees_during_its_store_is_not_stored(start, server
     assert driver.store(keys_of([0]), saved[:1]).is_successful()
 
 
+@pytest.mark.parametrize("has_begun", [False, True])
+def test_a_load_never_writes_to_a_chunk_that_lmcache_has_freed(start, l1, has_begun):
+    driver, keys, others = start(), keys_of([1]), []
+    assert driver.store(keys, l1.random(1, SMALL)).is_successful()
+    loaded, cache = l1.allocate(1, SMALL), driver.adapter._store.cache
+
+    def clear_and_reuse():
+        l1.allocator.batched_free(loaded.copy())
+        others.extend(l1.allocate(1, SMALL))
+        others[0].raw_data.zero_()
+
+    def get_keys(*arguments, **keywords):
+        clearing.start()
+        clearing.join(0.2)
+        return type(cache).get_keys(cache, *arguments, **keywords)
+
+    clearing = threading.Thread(target=clear_and_reuse)
+    if has_begun:
+        cache.get_keys = get_keys
+    else:
+        clearing.start()
+        clearing.join()
+    found = driver.load(keys, loaded)
+    clearing.join()
+    assert others[0].data_ptr == loaded[0].data_ptr
+    assert not others[0].raw_data.any()
+    assert found == [0] * has_begun
+
+
 def test_tasks_that_waited_behind_others_keep_their_deadline(start, server, log):
     driver = start(lookup_timeout=0.2)
     log.set_level(logging.DEBUG, "cairnkv.lmcache")

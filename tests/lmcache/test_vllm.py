@@ -129,6 +129,16 @@ def test_what_its_tokens_do_not_describe_is_not_cached(start, from_cairn, tmp_pa
     assert [from_cairn(engine, one) for one in (SECOND, FIRST)] == [0, HIT]
 
 
+def test_streamed_input_is_not_cached(start, from_cairn):
+    """LMCache's keys would not tell the media of its later parts apart."""
+    engine = start()
+    session = engine.add(FIRST, resumable=True)
+    engine.step_until(lambda: engine.scheduler.num_waiting_for_streaming_input, "it has answered")
+    engine.scheduler.finish_requests(session, engine.ABORTED)
+    engine.drain()
+    assert from_cairn(engine, FIRST) == 0
+
+
 def test_salts_are_kept_apart_and_a_purge_finds_one(start, from_cairn, server):
     engine, salts = start(), [None, "alice", "bob/" + "b" * 200]  # LMCache itself refuses the last
     assert [engine.run(FIRST, cache_salt=salt) for salt in salts] == [0, 0, 0]

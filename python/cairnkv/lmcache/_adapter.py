@@ -25,6 +25,7 @@ from .. import Error, Status, Statuses
 from .. import _lmcache_marks as marks
 from .._results import Key
 from ..connector import Store
+from ._chunk_memory import are_intact, kept_from_reuse
 from ._keys import Keys
 from ._metrics import exported_counters
 from ._settings import layout_for, parse_options
@@ -112,11 +113,6 @@ class CairnAdapter(L2AdapterInterface):  # type: ignore[misc]
     def _save(
         self, keys: list[ObjectKey], objects: list[MemoryObj], deadline: Deadline
     ) -> L2StoreResult:
-        def are_intact() -> bool:
-            """LMCache frees a chunk during its store if an operator forces a clear of L1, or its
-            lock expires. It marks the chunk before another can take its place."""
-            return all(one.is_valid() for one in objects)
-
         with self._store.attempt("save") as attempt:
             chunks = _with_memory(self._keys.of_objects(keys, objects), objects)
             by_salt = collections.defaultdict(list)
@@ -128,7 +124,7 @@ class CairnAdapter(L2AdapterInterface):  # type: ignore[misc]
                     of_salt,
                     wait=False,
                     tag=marks.tag_of(model, salt),
-                    are_intact=are_intact,
+                    are_intact=partial(are_intact, objects),
                     timeout=deadline.left(),
                 )
                 attempt.check(statuses)
@@ -179,7 +175,7 @@ class CairnAdapter(L2AdapterInterface):  # type: ignore[misc]
 
     def _load(self, keys: list[ObjectKey], objects: list[MemoryObj], deadline: Deadline) -> Bitmap:
         statuses = Statuses()
-        with self._store.attempt("load") as attempt:
+        with self._store.attempt("load") as attempt, kept_from_reuse(objects):
             chunks = _with_memory(self._keys.of_objects(keys, objects), objects)
             statuses = self._store.cache.get_keys(chunks, timeout=deadline.left())
             attempt.check(statuses)

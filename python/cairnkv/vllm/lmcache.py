@@ -25,7 +25,7 @@ _UNKNOWN = "unknown"  # an identity under which nothing is stored
 
 def _import_lmcache() -> Any:
     found = importlib.metadata.version("lmcache")
-    if found.split(".")[:3] != _LMCACHE.split("."):
+    if found.partition("+")[0].split(".")[:3] != _LMCACHE.split("."):
         raise ImportError(f"CairnLMCacheConnector needs LMCache {_LMCACHE}, and this is {found}")
     try:
         return import_module("lmcache.integration.vllm.lmcache_mp_connector")
@@ -91,9 +91,10 @@ class CairnLMCacheConnector(lmcache.LMCacheMPConnector):  # type: ignore[misc]
         return super().create_lmcache_mp_worker_adapter(**arguments | {"model_name": model})
 
     def _identity_for(self, request: Request) -> str:
-        """LMCache hashes only token ids, which are all 0 in a prompt of embeddings. And it stores
-        within a step, whereas an adapter's weights are certain only after it."""
-        is_plain = request.prompt_embeds is None and request.lora_request is None
+        """LMCache hashes only token ids. These are all 0 in a prompt of embeddings, and the same
+        for all media that arrive later in a streamed input. It also stores within a step, whereas
+        an adapter's weights are certain only after it."""
+        is_plain = request.prompt_embeds is None and not (request.resumable or request.lora_request)
         return self._identity if is_plain and self._weights.are_in_use else _UNKNOWN
 
     def _get_or_create_request_tracker(self, request: Request) -> Any:
