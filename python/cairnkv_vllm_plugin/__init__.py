@@ -22,7 +22,6 @@ _CONNECTORS = {
 _PARTS = {
     "core": ("vllm.v1.engine.core", "EngineCore", "_initialize_kv_caches"),
     "executor": ("vllm.v1.executor.abstract", "Executor", "__init__"),
-    "scheduler": ("vllm.v1.core.sched.scheduler", "Scheduler", "__init__"),
     "worker": ("vllm.v1.worker.worker_base", "WorkerWrapperBase", "init_device"),
 }
 _latest: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
@@ -55,7 +54,7 @@ def _noting(part: str, method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def find(part: str) -> Any:
-    """The executor, scheduler or worker's wrapper of the engine that starts in this process."""
+    """The executor or the worker's wrapper of the engine that starts in this process."""
     found = _latest.get(part)
     if found is None:
         raise ValueError(

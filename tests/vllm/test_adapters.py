@@ -9,6 +9,8 @@ import threading
 import pytest
 from adapters import adapter_in, with_adapters, write_adapter
 from engines import prompt
+from vllm.lora.lora_model import LoRAModel
+from vllm.lora.model_manager import LoRAModelManager
 
 TOKENS, HIT = prompt(1100), 1024
 LONGER, LONGER_HIT = prompt(2100), 2048
@@ -173,6 +175,38 @@ def test_only_a_new_adapters_requests_wait_for_its_digest(start_engine, style):
     engine.run(TOKENS, lora_request=adapter_in(style, number))
     adapters._call = None
     assert engine.run(LONGER, lora_request=adapter_in(style, number)) == HIT
+
+
+def test_loading_ahead_evicts_no_adapter_of_a_running_request(start_engine, style, other):
+    engine = start_engine(**with_adapters(max_loras=2))
+    running = engine.add(TOKENS, max_tokens=30, lora_request=adapter_in(style))
+    engine.step_until(lambda: running in engine.outputs, "it generates")
+    shutil.rmtree(style)
+    burst = [engine.add(TOKENS, lora_request=adapter_in(style.parent / "other", n)) for n in (2, 3)]
+    engine.drain()
+    assert all(map(engine.has_answered, [running, *burst]))
+
+
+@pytest.mark.parametrize("path", ["style", "new/style"])
+def test_what_an_adapted_encoder_may_have_kept_is_not_saved(start_engine, style, path):
+    engine = start_engine(**with_adapters(enable_tower_connector_lora=True))
+    engine.run(TOKENS, lora_request=adapter_in(style))
+    (newer := style.parent / path).parent.mkdir(exist_ok=True)
+    write_adapter(newer, b"second")
+    engine.core.add_lora(adapter := adapter_in(newer, load_inplace=True))
+    engine.forget()  # which leaves the encoder's cache
+    engine.run(TOKENS, lora_request=adapter)
+    assert engine.executor.cairn_adapters.digest_in_cache(adapter) is None
+
+
+@pytest.mark.parametrize("name", ["_add_adapter", "is_3d_lora_weight"])
+def test_a_vllm_that_has_renamed_a_part_is_refused_at_its_start(start_engine, monkeypatch, name):
+    if name == "_add_adapter":
+        monkeypatch.delattr(LoRAModelManager, name)
+    else:
+        monkeypatch.setattr(LoRAModel, name, property(fset=lambda *_: None), raising=False)
+    with pytest.raises(RuntimeError, match="changed its loader of LoRA adapters"):
+        start_engine(**with_adapters())
 
 
 def test_adapters_can_be_left_out(start_engine, style, client):

@@ -130,6 +130,19 @@ def test_vllms_option_for_generated_tokens_works(start_tier):
     assert chat(start_tier(transfer={"offload_prompt_only": False})) == ANSWER_HIT
 
 
+def test_the_encoder_connector_can_run_beside_the_tier(start_tier):
+    engine = start_tier(encoder_role="ec_consumer")
+    engine.run(SHORT)
+    engine.forget()
+    assert engine.run(SHORT) == SHORT_HIT
+
+
+def test_a_request_that_the_tier_has_not_seen_is_computed(start_tier, client):
+    engine = start_tier()
+    del engine.scheduler.connector.on_new_request
+    assert engine.run(SHORT) == client.status()["objects"] == 0
+
+
 def test_a_hybrid_gets_a_snapshot_where_it_parts_from_a_stored_prompt(start_tier):
     engine = start_tier()
     hits = []

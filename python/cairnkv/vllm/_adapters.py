@@ -96,13 +96,16 @@ class EngineAdapters:
         self.steps = 0  # that the executor has started
         self._executor, self._max_adapters = executor, config.max_loras
         self._settings = {name: getattr(config, name, None) for name in _SETTINGS}
+        # vLLM then also caches the encoder's outputs, under the adapter's name alone in some
+        # releases, and keeps them through a reset of its prefix cache.
+        self._adapts_encoder = bool(self._settings["enable_tower_connector_lora"])
         self._queue: collections.deque[_Step | _Question | None] = collections.deque()
         self._question_numbers = itertools.count()
         self._was_called = False  # since the last question
         self._resident: dict[int, str | None] = {}  # by id, as of the last answer
         self._may_have_loaded = False  # between that answer and the head of the queue
         self._unchecked: list[_Step] = []  # the steps between the two
-        self._in_cache: dict[tuple[str, str], set[str | None]] = {}  # by name and path
+        self._in_cache: dict[tuple[str, str], set[str | None]] = {}  # by `_cache_key`
         self._running: dict[str, Adapter] = {}  # by request
         self._followed: weakref.WeakSet[RequestAdapter] = weakref.WeakSet()
         self._wanted: dict[RequestAdapter, None] = {}  # by the step that is being scheduled
@@ -154,11 +157,13 @@ class EngineAdapters:
 
     def digest_in_cache(self, adapter: Adapter) -> str | None:
         """The weights behind all that vLLM has cached under this adapter's hashes, if the same."""
-        found = self._in_cache.get((adapter.lora_name, adapter.lora_path), set())
+        found = self._in_cache.get(self._cache_key(adapter), set())
         return next(iter(found)) if len(found) == 1 else None
 
     def note_reset(self) -> None:
         """vLLM has emptied every cache from which a request could reuse blocks."""
+        if self._adapts_encoder:
+            return
         self._in_cache.clear()
         for request in self._followed:
             if request.digest and not request.has_changed:
@@ -210,26 +215,29 @@ class EngineAdapters:
                 request.has_changed = True
 
     def _watch_step(self, step: SchedulerOutput, *arguments: Any, **keywords: Any) -> Any:
-        # Only here may an adapter be loaded: until a step has sampled, it needs those that it has.
-        self._ask()
-        self.steps += 1
         for request_id in step.finished_req_ids:
             self._running.pop(request_id, None)
         for new in step.scheduled_new_reqs:
             if new.lora_request:
                 self._running[new.req_id] = new.lora_request
                 self._reserved.pop(new.lora_request.lora_int_id, None)
-        if used := [self._running[id] for id in step.num_scheduled_tokens if id in self._running]:
+        used = [self._running[id] for id in step.num_scheduled_tokens if id in self._running]
+        # Only here may an adapter be loaded: until a step has sampled, it needs those that it has.
+        self._ask({adapter.lora_int_id for adapter in used})
+        self.steps += 1
+        if used:
             self._queue.append(_Step(self.steps, used))
         return self._execute(step, *arguments, **keywords)
 
     # Questions to the workers
 
-    def _ask(self) -> None:
+    def _ask(self, in_use: set[int]) -> None:
+        """`in_use` has the ids of the next step's adapters."""
         self._catch_up()
         questions = [one for one in self._queue if isinstance(one, _Question)]
         due = [one for one in questions if one.reply.done() and not one.answers]
-        wanted, self._wanted = [one for one in self._wanted if self._may_load(one.adapter)], {}
+        wanted = [one for one in self._wanted if self._may_load(one.adapter, in_use)]
+        self._wanted = {}
         if wanted or self._was_called or (self._may_have_loaded and not questions):
             self._was_called = False
             self._queue.append(new := _Question(next(self._question_numbers), wanted))
@@ -241,11 +249,13 @@ class EngineAdapters:
             arguments = question.number, questions[0].number, list(adapters.values())
             question.reply = self._call(ranks.answer, *arguments, non_block=True)
 
-    def _may_load(self, adapter: Adapter) -> bool:
-        """Without a limit, a burst of requests would load all their adapters before any ran."""
+    def _may_load(self, adapter: Adapter, in_use: set[int]) -> bool:
+        """Keeps to --max-loras. A burst of requests would otherwise evict the adapters of running
+        ones, which the workers would read again from files that may have changed or gone."""
         now, adapter_id = time.monotonic(), adapter.lora_int_id
         self._reserved = {id: until for id, until in self._reserved.items() if until > now}
-        if adapter_id not in self._resident and len(self._reserved) < self._max_adapters:
+        has_room = len({adapter_id, *self._reserved, *in_use}) <= self._max_adapters
+        if adapter_id not in self._resident and has_room:
             self._reserved.setdefault(adapter_id, now + _RESERVED_S)
         return adapter_id in self._resident or adapter_id in self._reserved
 
@@ -304,4 +314,7 @@ class EngineAdapters:
             self._note_in_cache(request.adapter, {digest})
 
     def _note_in_cache(self, adapter: Adapter, digests: set[str | None]) -> None:
-        self._in_cache.setdefault((adapter.lora_name, adapter.lora_path), set()).update(digests)
+        self._in_cache.setdefault(self._cache_key(adapter), set()).update(digests)
+
+    def _cache_key(self, adapter: Adapter) -> tuple[str, str]:
+        return adapter.lora_name, "" if self._adapts_encoder else adapter.lora_path

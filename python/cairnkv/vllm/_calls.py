@@ -30,7 +30,7 @@ def keeps_weights(method: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
         return [*args, *kwargs.values()] in ([], [1])
     if method == "discard":
         return [*args, *kwargs.values()] == [("kv_cache",)]
-    return isinstance(method, str) and method in _HARMLESS
+    return is_cairns(method) or (isinstance(method, str) and method in _HARMLESS)
 
 
 def is_cairns(method: Any) -> bool:

@@ -8,12 +8,13 @@ from __future__ import annotations
 import collections
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from importlib import import_module
 from typing import Any, NamedTuple, TypeAlias
 
 from ..connector import digest_json
 from ..connector import tensors as weights
 from ..connector._outages import printable
-from ._vllm import Tensor, log, torch
+from ._vllm import Tensor, log, relying_on, torch
 
 Adapter: TypeAlias = Any  # LoRARequest
 
@@ -29,6 +30,26 @@ class Digests(NamedTuple):
 
 
 _Digesting: TypeAlias = dict[int, list["Future[str | None]"]]  # an id may be loaded several times
+
+
+def _copy(model: Any) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """A LoRAModel's tensors and settings. vLLM will scale its own tensors in place."""
+    tensors, settings = {}, {"is_3d": model.is_3d_lora_weight}
+    for name, layer in model.loras.items():
+        settings[name] = layer.scaling
+        for part in ("lora_a", "lora_b"):
+            tensor = getattr(layer, part)
+            if isinstance(tensor, torch.Tensor):
+                if not tensor.is_pinned():  # so it may map its file, and change with that
+                    setattr(layer, part, tensor := tensor.clone())
+                tensor = tensor.clone()
+            tensors[f"{name}.{part}"] = tensor
+    return tensors, settings
+
+
+def _tiny_model() -> Any:
+    layer = import_module("vllm.lora.lora_weights").LoRALayerWeights("layer", 1, 1, None, None)
+    return import_module("vllm.lora.lora_model").LoRAModel(1, 1, {"layer": layer})
 
 
 def _digest(tensors: Mapping[str, Tensor], settings: Mapping[str, Any]) -> str | None:
@@ -53,19 +74,9 @@ class _RankAdapters:
         self._add, self._manager._add_adapter = self._manager._add_adapter, self._watch
 
     def _watch(self, model: Any) -> None:
-        """`model` is a LoRAModel. vLLM will scale its tensors in place, so a copy is read."""
         if len(self._recent) == _COPIES_MAX:
             self._recent.popleft().result()
-        tensors, settings = {}, {"is_3d": model.is_3d_lora_weight}
-        for name, layer in model.loras.items():
-            settings[name] = layer.scaling
-            for part in ("lora_a", "lora_b"):
-                tensor = getattr(layer, part)
-                if isinstance(tensor, torch.Tensor):
-                    if not tensor.is_pinned():  # so it may map its file, and change with that
-                        setattr(layer, part, tensor := tensor.clone())
-                    tensor = tensor.clone()
-                tensors[f"{name}.{part}"] = tensor
+        tensors, settings = _copy(model)
         self._add(model)
         self._recent.append(self._thread.submit(_digest, tensors, settings))
         self._note(model.id, self._recent[-1])
@@ -106,9 +117,11 @@ class _RankAdapters:
 
 
 def _of(worker: Any) -> _RankAdapters:
-    loader = worker.model_runner.lora_manager
-    if not hasattr(loader, "cairn_adapters"):
-        loader.cairn_adapters = _RankAdapters(loader)
+    with relying_on("loader of LoRA adapters"):
+        loader = worker.model_runner.lora_manager
+        if not hasattr(loader, "cairn_adapters"):
+            _copy(_tiny_model())  # at start-up, so that it cannot fail with a request
+            loader.cairn_adapters = _RankAdapters(loader)
     found: _RankAdapters = loader.cairn_adapters
     return found
 

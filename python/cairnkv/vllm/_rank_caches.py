@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from . import _identity as identity
 from ._memory import dtypes_of, layer_specs
 from ._splits import Layers, cache_scales
-from ._vllm import Config, platforms, torch
+from ._vllm import Config, platforms, relying_on, torch
 
 
 class RankCache(NamedTuple):
@@ -22,8 +22,10 @@ class RankCache(NamedTuple):
 
 def _describe_cache(worker: Any) -> RankCache:
     """Runs in each worker."""
-    connector = import_module("vllm.distributed.kv_transfer").get_kv_transfer_group()
-    cache, layers = connector._kv_cache_config, Layers(worker.vllm_config, ())
+    with relying_on("description of a worker's cache"):
+        connector = import_module("vllm.distributed.kv_transfer").get_kv_transfer_group()
+        cache = connector._kv_cache_config
+    layers = Layers(worker.vllm_config, ())
     formats, backends, recurrent, beyond_bf16 = [], set(), set(), set()
     for number, group in enumerate(cache.kv_cache_groups):
         for name, spec in layer_specs(group).items():

@@ -1,6 +1,8 @@
 """All that this package imports from vLLM and torch, which are absent where it is type-checked."""
 
+import contextlib
 import logging
+from collections.abc import Iterator
 from importlib import import_module
 from typing import Any, TypeAlias
 
@@ -24,6 +26,19 @@ def check_version(version: str) -> str:
 
 
 RELEASE = check_version(import_module("vllm").__version__)
+
+
+@contextlib.contextmanager
+def relying_on(what: str) -> Iterator[None]:
+    """For start-up code that uses names outside vLLM's interface for connectors."""
+    try:
+        yield
+    except (AttributeError, ImportError, TypeError) as error:
+        raise ValueError(
+            f"Cairn cannot work with this vLLM, which has changed its {what} ({error}). "
+            f"Install an unmodified release from {OLDEST} to {NEWEST}."
+        ) from error
+
 
 torch: Any = import_module("torch")
 distributed: Any = import_module("vllm.distributed")

@@ -7,7 +7,6 @@ under one lock. Only `drain_jobs` and `shutdown` wait for the server.
 import contextlib
 import dataclasses
 import time
-import weakref
 from collections.abc import Iterable, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple, TypeAlias
@@ -21,7 +20,7 @@ from ._adapters import EngineAdapters, RequestAdapter, chain_for
 from ._metrics import BUCKETS_S, METRICS, MeteredStore
 from ._starting_weights import StartingWeights, ways_to_change_weights
 from ._tier_layout import TIER_ADVICE, layout_of
-from ._vllm import RELEASE, Request, log, torch
+from ._vllm import RELEASE, Request, log, relying_on, torch
 
 if RELEASE in ("0.33", "0.34", "0.35"):
     raise ImportError(
@@ -37,10 +36,23 @@ Context: TypeAlias = Any  # ReqContext
 Job: TypeAlias = Any  # TransferJob
 
 
-def _hashes_of(context: Context) -> Sequence[bytes]:
-    """The context's `get_prefix_keys` would leave out the hashes within a chunk."""
-    hashes: Sequence[bytes] = context._key_index.hashes
-    return hashes
+def _note_requests(executor: Any, requests: dict[str, Request]) -> None:
+    """vLLM gives a tier only a request's context, which lacks the adapter, the salt and the hashes
+    within a chunk. Its connector gets the request, and the executor is about to get the connector.
+    """
+    take_connector = executor.init_kv_output_aggregator
+
+    def watch_connector(offloading: Any) -> None:
+        take_request = offloading.on_new_request
+
+        def note_request(request: Request) -> None:
+            requests[request.request_id] = request
+            take_request(request)
+
+        offloading.on_new_request = note_request
+        take_connector(offloading)
+
+    executor.init_kv_output_aggregator = watch_connector
 
 
 def _has_changed(adapter: RequestAdapter | None) -> bool:
@@ -69,8 +81,7 @@ class _DelayedSave(NamedTuple):
 
     step: int
     job: Job
-    adapter: Any  # LoRARequest
-    tag: int
+    request: Request
 
 
 class CairnTier(tiering.SecondaryTierManager):  # type: ignore[misc]
@@ -95,8 +106,9 @@ class CairnTier(tiering.SecondaryTierManager):  # type: ignore[misc]
         layout = layout_of(executor, offloading, self.block_size_bytes, options)
         self._adapters = EngineAdapters.of_this_engine()
         self._weights = StartingWeights(executor)
-        self._scheduler = weakref.proxy(plugin.find("scheduler"))
-        self._requests: dict[str, Request] = {}  # a context has too little of its request
+        self._requests: dict[str, Request] = {}
+        with relying_on("way to pass on its requests"):
+            _note_requests(executor, self._requests)
         self._takes_forks = config.cache_config.prefix_cache_retention_interval is not None and any(
             group["kind"] != "attention" for group in layout.description["groups"]
         )
@@ -122,21 +134,24 @@ class CairnTier(tiering.SecondaryTierManager):  # type: ignore[misc]
             log.warning("Cairn could not register the CPU tier, so it moves slowly: %s", error)
         self._store.log_transport((address, 1))
 
+    def _served_request(self, context: Context) -> Request | None:
+        """None if Cairn cannot tell which weights the request runs on."""
+        request = self._requests.get(context.req_id)
+        if request is None or (request.lora_request and not self._adapters):
+            return None
+        return request if self._weights.are_in_use else None
+
     # Lookups
 
     def on_new_request(self, req_context: Context) -> Any:
         """Asks also for the chunks that the CPU tier has already, since Cairn may have lost or
         never got them. A put of a stored object moves no bytes."""
-        # It has no status only if it was aborted before the scheduler took it.
-        if status := self._scheduler.connector.scheduler._req_status.get(req_context.req_id):
-            self._requests[req_context.req_id] = status.req
         return tiering.SecondaryTierRequestContext(policy=offload.OffloadPolicy.REQUEST_LEVEL)
 
     def lookup(self, key: bytes, req_context: Context) -> Any:
-        request = self._requests[req_context.req_id]
-        adapters, adapter = self._adapters, request.lora_request
-        if not self._weights.are_in_use or (adapter and not adapters):
+        if (request := self._served_request(req_context)) is None:
             return offload.LookupResult.MISS
+        adapters, adapter = self._adapters, request.lora_request
         if (lookup := self._lookups.get(request.request_id)) is None:
             lookup = _Lookup(adapters.follow(adapter) if adapters and adapter else None)
             self._lookups[request.request_id] = lookup
@@ -201,14 +216,12 @@ class CairnTier(tiering.SecondaryTierManager):  # type: ignore[misc]
     # Transfers
 
     def submit_store(self, job_metadata: Job) -> None:
-        request = self._requests[job_metadata.req_context.req_id]
-        tag = salt_tag(request.cache_salt or None)
-        if (adapter := request.lora_request) is None:
-            self._submit(job_metadata, None, tag=tag)
-        elif self._adapters:
-            self._delayed.append(_DelayedSave(self._adapters.steps, job_metadata, adapter, tag))
-        else:
+        if (request := self._served_request(job_metadata.req_context)) is None:
             self._fail(job_metadata)
+        elif self._adapters and request.lora_request:
+            self._delayed.append(_DelayedSave(self._adapters.steps, job_metadata, request))
+        else:
+            self._submit(job_metadata, request, None)
 
     def _submit_checked_saves(self) -> None:
         """Any request may have computed a chunk of the CPU tier. So nothing more is saved for an
@@ -216,16 +229,17 @@ class CairnTier(tiering.SecondaryTierManager):  # type: ignore[misc]
         while (
             self._adapters and self._delayed and self._adapters.has_checked(self._delayed[0].step)
         ):
-            _, job, adapter, tag = self._delayed.pop(0)
-            if digest := self._adapters.digest_in_cache(adapter):
-                self._submit(job, digest, tag=tag)
+            _, job, request = self._delayed.pop(0)
+            if digest := self._adapters.digest_in_cache(request.lora_request):
+                self._submit(job, request, digest)
             else:
                 self._fail(job)
 
     def submit_load(self, job_metadata: Job) -> None:
         if job_metadata.materialize() and job_metadata.keys:
-            adapter = self._lookups[job_metadata.req_context.req_id].adapter
-            self._submit(job_metadata, adapter.digest if adapter else None, adapter)
+            request = self._requests[job_metadata.req_context.req_id]
+            adapter = self._lookups[request.request_id].adapter
+            self._submit(job_metadata, request, adapter.digest if adapter else None, adapter)
         else:  # the CPU tier has no room, or has got the chunks meanwhile
             self._results.append(tiering.JobResult(job_metadata.job_id, success=True))
 
@@ -246,19 +260,15 @@ class CairnTier(tiering.SecondaryTierManager):  # type: ignore[misc]
         self._results.append(self._result(job, succeeded=False))
 
     def _submit(
-        self,
-        job: Job,
-        digest: str | None,
-        adapter: RequestAdapter | None = None,
-        tag: int | None = None,
+        self, job: Job, request: Request, digest: str | None, adapter: RequestAdapter | None = None
     ) -> None:
         """`digest` is that of the request's adapter, if it has one."""
-        hashes = _hashes_of(job.req_context)
+        hashes = request.block_hashes
         objects = self._objects(job, hashes) if self._weights.are_in_use else None
         if objects is None:
             self._fail(job)
             return
-        chain = chain_for(digest, hashes)
+        chain, tag = chain_for(digest, hashes), salt_tag(request.cache_salt or None)
 
         def begin(start: Starter) -> Transfer[Statuses]:
             if job.is_promotion:
