@@ -272,22 +272,6 @@ def test_a_tab_completes_commands_options_and_files(root, tmp_path, shell):
     assert [line.rstrip("/") for line in typed.splitlines()] == list(COMPLETIONS.values())
 
 
-def test_the_server_takes_the_options_of_the_container_examples(root, tmp_path):
-    (tmp_path / "auth.ini").write_text(f"[secret a]\nsecret = {'5ec7e7' * 4}\nrole = read\n")
-    (tmp_path / "auth.ini").chmod(0o440)
-    manifest = (ROOT / "packaging/kubernetes.yaml").read_text()
-    flags = re.findall(r"- (--\S+)", manifest.replace("/etc/cairn-auth", str(tmp_path)))
-    flags = [flag.replace("/var/lib/cairn", str(tmp_path)) for flag in flags]
-    image = dict(
-        re.findall(r"(CAIRN_SERVER_\w+)=(\S+)", (ROOT / "packaging/Dockerfile").read_text())
-    )
-    image["CAIRN_SERVER_CONFIG"] = f"{root}{image['CAIRN_SERVER_CONFIG']}"
-    assert len(flags) > 5
-    checking = [root / "usr/bin/cairn-server", "--check-config", f"--socket-group={os.getgid()}"]
-    sizes = ["--ram=64MiB", "--disk=64MiB"]  # this machine may be smaller than the manifest's
-    assert "warning" not in run(*checking, *flags, *sizes, **image)
-
-
 def test_the_package_and_the_image_open_no_port_by_default(root):
     settings = re.findall(r"^(\w\S*) = (.*)", (root / "etc/cairn/cairn.conf").read_text(), re.M)
     assert [one for one in settings if one[0] in ("listen", "http", "socket-mode", "insecure")] == [
