@@ -252,6 +252,7 @@ def test_a_refusal_prints_a_configuration_that_works(server, start, left_out):
         (Setup(arguments={"hicache_host_memory_mode": "buffer_only"}), {}, "mode cache"),
         (Setup(arguments={"load_format": "dummy"}), {}, "random weights"),
         (Setup(arguments={"enable_memory_saver": True}), {}, "--enable-weights-cpu-backup"),
+        (Setup(arguments={"checkpoint_engine_wait_weights_before_ready": True}), {}, "once the"),
         (Setup(side_pools=("indexer",)), {}, "pool 'indexer'"),
     ],
 )

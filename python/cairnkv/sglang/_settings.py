@@ -65,6 +65,11 @@ def _refusal(config: Config, options: Options) -> str | None:
         return "Cairn does not support context parallelism. Use --attn-cp-size 1."
     if setting("load_format") == "dummy":
         return '"weights_id" cannot name the random weights of --load-format dummy. Load real ones.'
+    if is_attached_at_launch() and setting("checkpoint_engine_wait_weights_before_ready"):
+        return (
+            "With --checkpoint-engine-wait-weights-before-ready, SGLang waits for new weights, "
+            "which Cairn would refuse. Attach Cairn once the engine has them."
+        )
     if setting("enable_memory_saver") and not setting("enable_weights_cpu_backup"):
         return (
             "With --enable-memory-saver, SGLang can discard the weights and go on serving, which "
