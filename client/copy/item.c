@@ -80,6 +80,40 @@ static enum cairn_status rank_targets(struct copy_route *route, uint32_t node,
     return status;
 }
 
+static enum cairn_status copy_prefixes_to(const struct copy_item *item, size_t target,
+                                          bool may_evict)
+{
+    struct inventory_node *nodes = item->route->inventory.nodes.items;
+    enum cairn_status status = CAIRN_OK;
+    for (uint32_t i = 0; status == CAIRN_OK && i < item->count; i++) {
+        for (uint32_t at = item->nodes[i]; item->pin && at != NO_NODE; at = nodes[at].parent)
+            nodes[at].complete_on = 0;
+        status = copy_prefix_to(item->route, item->nodes[i], target, may_evict);
+    }
+    return status;
+}
+
+/* A pin covers only what is there, and the target may evict until then. So the prefixes are checked
+ * after the pin, and what they lacked is copied and pinned again. */
+static enum cairn_status pin_on(const struct copy_item *item, size_t target, bool may_evict)
+{
+    struct copy_job *job = item->route->to->job;
+    for (unsigned attempt = 0; attempt < ATTEMPTS_MAX; attempt++) {
+        uint64_t copied_before = job->progress->copied.objects;
+        enum cairn_status pinned = item->pin(item, target);
+        enum cairn_status status = pinned == CAIRN_OK || pinned == CAIRN_MISS
+                                       ? copy_prefixes_to(item, target, may_evict)
+                                       : pinned;
+        if (status != CAIRN_OK)
+            return status == CAIRN_LIMIT ? CAIRN_FULL : status;
+        if (job->progress->copied.objects == copied_before) {
+            job->progress->pins += pinned == CAIRN_OK;
+            return CAIRN_OK;
+        }
+    }
+    return FAIL(job->error, CAIRN_FULL, "its target evicts the prefix before it can be pinned");
+}
+
 static enum cairn_status copy_together(const struct copy_item *item, bool may_evict)
 {
     struct target_ranking ranking;
@@ -88,11 +122,9 @@ static enum cairn_status copy_together(const struct copy_item *item, bool may_ev
         return status;
     for (size_t choice = 0; choice == 0 || (status == CAIRN_FULL && choice < ranking.count);
          choice++) {
-        status = CAIRN_OK;
-        for (uint32_t i = 0; status == CAIRN_OK && i < item->count; i++)
-            status = copy_prefix_to(item->route, item->nodes[i], ranking.slots[choice], may_evict);
-        if (status == CAIRN_OK && item->finish)
-            status = item->finish(item, ranking.slots[choice]);
+        status = copy_prefixes_to(item, ranking.slots[choice], may_evict);
+        if (status == CAIRN_OK && item->pin)
+            status = pin_on(item, ranking.slots[choice], may_evict);
     }
     return status;
 }

@@ -12,9 +12,9 @@ struct copy_item {
     const uint32_t *nodes;
     uint32_t count;
     bool is_scattered; /* the nodes are bare, and each goes to its own owner instead */
-    /* May be NULL. It runs once a target has the prefixes. After CAIRN_FULL the next one is tried.
-     */
-    enum cairn_status (*finish)(const struct copy_item *item, size_t target);
+    /* May be NULL. Pins the prefixes on a target that has them, and may run again. CAIRN_MISS if
+     * there is nothing to pin, and CAIRN_LIMIT if the next target is to be tried. */
+    enum cairn_status (*pin)(const struct copy_item *item, size_t target);
     void *context;
 };
 

@@ -4,13 +4,6 @@
 #include "client/single/operations.h"
 #include "client/single/rpc.h"
 
-/* A pin that finds nothing has lost its prefix to a delete. */
-static enum cairn_status count_pin(struct copy_route *route, enum cairn_status status)
-{
-    route->to->job->progress->pins += status == CAIRN_OK;
-    return status == CAIRN_MISS ? CAIRN_OK : status == CAIRN_LIMIT ? CAIRN_FULL : status;
-}
-
 /* NO_NODE for a prefix that is newer than the inventory, which is left to the next pass. */
 static uint32_t find_node(const struct copy_route *route, struct slice hash)
 {
@@ -88,8 +81,8 @@ static enum cairn_status pin_end_at(const struct copy_item *item, size_t target)
         is_pinned |= end.name == wanted->name;
     writer_free(&page.ends);
     if (status != CAIRN_OK || !is_pinned)
-        return status;
-    return count_pin(route, site_run(route->to, target, route->to_cache, send_end, item->context));
+        return status == CAIRN_OK ? CAIRN_MISS : status;
+    return site_run(route->to, target, route->to_cache, send_end, item->context);
 }
 
 static enum cairn_status move_end(struct copy_route *route, struct listed_pin_end *end,
@@ -97,7 +90,7 @@ static enum cairn_status move_end(struct copy_route *route, struct listed_pin_en
 {
     uint32_t node = find_node(route, end->hash);
     struct copy_item item = {
-        .route = route, .nodes = &node, .count = 1, .finish = pin_end_at, .context = end};
+        .route = route, .nodes = &node, .count = 1, .pin = pin_end_at, .context = end};
     return node == NO_NODE ? CAIRN_OK : copy_pinned(&item, outcomes);
 }
 
@@ -144,8 +137,7 @@ static enum cairn_status send_named(struct call *call, struct subrequest *sub, v
 static enum cairn_status pin_named_at(const struct copy_item *item, size_t target)
 {
     struct copy_route *route = item->route;
-    return count_pin(route,
-                     site_run(route->to, target, route->to_cache, send_named, item->context));
+    return site_run(route->to, target, route->to_cache, send_named, item->context);
 }
 
 static enum cairn_status move_named(struct copy_route *route, struct cairn_named_pin pin,
@@ -161,33 +153,42 @@ static enum cairn_status move_named(struct copy_route *route, struct cairn_named
     return copy_pinned(&(struct copy_item){.route = route,
                                            .nodes = nodes,
                                            .count = pin.boundary_count,
-                                           .finish = only_prefix ? NULL : pin_named_at,
+                                           .pin = only_prefix ? NULL : pin_named_at,
                                            .context = &pin},
                        outcomes);
 }
 
-static enum cairn_status move_all_named(struct copy_route *route, bool only_prefixes,
-                                        struct item_outcomes *outcomes)
+/* Advances the cursor. */
+static enum cairn_status move_page(struct copy_route *route, uint64_t *cursor, bool only_prefixes,
+                                   struct item_outcomes *outcomes)
 {
     struct cairn_pin_page *page;
-    struct list_args list = {.op = OP_PINS, .cache = route->from_cache, .page = (void **)&page};
-    enum cairn_status status;
-    do {
-        if ((status = site_list(route->from, route->source, &list)) != CAIRN_OK)
-            return status;
-        for (size_t i = 0; status == CAIRN_OK && i < page->count; i++)
-            status = move_named(route, page->pins[i], only_prefixes, outcomes);
-        list.cursor = page->cursor;
-        free(page);
-    } while (status == CAIRN_OK && list.cursor != 0);
+    struct list_args list = {
+        .op = OP_PINS, .cache = route->from_cache, .cursor = *cursor, .page = (void **)&page};
+    enum cairn_status status = site_list(route->from, route->source, &list);
+    if (status != CAIRN_OK)
+        return status;
+    for (size_t i = 0; status == CAIRN_OK && i < page->count; i++)
+        status = move_named(route, page->pins[i], only_prefixes, outcomes);
+    *cursor = page->cursor;
+    free(page);
     return status;
 }
 
-/* The named pins are listed again once their prefixes have moved, since they may be short-lived. */
+/* A page is listed again once its prefixes have moved, since its pins may be short-lived. */
+static enum cairn_status move_all_named(struct copy_route *route, struct item_outcomes *outcomes)
+{
+    uint64_t cursor = 0;
+    enum cairn_status status;
+    do {
+        if ((status = move_page(route, &(uint64_t){cursor}, true, outcomes)) == CAIRN_OK)
+            status = move_page(route, &cursor, false, outcomes);
+    } while (status == CAIRN_OK && cursor != 0);
+    return status;
+}
+
 enum cairn_status pins_move(struct copy_route *route, struct item_outcomes *outcomes)
 {
     enum cairn_status status = move_ends(route, outcomes);
-    if (status == CAIRN_OK)
-        status = move_all_named(route, true, outcomes);
-    return status == CAIRN_OK ? move_all_named(route, false, outcomes) : status;
+    return status == CAIRN_OK ? move_all_named(route, outcomes) : status;
 }

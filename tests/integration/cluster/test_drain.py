@@ -209,6 +209,41 @@ def test_a_drain_survives_a_kill(fleet, victim):
         assert 0 < result["copied_objects"] < stored
 
 
+@pytest.mark.parametrize("fault", ["kill", pytest.param("freeze", marks=pytest.mark.full)])
+def test_the_share_of_a_target_that_fails_goes_to_the_rest(fleet, fault):
+    servers = source, failing, last = fleet.member(), fleet.member(disk="32MiB"), fleet.member()
+    gates = [fleet.own(Gate(server)) for server in servers]
+    own = alone(fleet, source)
+    prompts = chats(own.open(SMALL), 20)
+    assert put_keys(own.open(BLOBS), KEYS, 100).ok
+    flush = gates[1].hold(Op.FLUSH)
+    drain = fleet.own(Background(list_of(gates), "drain", gates[0].address))
+    wait_until(lambda: flush.is_holding, "it has its share")
+    getattr(failing, fault)()
+    flush.release()
+    assert "trying again" in drain.finish()[1]
+    assert all(restorable(alone(fleet, last).open(SMALL), prompts))
+    assert get_keys(alone(fleet, last).open(BLOBS), KEYS, 100).ok
+
+
+def test_a_drain_evicts_nothing_from_a_tenants_quota_and_loses_no_pin(fleet, secrets):
+    with (secrets / "auth.ini").open("a") as auth:
+        auth.write("[tenant red]\nquota = 1MiB\n")
+    members = leaver, _ = fleet.members(2, f"--auth-file={secrets / 'auth.ini'}")
+    operator = {"CAIRN_SECRET_FILE": secrets / "operator"}
+    for member in members:
+        cache = alone(fleet, member, secret_file=secrets / "red").open(SMALL)
+        prompts = chats(cache, 2, 90, member.reachable_address())
+    tool, command = Tool("cairnctl", list_of(members)), ("drain", leaver.reachable_address())
+    assert "too little room in the tenant's quota" in tool.error(*command, **operator)
+    assert all(restorable(cache, prompts))
+    for member in members:
+        own = Turn(cache, ("system", 2), ((member.reachable_address(), 0), 90))
+        tool.run("--tenant=red", "pin", "--layout=test", "--to", own.chain[-1].hex(), **operator)
+    assert "lack room for a pin" in tool.error(*command, "--evict", **operator)
+    assert b"pins, which are lost" in tool.run(*command, "--within=60", **operator).stderr
+
+
 def test_what_arrives_during_a_drain_moves_too(fleet):
     servers = fleet.members(2)
     gates = [fleet.own(Gate(server)) for server in servers]
