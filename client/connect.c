@@ -45,6 +45,7 @@ static enum cairn_status start_backend(struct cairn_client *client, const char *
     status = credentials_load(&context->credentials, &context->config, may_use_tls, error);
     /* They were borrowed. */
     context->config.secret_file = context->config.tls_ca_file = context->config.tenant = NULL;
+    context->config.name = NULL;
     if (status != CAIRN_OK) {
         free(to.cluster.addresses);
         return status;

@@ -99,6 +99,9 @@ struct cairn_config {
     const char *secret_file; /* NULL: $CAIRN_SECRET_FILE, else $CAIRN_SECRET, else none */
     const char *tls_ca_file; /* NULL: $CAIRN_TLS_CA_FILE, else the system's authorities */
     const char *tenant;      /* NULL: the secret's own. Any other needs the role operator. */
+    /* For reports and logs: up to 79 ASCII characters, without spaces. NULL: $CAIRN_CLIENT_NAME,
+     * else PROGRAM@HOST. */
+    const char *name;
 };
 
 /* `address` is unix:PATH, or tcp://, tls:// or rdma:// and HOST:PORT. NULL takes $CAIRN_SERVER,
@@ -193,6 +196,9 @@ struct cairn_options {
      */
     int (*are_intact)(void *context);
     void *intact_context;
+    /* NULL, or the id of the engine's request that a lookup is for, of which the server keeps 127
+     * bytes for cairn_find_request(). It must be valid as long as the chain. */
+    const char *request_id;
 };
 
 /* CAIRN_OPTIONS(.timeout_ms = 500) is a pointer to options, in C. */
@@ -293,6 +299,24 @@ CAIRN_API enum cairn_status cairn_chain_from_tokens(const struct cairn_cache *ca
                                                     const void *salt, size_t salt_bytes,
                                                     enum cairn_hash hash,
                                                     struct cairn_chain **chain);
+
+/* A request without media, as its engine gets it. */
+struct cairn_prompt {
+    uint32_t struct_bytes; /* sizeof(struct cairn_prompt) */
+    const uint32_t *tokens;
+    size_t token_count;
+    const void *salt;
+    size_t salt_bytes;
+    const char *extra_key; /* SGLang's, or NULL */
+    const char *adapter;   /* NULL, SGLang's "NAME=PATH", or vLLM's "NAME=PATH#DIGEST" */
+};
+
+/* Gives the chain and the limit with which the layout's engine would look the prompt up. Free the
+ * chain with cairn_free(). CAIRN_UNSUPPORTED if the layout does not say how its engine hashes, or
+ * names a way that this library does not know. */
+CAIRN_API enum cairn_status cairn_prompt_chain(const struct cairn_cache *cache,
+                                               const struct cairn_prompt *prompt,
+                                               struct cairn_chain **chain, int64_t *limit_tokens);
 
 /* The tag for puts whose hashes have this salt: a digest, so that the server does not learn the
  * salt. An empty salt gives CAIRN_TAG_NO_SALT. */
@@ -629,6 +653,10 @@ CAIRN_API enum cairn_status cairn_server_tenants(struct cairn_client *client,
 /* The tenant's latest lookups, newest first, each with why it missed, as a JSON array. */
 CAIRN_API enum cairn_status cairn_server_lookups(struct cairn_client *client,
                                                  const struct cairn_options *options, char **json);
+/* Likewise the latest 256 on each server whose `request_id` is this, or has this between dashes or
+ * underscores. A server keeps about 100,000 lookups with an id. */
+CAIRN_API enum cairn_status cairn_find_request(struct cairn_client *client, const char *request_id,
+                                               const struct cairn_options *options, char **json);
 /* For `cairnctl record`: the layout's lookups since the last call with this `id`, as a JSON array
  * with an item for each server (docs/protocol.md). The first call starts the recording, and one
  * with `is_last` ends it. It needs the role admin. */

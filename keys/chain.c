@@ -13,14 +13,23 @@
 
 static const char ROOT_TAG[] = "cairn chain 1";
 
-/* One of the two is set. */
-struct chain_hasher {
-    EVP_MD_CTX *sha256;
-    XXH3_state_t *xxh3;
-};
+bool chain_hasher_open(struct chain_hasher *hasher, enum cairn_hash hash)
+{
+    bool is_sha256 = hash == CAIRN_HASH_SHA256;
+    *hasher = (struct chain_hasher){.sha256 = is_sha256 ? EVP_MD_CTX_new() : NULL,
+                                    .xxh3 = is_sha256 ? NULL : XXH3_createState()};
+    return hasher->sha256 ? EVP_DigestInit_ex2(hasher->sha256, EVP_sha256(), NULL) != 0
+                          : hasher->xxh3 != NULL;
+}
 
-static bool hash_pair(const struct chain_hasher *hasher, struct slice first, struct slice second,
-                      uint8_t *out)
+void chain_hasher_close(struct chain_hasher *hasher)
+{
+    EVP_MD_CTX_free(hasher->sha256);
+    XXH3_freeState(hasher->xxh3);
+}
+
+bool chain_hash_pair(const struct chain_hasher *hasher, struct slice first, struct slice second,
+                     uint8_t *out)
 {
     if (hasher->sha256)
         return EVP_DigestInit_ex2(hasher->sha256, NULL, NULL) &&
@@ -42,13 +51,13 @@ static bool hash_units(const struct chain_hasher *hasher, uint32_t unit_tokens,
 {
     uint8_t root[SHA256_DIGEST_LENGTH];
     struct slice tag = {(const uint8_t *)ROOT_TAG, strlen(ROOT_TAG)};
-    if (!hash_pair(hasher, tag, salt, root))
+    if (!chain_hash_pair(hasher, tag, salt, root))
         return false;
     struct slice previous = {root, chain->hash_bytes};
     for (size_t i = 0; i < chain->count; i++, out += chain->hash_bytes) {
         struct slice unit = {(const uint8_t *)&tokens[i * unit_tokens],
                              unit_tokens * sizeof *tokens};
-        if (!hash_pair(hasher, previous, unit, out))
+        if (!chain_hash_pair(hasher, previous, unit, out))
             return false;
         previous.data = out;
     }
@@ -73,6 +82,20 @@ enum cairn_status chain_check(const struct cairn_chain *chain, struct error *err
     return check_count(chain->count, error);
 }
 
+enum cairn_status chain_create(size_t count, enum cairn_hash hash, struct cairn_chain **chain,
+                               struct error *error)
+{
+    *chain = NULL;
+    if (check_count(count, error) != CAIRN_OK)
+        return CAIRN_LIMIT;
+    if (!(*chain = malloc(sizeof **chain + count * chain_hash_bytes(hash))))
+        return FAIL_NO_MEMORY(error);
+    **chain = (struct cairn_chain){.hashes = chain_hashes_to_fill(*chain),
+                                   .hash_bytes = chain_hash_bytes(hash),
+                                   .count = (uint32_t)count};
+    return CAIRN_OK;
+}
+
 enum cairn_status chain_from_tokens(uint32_t unit_tokens, const uint32_t *tokens,
                                     size_t token_count, struct slice salt, enum cairn_hash hash,
                                     struct cairn_chain **chain, struct error *error)
@@ -80,25 +103,14 @@ enum cairn_status chain_from_tokens(uint32_t unit_tokens, const uint32_t *tokens
     *chain = NULL;
     if (hash != CAIRN_HASH_SHA256 && hash != CAIRN_HASH_XXH3_128)
         return FAIL(error, CAIRN_INVALID, "unknown hash function %d", (int)hash);
-    size_t count = token_count / unit_tokens;
-    if (check_count(count, error) != CAIRN_OK)
-        return CAIRN_LIMIT;
-    bool sha256 = hash == CAIRN_HASH_SHA256;
-    uint32_t hash_bytes = sha256 ? SHA256_DIGEST_LENGTH : sizeof(XXH128_canonical_t);
-    struct cairn_chain *made = malloc(sizeof *made + count * hash_bytes);
-    if (!made)
-        return FAIL_NO_MEMORY(error);
-    uint8_t *hashes = (uint8_t *)(made + 1);
-    *made =
-        (struct cairn_chain){.hashes = hashes, .hash_bytes = hash_bytes, .count = (uint32_t)count};
-
-    struct chain_hasher hasher = {.sha256 = sha256 ? EVP_MD_CTX_new() : NULL,
-                                  .xxh3 = sha256 ? NULL : XXH3_createState()};
-    bool ready = hasher.sha256 ? EVP_DigestInit_ex2(hasher.sha256, EVP_sha256(), NULL) != 0
-                               : hasher.xxh3 != NULL;
-    bool hashed = ready && hash_units(&hasher, unit_tokens, tokens, salt, made, hashes);
-    EVP_MD_CTX_free(hasher.sha256);
-    XXH3_freeState(hasher.xxh3);
+    struct cairn_chain *made;
+    enum cairn_status status = chain_create(token_count / unit_tokens, hash, &made, error);
+    if (status != CAIRN_OK)
+        return status;
+    struct chain_hasher hasher;
+    bool hashed = chain_hasher_open(&hasher, hash) &&
+                  hash_units(&hasher, unit_tokens, tokens, salt, made, chain_hashes_to_fill(made));
+    chain_hasher_close(&hasher);
     if (!hashed) {
         free(made);
         return FAIL_NO_MEMORY(error);

@@ -40,7 +40,33 @@ uint64_t *chain_digests_create(const struct cairn_chain *chain);
 
 enum cairn_status chain_check(const struct cairn_chain *chain, struct error *error);
 
+static inline uint32_t chain_hash_bytes(enum cairn_hash hash)
+{
+    return hash == CAIRN_HASH_SHA256 ? 32 : 16;
+}
+
+/* One of the two is set. */
+struct chain_hasher {
+    struct evp_md_ctx_st *sha256;
+    struct XXH3_state_s *xxh3;
+};
+
+/* These two are false without memory. Close the hasher in any case. */
+bool chain_hasher_open(struct chain_hasher *hasher, enum cairn_hash hash);
+bool chain_hash_pair(const struct chain_hasher *hasher, struct slice first, struct slice second,
+                     uint8_t *out);
+void chain_hasher_close(struct chain_hasher *hasher);
+
 /* The chain and its hashes are one allocation, for free(). */
+enum cairn_status chain_create(size_t count, enum cairn_hash hash, struct cairn_chain **chain,
+                               struct error *error);
+
+static inline uint8_t *chain_hashes_to_fill(struct cairn_chain *created)
+{
+    return (uint8_t *)(created + 1);
+}
+
+/* The chain is for free(). */
 enum cairn_status chain_from_tokens(uint32_t unit_tokens, const uint32_t *tokens,
                                     size_t token_count, struct slice salt, enum cairn_hash hash,
                                     struct cairn_chain **chain, struct error *error);

@@ -147,6 +147,11 @@ json_t *report_lookups(const struct store_snapshot *snapshot)
         json_t *item = describe_diagnosis(&lookup->diagnosis, compared);
         item = with_time(item, "time", source->unix_s);
         item = with_text(item, "client", source->client);
+        item = with_text(item, "client_name", *source->client_name ? source->client_name : NULL);
+        char request_id[sizeof source->request_id];
+        memcpy(request_id, source->request_id, sizeof request_id);
+        text_make_printable(request_id);
+        item = with_text(item, "request_id", *request_id ? request_id : NULL);
         list = with_item(list, with_hash(item, "first_hash", hash));
     }
     return list;

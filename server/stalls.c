@@ -15,7 +15,7 @@
 static void log_client(enum log_level level, const struct stalled_client *client, const char *event)
 {
     const char *tenant = tenant_info(client->key.tenant)->name;
-    const char *name = client->key.process_name;
+    const char *name = client->key.name;
     log_at(level, "%s%s%s%s of the tenant %s %s after %" PRIu64 " s", client->key.peer,
            *name ? " (" : "", name, *name ? ")" : "", *tenant ? tenant : DEFAULT_TENANT, event,
            (monotonic_ns() - client->since_ns) / NS_PER_S);

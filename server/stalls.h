@@ -6,17 +6,17 @@
 #define CAIRN_SERVER_STALLS_H
 
 #include "base/hashmap.h"
+#include "base/names.h"
 #include "server/loop.h"
 #include "storage/store.h"
 
 #define PEER_BYTES 64
-#define PROCESS_NAME_BYTES 16
 
 struct stalled_client {
     struct stalled_key {
         const struct tenant *tenant;
         char peer[PEER_BYTES];
-        char process_name[PROCESS_NAME_BYTES];
+        char name[CLIENT_NAME_BYTES_MAX + 1];
     } key;
     uint64_t since_ns; /* of its first stalled grant */
     uint64_t put_bytes;

@@ -2,7 +2,7 @@ add_library(cairn_storage STATIC
     types/causes.c types/config.c
     index/arena.c index/budget.c index/pin_table.c
     index/chain_walk.c index/holds.c index/index.c index/keyspaces.c index/objects.c
-    index/removal_feed.c
+    index/removal_feed.c index/request_log.c
     index/removal_log.c index/scope_walk.c index/tenants.c index/tombstones.c index/tree.c
     disk/commit.c disk/commit_queue.c disk/disk_tier.c disk/drive_allocator.c disk/flush_waiters.c
     disk/drive_retries.c disk/load.c disk/payload_io.c disk/pin_ends.c

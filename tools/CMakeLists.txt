@@ -4,6 +4,7 @@ target_link_libraries(cairn_tools PUBLIC cairn_static cairn_keys cairn_cluster c
 add_executable(cairnctl
     cairnctl/catalog.c cairnctl/coverage.c cairnctl/delete.c cairnctl/doctor.c cairnctl/doctor_gpu.c
     cairnctl/doctor_machine.c cairnctl/doctor_rdma.c cairnctl/doctor_server.c cairnctl/explain.c
+    cairnctl/tokenizer.c
     cairnctl/flush.c cairnctl/tree_copy.c cairnctl/get.c cairnctl/hash_prefix.c cairnctl/keys.c cairnctl/layouts.c
     cairnctl/main.c cairnctl/misses.c cairnctl/named_pins.c cairnctl/object.c cairnctl/prompt.c cairnctl/put.c
     cairnctl/chain_root_check.c cairnctl/top_sample.c cairnctl/scopes.c cairnctl/store_reader.c cairnctl/status.c

@@ -32,12 +32,12 @@
 
 // clang-format off
 #define OPERATIONS(X) \
-    X(HELLO,          1, NONE,  HELLO,    no,            NEVER,  0, GREETING, VERSION, FEATURES, CLIENT_ID, TENANT, LATER_FIELDS) \
+    X(HELLO,          1, NONE,  HELLO,    no,            NEVER,  0, GREETING, VERSION, FEATURES, CLIENT_ID, TENANT, CLIENT_NAME, LATER_FIELDS) \
     X(PING,           2, READ,  STORE,    ping,          NEVER,  0, END) \
     X(GOODBYE,        3, NONE,  GOODBYE,  no,            NEVER,  0, END) \
     X(ATTACH,         4, READ,  ATTACH,   no,            NEVER,  0, TRANSPORT, MAPPING) \
     X(OPEN,           5, READ,  STORE,    open,          NEVER,  0, LAYOUT_JSON, SIZES) \
-    X(LOOKUP,         6, READ,  STORE,    lookup,        LOOKUP, LOOKUP_FLAG_HELD | LOOKUP_FLAG_EVERY_BOUNDARY, FINGERPRINT, FLAGS, HOLD_MS, LIMIT_TOKENS, CHAIN) \
+    X(LOOKUP,         6, READ,  STORE,    lookup,        LOOKUP, LOOKUP_FLAG_HELD | LOOKUP_FLAG_EVERY_BOUNDARY, FINGERPRINT, FLAGS, HOLD_MS, LIMIT_TOKENS, CHAIN, ENGINE_REQUEST) \
     X(RELEASE_HOLD,   7, READ,  STORE,    release_hold,  NEVER,  0, FINGERPRINT, HOLD) \
     X(EXISTS,         8, READ,  STORE,    exists,        EXISTS, 0, FINGERPRINT, HOLD_MS, BATCH) \
     X(RELEASE,        9, READ,  STORE,    release,       NEVER,  0, FINGERPRINT, BATCH) \
@@ -59,6 +59,7 @@
     X(PROVE,         25, NONE,  PROVE,    no,            NEVER,  0, ID, NONCE, PROOF) \
     X(TENANTS,       26, READ,  STORE,    tenants,       NEVER,  0, END) \
     X(LOOKUPS,       27, READ,  STORE,    lookups,       NEVER,  0, END) \
+    X(FIND_REQUEST,  54, READ,  STORE,    find_request,  NEVER,  0, CURSOR, ENGINE_REQUEST) \
     X(EXPLAIN,       28, READ,  STORE,    explain,       NEVER,  0, LAYOUT_JSON, LIMIT_TOKENS, CHAIN) \
     X(BOUNDARIES,    29, READ,  STORE,    boundaries,    NEVER,  0, FINGERPRINT, CURSOR) \
     X(PURGE_SCOPE,   30, ADMIN, STORE,    scope_job,     NEVER,  SCOPE_FLAG_DRY_RUN, FINGERPRINT, FLAGS, SCOPE, HASH) \

@@ -46,6 +46,8 @@ enum field {
     TAGS,
     CLIENT_ID,
     TENANT,
+    CLIENT_NAME,
+    ENGINE_REQUEST, /* left out if it is empty */
     RECEIPTS,
     PEERS,
     OPTIONAL_FLAGS, /* left out if they are 0 */
@@ -122,6 +124,12 @@ static void write_segments(struct writer *out, const struct request_body *body)
     }
 }
 
+static void write_text(struct writer *out, struct slice text)
+{
+    write_u32(out, (uint32_t)text.bytes);
+    write_raw(out, text.data, text.bytes);
+}
+
 static void write_field(struct writer *out, enum field field, const struct request_body *body)
 {
     switch (field) {
@@ -178,10 +186,16 @@ static void write_field(struct writer *out, enum field field, const struct reque
             write_u64(out, body->client_id);
         break;
     case TENANT:
-        if (body->features & FEATURE_TENANT) {
-            write_u32(out, (uint32_t)body->tenant.bytes);
-            write_raw(out, body->tenant.data, body->tenant.bytes);
-        }
+        if (body->features & FEATURE_TENANT)
+            write_text(out, body->tenant);
+        break;
+    case CLIENT_NAME:
+        if (body->features & FEATURE_NAMES)
+            write_text(out, body->client_name);
+        break;
+    case ENGINE_REQUEST:
+        if (body->engine_request.bytes > 0)
+            write_text(out, body->engine_request);
         break;
     case RECEIPTS:
         if (body->has_receipts)
@@ -295,6 +309,14 @@ static void read_field(struct reader *in, enum field field, struct request_body 
     case TENANT:
         if (body->features & FEATURE_TENANT)
             body->tenant = read_string(in);
+        break;
+    case CLIENT_NAME:
+        if (body->features & FEATURE_NAMES)
+            body->client_name = read_string(in);
+        break;
+    case ENGINE_REQUEST:
+        if (in->left > 0)
+            body->engine_request = read_string(in);
         break;
     case RECEIPTS:
         body->has_receipts = in->left > 0;

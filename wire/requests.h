@@ -25,17 +25,20 @@ enum transport_id {
 #define FEATURE_TENANT UINT64_C(32)        /* a greeting may name the tenant to act for */
 #define FEATURE_DRAIN UINT64_C(64)         /* the client repeats every delete in a cluster */
 #define FEATURE_PLACEMENT UINT64_C(128)    /* hot forks, and a greeting's `reached_at` */
+#define FEATURE_NAMES UINT64_C(256)        /* of clients, and the ids of engines' requests */
 #define ALL_FEATURES                                                                               \
     (FEATURE_RECEIPTS | FEATURE_PROMPT_LENGTH | FEATURE_EVERY_BOUNDARY | FEATURE_TAGS |            \
-     FEATURE_TENANT | FEATURE_DRAIN | FEATURE_PLACEMENT)
+     FEATURE_TENANT | FEATURE_DRAIN | FEATURE_PLACEMENT | FEATURE_NAMES)
 
 /* The fields of all requests. Each operation uses a few, which operations.h lists. */
 struct request_body {
     uint32_t version;
     uint32_t transport; /* enum transport_id */
     uint64_t features;
-    uint64_t client_id;  /* with FEATURE_RECEIPTS */
-    struct slice tenant; /* with FEATURE_TENANT; empty: the secret's own */
+    uint64_t client_id;          /* with FEATURE_RECEIPTS */
+    struct slice tenant;         /* with FEATURE_TENANT; empty: the secret's own */
+    struct slice client_name;    /* with FEATURE_NAMES */
+    struct slice engine_request; /* the id of the request that a lookup is for, or empty */
     bool has_receipts;
     struct slice receipts; /* struct receipt, unaligned */
     union {

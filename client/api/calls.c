@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "client/api/queue.h"
+#include "keys/prompt_chain.h"
 
 #include <assert.h>
 
@@ -71,6 +72,19 @@ enum cairn_status cairn_open(struct cairn_client *client, const char *layout_jso
     struct open_args open = {
         .json = layout_json, .sizes = sizes, .size_count = size_count, .cache = cache};
     return call_start(client, options, &(struct call_args){.kind = CALL_OPEN, .open = open});
+}
+
+enum cairn_status cairn_prompt_chain(const struct cairn_cache *cache,
+                                     const struct cairn_prompt *prompt, struct cairn_chain **chain,
+                                     int64_t *limit_tokens)
+{
+    struct cairn_prompt known;
+    if (read_versioned(&known, sizeof known, prompt, "cairn_prompt", last_error()) != CAIRN_OK)
+        return CAIRN_INVALID;
+    if (!cache || !prompt || !chain || !limit_tokens || (known.token_count > 0 && !known.tokens) ||
+        (known.salt_bytes > 0 && !known.salt))
+        return FAIL(last_error(), CAIRN_INVALID, "an argument, the tokens or the salt is NULL");
+    return prompt_chain(cache->layout, &known, chain, limit_tokens, last_error());
 }
 
 enum cairn_status cairn_flush(struct cairn_cache *cache, const struct cairn_options *options)
@@ -370,6 +384,16 @@ enum cairn_status cairn_server_lookups(struct cairn_client *client,
                                        const struct cairn_options *options, char **json)
 {
     return start_report(OP_LOOKUPS, client, options, json);
+}
+
+enum cairn_status cairn_find_request(struct cairn_client *client, const char *request_id,
+                                     const struct cairn_options *options, char **json)
+{
+    if (!request_id || !*request_id)
+        return FAIL(last_error(), CAIRN_INVALID, "the request id is empty");
+    struct report_args report = {
+        .op = OP_FIND_REQUEST, .body.engine_request = request_id_of(request_id), .json = json};
+    return call_start(client, options, &(struct call_args){.kind = CALL_REPORT, .report = report});
 }
 
 enum cairn_status cairn_server_trace(struct cairn_client *client, const char *layout_json,

@@ -22,6 +22,7 @@ static enum cairn_status post_outcome(struct call *call, struct subrequest *sub,
                                 .hold_ms = lookup_hold_ms(&call->options),
                                 .limit_tokens = outcome->lookup->limit_tokens,
                                 .chain = *outcome->lookup->chain,
+                                .engine_request = request_id_of(call->options.request_id),
                                 .hold = sub->probe->lookup.hold};
     return rpc_post(call, has_won ? OP_LOOKUP : OP_RELEASE_HOLD, &body);
 }

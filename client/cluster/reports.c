@@ -61,7 +61,7 @@ static json_t *add_report(enum op op, json_t *sum, const struct subrequest *sub)
     }
     if (!sum)
         return json_incref(sub->report);
-    if (op == OP_LOOKUPS)
+    if (op == OP_LOOKUPS || op == OP_FIND_REQUEST)
         return merge_lookups(sum, sub->report);
     if (op == OP_LAYOUTS || op == OP_TENANTS)
         sum_items_by(sum, sub->report, op == OP_LAYOUTS ? "fingerprint" : "name");

@@ -4,8 +4,10 @@
 #include "base/system.h"
 #include "base/user_path.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/utsname.h>
 
 static enum cairn_status read_secret(struct credentials *credentials, const char *given,
                                      struct error *error)
@@ -37,6 +39,22 @@ static enum cairn_status take_tenant(struct credentials *credentials, const char
     return CAIRN_OK;
 }
 
+static enum cairn_status take_name(struct credentials *credentials, const char *option,
+                                   struct error *error)
+{
+    const char *given = option ? option : environment_variable("CAIRN_CLIENT_NAME");
+    struct utsname host = {0};
+    char usual[sizeof "123456789012345@" + sizeof host.nodename];
+    uname(&host);
+    snprintf(usual, sizeof usual, "%.15s@%s", program_invocation_short_name, host.nodename);
+    const char *name = given ? given : usual;
+    client_name_copy(credentials->name, (struct slice){(const uint8_t *)name, strlen(name)});
+    if (given && (!*given || strcmp(credentials->name, given) != 0))
+        return FAIL(error, CAIRN_INVALID, "%s must have 1 to %d ASCII characters, and no spaces",
+                    option ? "the client's name" : "CAIRN_CLIENT_NAME", CLIENT_NAME_BYTES_MAX);
+    return CAIRN_OK;
+}
+
 enum cairn_status credentials_load(struct credentials *credentials,
                                    const struct cairn_config *config, bool needs_tls,
                                    struct error *error)
@@ -57,6 +75,8 @@ enum cairn_status credentials_load(struct credentials *credentials,
         return CAIRN_INVALID;
     }
     if (config->tenant && take_tenant(credentials, config->tenant, error) != CAIRN_OK)
+        return CAIRN_INVALID;
+    if (take_name(credentials, config->name, error) != CAIRN_OK)
         return CAIRN_INVALID;
     return needs_tls ? load_authority(credentials, authority, error) : CAIRN_OK;
 }

@@ -1,14 +1,17 @@
-/* The secret that a client proves, the tenant that it acts for, and whom it trusts for tls://. */
+/* The secret that a client proves, its name, the tenant that it acts for, and whom it trusts for
+ * tls://. */
 #ifndef CAIRN_CLIENT_NET_CREDENTIALS_H
 #define CAIRN_CLIENT_NET_CREDENTIALS_H
 
+#include "base/names.h"
 #include "base/tls.h"
 #include "wire/auth.h"
 
 struct credentials {
     struct credential credential;         /* an id of 0: there is no secret */
     char tenant[AUTH_NAME_BYTES_MAX + 1]; /* "": the secret's own */
-    struct tls_context *tls;              /* NULL unless the address is tls:// */
+    char name[CLIENT_NAME_BYTES_MAX + 1];
+    struct tls_context *tls; /* NULL unless the address is tls:// */
 };
 
 enum cairn_status credentials_load(struct credentials *credentials,

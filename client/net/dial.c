@@ -150,7 +150,8 @@ static enum cairn_status greet(const struct dialer *dialer, struct client_connec
         .version = PROTOCOL_VERSION,
         .features = ALL_FEATURES,
         .client_id = dialer->client_id,
-        .tenant = {(const uint8_t *)credentials->tenant, strlen(credentials->tenant)}};
+        .tenant = {(const uint8_t *)credentials->tenant, strlen(credentials->tenant)},
+        .client_name = {(const uint8_t *)credentials->name, strlen(credentials->name)}};
     enum cairn_status status = connection_request(conn, call, OP_HELLO, &hello, NULL, &reply);
     if (status != CAIRN_OK)
         return status;

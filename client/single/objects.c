@@ -7,7 +7,8 @@ enum cairn_status server_lookup(struct call *call, const struct lookup_args *loo
     struct request_body body = {.chain = *lookup->chain,
                                 .flags = lookup_flags(&call->options),
                                 .limit_tokens = lookup->limit_tokens,
-                                .hold_ms = lookup_hold_ms(&call->options)};
+                                .hold_ms = lookup_hold_ms(&call->options),
+                                .engine_request = request_id_of(call->options.request_id)};
     struct rpc rpc;
     enum op op = call->options.flags & CAIRN_NO_USE ? OP_SURVEY : OP_LOOKUP;
     enum cairn_status status = rpc_start(&rpc, call, lookup->cache, op, &body);

@@ -81,13 +81,13 @@ static void append_items(struct writer *text, struct reader *reply)
     write_raw(text, page.data + 1, page.bytes - 2);
 }
 
-/* The layouts come in pages, and the other reports in one reply. */
+/* The layouts and a request's lookups come in pages, and the other reports in one reply. */
 enum cairn_status server_report(struct call *call, const struct report_args *report)
 {
     struct request_body body = report->body;
     struct writer text = {0};
     enum cairn_status status;
-    bool is_paged = report->op == OP_LAYOUTS;
+    bool is_paged = report->op == OP_LAYOUTS || report->op == OP_FIND_REQUEST;
     if (is_paged)
         write_u8(&text, '[');
     do {

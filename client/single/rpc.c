@@ -51,6 +51,20 @@ static enum connection_use use_of(const struct call *call, enum op op, const str
     return most > 0 && bytes <= most && call->gpus == 0 ? USE_STREAM : USE_TRANSFER;
 }
 
+static void drop_unknown_fields(struct request_body *body, uint64_t features)
+{
+    if (!(features & FEATURE_PROMPT_LENGTH))
+        body->batch.prompt_hashes = 0;
+    if (!(features & FEATURE_EVERY_BOUNDARY))
+        body->flags &= ~LOOKUP_FLAG_EVERY_BOUNDARY;
+    if (!(features & FEATURE_PLACEMENT))
+        body->flags &= ~SURVEY_FLAG_HOT_FORKS;
+    if (!(features & FEATURE_TAGS))
+        body->flags &= ~PUT_FLAG_ORIGINS;
+    if (!(features & FEATURE_NAMES))
+        body->engine_request.bytes = 0;
+}
+
 /* It takes out of `body` what the server is too old to know, so the caller can see what was asked.
  */
 enum cairn_status rpc_start(struct rpc *rpc, struct call *call, struct cairn_cache *cache,
@@ -65,14 +79,7 @@ enum cairn_status rpc_start(struct rpc *rpc, struct call *call, struct cairn_cac
         enum cairn_status status = session_take(&server_of(call)->sessions, call, use, &rpc->conn);
         if (status != CAIRN_OK)
             return status;
-        if (!(rpc->conn->server.features & FEATURE_PROMPT_LENGTH))
-            body->batch.prompt_hashes = 0;
-        if (!(rpc->conn->server.features & FEATURE_EVERY_BOUNDARY))
-            body->flags &= ~LOOKUP_FLAG_EVERY_BOUNDARY;
-        if (!(rpc->conn->server.features & FEATURE_PLACEMENT))
-            body->flags &= ~SURVEY_FLAG_HOT_FORKS;
-        if (!(rpc->conn->server.features & FEATURE_TAGS))
-            body->flags &= ~PUT_FLAG_ORIGINS;
+        drop_unknown_fields(body, rpc->conn->server.features);
         status = ask(rpc, call, cache, op, body, was_forgotten);
         if (status == CAIRN_OK)
             return status;
@@ -111,7 +118,9 @@ enum cairn_status rpc_post(struct call *call, enum op op, const struct request_b
     enum cairn_status status = session_take(&server_of(call)->sessions, call, USE_CONTROL, &conn);
     if (status != CAIRN_OK)
         return status;
-    status = connection_post(conn, call, op, body);
+    struct request_body known = *body;
+    drop_unknown_fields(&known, conn->server.features);
+    status = connection_post(conn, call, op, &known);
     session_return(conn);
     return status;
 }

@@ -42,6 +42,9 @@ _/usr/share/doc/cairn/docs/c-api.md_ has a whole example.
 *CAIRN_SECRET_FILE*, *CAIRN_SECRET*
 	A file with the secret, or else the secret itself
 
+*CAIRN_CLIENT_NAME*
+	The client's name in the server's reports and log, in place of PROGRAM@HOST
+
 *CAIRN_TLS_CA_FILE*
 	The authorities to trust for tls://, in place of the system's
 

@@ -2,6 +2,7 @@
 
 from ._buffers import Buffer
 from ._cache import Cache, Starter
+from ._chat import Prompt, tokenize
 from ._client import Client, connect
 from ._hit import Hit
 from ._library import VERSION
@@ -28,6 +29,7 @@ __all__ = [
     "PagedBuffer",
     "Pin",
     "Position",
+    "Prompt",
     "Removal",
     "Removals",
     "Starter",
@@ -40,4 +42,5 @@ __all__ = [
     "Transfers",
     "connect",
     "salt_tag",
+    "tokenize",
 ]

@@ -47,6 +47,13 @@ def c_text(text: str | None, what: str) -> CData:
     return ffi.new("char[]", c_string(text.encode(), what))
 
 
+def request_id(text: str | None) -> CData:
+    """End users may choose it, so no character of it makes a lookup fail."""
+    if isinstance(text, str):
+        text = text.encode(errors="replace").decode().replace("\0", "?")
+    return c_text(text, "the request id")
+
+
 def c_path(path: str | os.PathLike[str] | None) -> CData:
     return ffi.NULL if path is None else ffi.new("char[]", c_string(os.fsencode(path), "the path"))
 

@@ -14,6 +14,7 @@ from . import _calls as calls
 from . import _pins
 from ._calls import Call, Result
 from ._handle import Handle
+from ._hit import Hit
 from ._library import CData, ffi, lib, text
 from ._removals import Subscription
 from ._results import Info, read_info
@@ -40,6 +41,14 @@ def _close_unreachable(client: Handle, cache: Handle, running: set[int]) -> None
     # A running transfer means that the client is garbage too. The client then frees the cache.
     if not running:
         _close_cache(client, cache)
+
+
+def _take_chain(made: CData, salt: bytes | str | None) -> TaggedChain:
+    with ffi.gc(made, lib.cairn_free) as chain:
+        step = chain.hash_bytes
+        joined = ffi.buffer(chain.hashes, chain.count * step)[:]
+    hashes = [joined[start : start + step] for start in range(0, len(joined), step)]
+    return TaggedChain(hashes, salt_tag(salt))
 
 
 def _blocking(
@@ -145,11 +154,46 @@ class Cache:
         self._call(
             lib.cairn_chain_from_tokens, numbers, len(numbers), seed, len(seed), _HASHES[hash], made
         )
-        with ffi.gc(made[0], lib.cairn_free) as chain:
-            step = chain.hash_bytes
-            joined = ffi.buffer(chain.hashes, chain.count * step)[:]
-        hashes = [joined[start : start + step] for start in range(0, len(joined), step)]
-        return TaggedChain(hashes, salt_tag(salt))
+        return _take_chain(made[0], salt)
+
+    def prompt_chain(
+        self,
+        tokens: Iterable[SupportsIndex],
+        salt: bytes | str | None = None,
+        extra_key: str | None = None,
+        *,
+        lora: str | None = None,
+    ) -> tuple[TaggedChain, int]:
+        """The chain and the limit with which this layout's engine would look the prompt up.
+
+        `extra_key` is SGLang's. `lora` is "NAME=PATH" for SGLang, and "NAME=PATH#DIGEST" for vLLM.
+        Raises an `Error` with the status `unsupported` if the layout does not say how to hash.
+        """
+        numbers, seed = arguments.token_array(tokens), arguments.salt_bytes(salt)
+        texts = arguments.c_text(extra_key, "the extra key"), arguments.c_text(lora, "the adapter")
+        prompt = arguments.versioned(
+            "struct cairn_prompt", token_count=len(numbers), salt_bytes=len(seed)
+        )
+        prompt.tokens, prompt.salt, (prompt.extra_key, prompt.adapter) = numbers, seed, texts
+        made, limit = ffi.new("struct cairn_chain **"), ffi.new("int64_t *")
+        self._call(lib.cairn_prompt_chain, prompt, made, limit)
+        return _take_chain(made[0], salt), int(limit[0])
+
+    def predict_hit(
+        self,
+        tokens: Iterable[SupportsIndex],
+        salt: bytes | str | None = None,
+        extra_key: str | None = None,
+        *,
+        lora: str | None = None,
+        timeout: float | None = None,
+    ) -> Hit:
+        """For routers: the hit that this layout's engine would get now. See `prompt_chain()`.
+
+        It holds nothing, and counts as neither a use nor a miss.
+        """
+        chain, limit = self.prompt_chain(tokens, salt, extra_key, lora=lora)
+        return self.lookup(chain, limit, counted=False, timeout=timeout)
 
     def keys(self, *, timeout: float | None = None) -> Iterator[Info]:
         """Lists the objects, a page at a time. `timeout` applies to each page."""

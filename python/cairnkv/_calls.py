@@ -227,6 +227,7 @@ def lookup(
     wait_tokens: int | None = None,
     every_boundary: bool = False,
     counted: bool = True,
+    request_id: str | None = None,
     timeout: float | None = None,
 ) -> Call[Hit]:
     """Finds the longest prefix to resume from, and holds its objects for `hold` seconds.
@@ -234,6 +235,7 @@ def lookup(
     It first waits up to `wait` seconds for a hit of `wait_tokens`, by default the longest possible.
     With `every_boundary`, the hit's `resumable_tokens` also has each shorter prefix to resume from.
     Without `counted`, it holds nothing, and no counter, report or recording shows it.
+    `cairnctl misses --request` finds it by its `request_id`.
     """
     limit = arguments.limit_tokens(limit_tokens)
     hold_ms = arguments.hold_ms(hold)
@@ -247,6 +249,11 @@ def lookup(
     )
     hashes = Chain(chain)
     found = ffi.new("struct cairn_hit **")
+    request = arguments.request_id(request_id)
+
+    def begin(cache: CData, options: CData) -> int:
+        options.request_id = request
+        return int(lib.cairn_lookup(cache, hashes.pointer, limit, options, found))
 
     def read_hit(reason: str) -> Hit:
         return Hit(cache, found[0], timeout)
@@ -255,12 +262,7 @@ def lookup(
         hit, found[0] = found[0], ffi.NULL
         lib.cairn_free(hit)
 
-    return Call(
-        lambda cache, options: lib.cairn_lookup(cache, hashes.pointer, limit, options, found),
-        options,
-        read_hit,
-        free_hit,
-    )
+    return Call(begin, options, read_hit, free_hit)
 
 
 def release_hold(cache: Cache, /, hold: int, *, timeout: float | None = None) -> Call[None]:

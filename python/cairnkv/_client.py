@@ -30,6 +30,7 @@ def connect(
     secret_file: str | os.PathLike[str] | None = None,
     tls_ca_file: str | os.PathLike[str] | None = None,
     tenant: str | None = None,
+    name: str | None = None,
 ) -> Client:
     """Connects to unix:PATH, or to tcp://, tls:// or rdma:// and HOST:PORT.
 
@@ -38,7 +39,8 @@ def connect(
     deadline in seconds (60 by default). With `lazy` it succeeds while the server is down. Without
     `mapping`, payloads stream over a Unix socket. `threads` move the bytes of one call. The two
     files take the place of $CAIRN_SECRET_FILE and $CAIRN_TLS_CA_FILE. A secret with the role
-    operator may act for any `tenant`, instead of its own.
+    operator may act for any `tenant`, instead of its own. The server's reports and logs show the
+    client's `name`, by default $CAIRN_CLIENT_NAME or else PROGRAM@HOST.
     """
     flags = lib.CAIRN_CONNECT_LAZY if lazy else 0
     config = arguments.versioned(
@@ -51,6 +53,8 @@ def connect(
     config.secret_file, config.tls_ca_file = paths
     tenant_name = arguments.c_text(tenant, "the tenant")
     config.tenant = tenant_name
+    own_name = arguments.c_text(name, "the name")
+    config.name = own_name
     where = ffi.NULL if address is None else arguments.c_string(os.fsencode(address), "the address")
     client = ffi.new("struct cairn_client **")
     raise_if_interrupted()  # also installs this thread's check for interrupts
@@ -175,6 +179,17 @@ class Client:
         """Durably deletes all objects of the client's tenant, and says how many each layout had."""
         flags = lib.CAIRN_DRY_RUN if dry_run else 0
         return list(self._fetch(lib.cairn_purge_tenant, timeout, flags))
+
+    def find_request(
+        self, request_id: str, *, timeout: float | None = None
+    ) -> list[dict[str, Any]]:
+        """The lookups that were made for this request, newest first, each with why it missed."""
+        wanted = arguments.request_id(request_id)
+        return list(
+            self._fetch(
+                lambda client, *rest: lib.cairn_find_request(client, wanted, *rest), timeout
+            )
+        )
 
     def _fetch(self, function: Callable[..., int], timeout: float | None, flags: int = 0) -> Any:
         report = ffi.new("char **")

@@ -44,6 +44,9 @@ def cairn_server() -> int:
 
 
 def cairnctl() -> int:
+    # It may run cairn-tokenize, which lies beside this script, even if no environment is active.
+    scripts = os.path.dirname(os.path.realpath(sys.argv[0]))
+    os.environ["PATH"] = os.pathsep.join([scripts, *os.get_exec_path()])
     return _run("cairnctl")
 
 

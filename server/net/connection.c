@@ -85,7 +85,7 @@ static void close_connection(struct connection *connection)
 {
     if (!is_open(connection))
         return;
-    log_debug("the connection of %s has ended", connection->handshake.caller.peer);
+    log_debug("the connection of %s has ended", caller_format(&connection->handshake.caller).text);
     unwatch(connection);
     /* The fence comes before any of the pool is given back. */
     initiator_destroy(connection->attachment.initiator);
@@ -106,7 +106,8 @@ static void close_connection(struct connection *connection)
 /* Logs the reason, tells the client if that is possible at once, and closes. */
 static void fail(struct connection *connection, enum cairn_status status, const struct error *error)
 {
-    log_warning("closed the connection of %s: %s", connection->handshake.caller.peer, error->text);
+    log_warning("closed the connection of %s: %s",
+                caller_format(&connection->handshake.caller).text, error->text);
     /* In the middle of a reply, these bytes would be taken for its payload. */
     if (connection->replies.count == 0 && !connection->replies.is_broken)
         send_goodbye(connection->channel.fd, connection->channel.tls, status, error->text);

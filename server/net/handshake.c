@@ -2,7 +2,6 @@
 #include "server/net/handshake.h"
 
 #include "base/system.h"
-#include "base/text.h"
 #include "server/log.h"
 #include "storage/store.h"
 
@@ -19,9 +18,8 @@ void handshake_begin(struct handshake *handshake, int fd, bool is_local)
         snprintf(caller->peer, sizeof caller->peer, "process %d", (int)process.pid);
         caller->user = process.uid;
         /* The name stays empty for a process that our /proc does not show. */
-        snprintf(caller->process_name, sizeof caller->process_name, "%.*s", PROCESS_NAME_BYTES - 1,
-                 kernel_line_read("/proc/%d/comm", (int)process.pid).text);
-        text_make_printable(caller->process_name);
+        struct kernel_line name = kernel_line_read("/proc/%d/comm", (int)process.pid);
+        client_name_copy(caller->name, (struct slice){(uint8_t *)name.text, strlen(name.text)});
         return;
     }
     struct endpoint own = {.bytes = sizeof own.local};
@@ -57,6 +55,8 @@ enum cairn_status handshake_greet(struct handshake *handshake, struct request *r
     bool needs_secret = info->options->auth_path != NULL;
     if (handshake->is_greeted || request->body.version == 0)
         return FAIL(error, CAIRN_PROTOCOL_ERROR, "a second greeting, or one of version 0");
+    if (request->body.client_name.bytes > 0)
+        client_name_copy(caller->name, request->body.client_name);
     if (needs_secret && !nonce_create(&handshake->challenge))
         return FAIL(error, CAIRN_SYSTEM_ERROR, "the server cannot make a challenge");
     if (take_tenant(caller, request->body.tenant, error) != CAIRN_OK)

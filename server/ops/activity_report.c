@@ -83,9 +83,9 @@ static json_t *describe_tenant_counters(const struct tenant_activity *from)
 static json_t *describe_client(const struct listed_client *listed, uint64_t started_ns)
 {
     const struct client_activity *client = &listed->client;
-    return json_pack("{ss ss sI sI sI sI sI}", "peer", client->key.peer, "tenant",
-                     *listed->tenant ? listed->tenant : DEFAULT_TENANT, "since_ns",
-                     (json_int_t)(client->since_ns - started_ns), "connections",
+    return json_pack("{ss ss ss sI sI sI sI sI}", "peer", client->key.peer, "name",
+                     client->key.name, "tenant", *listed->tenant ? listed->tenant : DEFAULT_TENANT,
+                     "since_ns", (json_int_t)(client->since_ns - started_ns), "connections",
                      (json_int_t)client->connections, "requests", (json_int_t)client->requests,
                      "get_bytes", (json_int_t)client->get_bytes, "put_bytes",
                      (json_int_t)client->put_bytes);

@@ -116,11 +116,12 @@ static enum cairn_status parse_news(struct request *request, struct error *error
 
 static enum cairn_status run_record_peers(struct store_command *command)
 {
+    struct caller_text sender = caller_format(&command->session->caller);
     struct peer_news news = {.list = command->state,
                              .is_forgetting = command->request->header.op == OP_FORGET_PEERS,
                              .confirms = command->body->flags & PEERS_FLAG_CONFIRM,
                              .tenant = command->session->tenant,
-                             .sender = command->session->caller.peer,
+                             .sender = sender.text,
                              .request = command->request,
                              .done = command_finish};
     return peers_record(command->session->context->peers, &news, &command->error);

@@ -63,7 +63,7 @@ void log_purge_by(const struct caller *caller, const char *what)
     char user[32] = "";
     if (caller->is_local)
         snprintf(user, sizeof user, " of user %u", caller->user);
-    log_audit("purge by %s%s (%s%s, tenant %s): %s", caller->peer, user,
+    log_audit("purge by %s%s (%s%s, tenant %s): %s", caller_format(caller).text, user,
               *secret ? "secret " : "no secret", secret,
               *caller->tenant_name ? caller->tenant_name : DEFAULT_TENANT, what);
 }

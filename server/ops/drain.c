@@ -47,7 +47,7 @@ static void change_state(struct store_command *command, enum member_state state)
     struct peers *peers = command->session->context->peers;
     const struct caller *caller = &command->session->caller;
     if (peers_own_state(peers) != state)
-        log_audit("%s (%s%s) has set this server to %s: %s", caller->peer,
+        log_audit("%s (%s%s) has set this server to %s: %s", caller_format(caller).text,
                   *caller->secret_name ? "secret " : "no secret", caller->secret_name,
                   member_state_name(state), EFFECTS[state]);
     peers_set_own_state(peers, state);

@@ -1,5 +1,5 @@
-/* OPEN, and the store's reports: LAYOUTS, TENANTS, LOOKUPS and EXPLAIN. The codec thread parses
- * their layouts, and renders their snapshots. */
+/* OPEN, and the store's reports: LAYOUTS, TENANTS, LOOKUPS, FIND_REQUEST and EXPLAIN. The codec
+ * thread parses their layouts, and renders their snapshots. */
 #include "reports/reports.h"
 #include "server/ops/replies.h"
 
@@ -64,6 +64,15 @@ static enum cairn_status run_lookups(struct store_command *command)
     return CAIRN_OK;
 }
 
+static enum cairn_status run_find_request(struct store_command *command)
+{
+    uint64_t cursor = command->body->cursor;
+    snapshot_request(command->state, command->store, command->session->tenant,
+                     command->body->engine_request, &cursor);
+    write_u64(command->reply, cursor);
+    return CAIRN_OK;
+}
+
 static enum cairn_status encode_snapshot(struct request *request, struct error *error)
 {
     json_t *report = request->header.op == OP_LAYOUTS   ? report_layouts(request->state)
@@ -84,6 +93,7 @@ static void free_snapshot(void *state)
 const struct op_handler layouts_handler = {.run = run_layouts, SNAPSHOT_STEPS};
 const struct op_handler tenants_handler = {.run = run_tenants, SNAPSHOT_STEPS};
 const struct op_handler lookups_handler = {.run = run_lookups, SNAPSHOT_STEPS};
+const struct op_handler find_request_handler = {.run = run_find_request, SNAPSHOT_STEPS};
 
 struct explain_state {
     struct layout *layout;

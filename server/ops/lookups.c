@@ -78,8 +78,11 @@ static void reply_to_lookup(struct store_command *command, struct lookup *lookup
                             const struct known_prefix *known_prefix)
 {
     (void)known_prefix;
+    struct lookup_asker asker = {.client = command->session->caller.peer,
+                                 .client_name = command->session->caller.name,
+                                 .request_id = command->body->engine_request};
     snapshot_note_lookup(command->store, command->keyspace, &command->body->chain,
-                         &lookup->diagnosis, command->session->caller.peer);
+                         &lookup->diagnosis, &asker);
     struct recordings *recordings = &command->session->context->recordings;
     struct pending_lookup *pending = command->state;
     if (recordings->count > 0)

@@ -127,9 +127,8 @@ static json_t *with_stalled(json_t *status, const struct status_snapshot *snapsh
     for (size_t i = 0; i < snapshot->stalled_count; i++) {
         const struct stalled_client *client = &snapshot->stalled[i].client;
         const char *tenant = snapshot->stalled[i].tenant;
-        json_t *one =
-            json_pack("{ss ss ss}", "peer", client->key.peer, "name", client->key.process_name,
-                      "tenant", *tenant ? tenant : DEFAULT_TENANT);
+        json_t *one = json_pack("{ss ss ss}", "peer", client->key.peer, "name", client->key.name,
+                                "tenant", *tenant ? tenant : DEFAULT_TENANT);
         one = with_count(one, "put_bytes", client->put_bytes);
         one = with_count(one, "get_bytes", client->get_bytes);
         clients = with_item(

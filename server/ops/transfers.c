@@ -44,7 +44,7 @@ static void watch_for_stall(struct server_transfer *transfer)
     const struct caller *caller = &transfer->session->caller;
     struct stalled_key client = {.tenant = transfer->session->tenant};
     memcpy(client.peer, caller->peer, sizeof client.peer);
-    memcpy(client.process_name, caller->process_name, sizeof client.process_name);
+    memcpy(client.name, caller->name, sizeof client.name);
     stalls_watch(transfer->stalls, &transfer->watched, &client, transfer->is_put, transfer->bytes);
 }
 

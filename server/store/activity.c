@@ -68,12 +68,13 @@ static struct client_activity *add_client(struct activity *activity, const struc
 }
 
 struct client_activity *activity_join(struct activity *activity, const struct tenant *tenant,
-                                      const char *peer)
+                                      const char *peer, const char *name)
 {
     struct client_key key = {.tenant = activity_of(activity, tenant)};
     if (!key.tenant)
         return NULL;
     snprintf(key.peer, sizeof key.peer, "%s", peer);
+    snprintf(key.name, sizeof key.name, "%s", name);
     struct client_activity *client;
     HASH_FIND(by_key, activity->clients, &key, sizeof key, client);
     if (client || (client = add_client(activity, &key)))

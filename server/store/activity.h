@@ -33,11 +33,12 @@ struct tenant_activity {
     UT_hash_handle by_tenant;
 };
 
-/* The connections of one tenant from one local process, or from one host. */
+/* The connections of one tenant and one name, from one local process, or from one host. */
 struct client_activity {
     struct client_key {
         struct tenant_activity *tenant;
         char peer[PEER_BYTES];
+        char name[CLIENT_NAME_BYTES_MAX + 1];
     } key;
     uint64_t since_ns;
     uint64_t connections;
@@ -63,7 +64,7 @@ void activity_free(struct activity *activity);
 struct tenant_activity *activity_find(const struct activity *activity, const struct tenant *tenant);
 /* For a connection that was admitted. NULL without memory. */
 struct client_activity *activity_join(struct activity *activity, const struct tenant *tenant,
-                                      const char *peer);
+                                      const char *peer, const char *name);
 /* Does nothing for NULL. */
 void activity_leave(struct activity *activity, struct client_activity *client);
 /* Counts a request that has just ended. */

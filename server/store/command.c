@@ -8,6 +8,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+struct caller_text caller_format(const struct caller *caller)
+{
+    struct caller_text described;
+    snprintf(described.text, sizeof described.text, "%s%s%s%s", caller->peer,
+             *caller->name ? " (" : "", caller->name, *caller->name ? ")" : "");
+    return described;
+}
+
 static void on_open(struct task *task)
 {
     struct store_session *session = CONTAINER_OF(task, struct store_session, open_task);
@@ -25,7 +33,8 @@ static void on_open(struct task *task)
     char peer[PEER_BYTES];
     size_t length = strcspn(caller->peer, caller->is_local ? "" : " ");
     snprintf(peer, sizeof peer, "%.*s", (int)length, caller->peer);
-    session->client = activity_join(&session->context->activity, session->tenant, peer);
+    session->client =
+        activity_join(&session->context->activity, session->tenant, peer, caller->name);
 }
 
 struct store_session *session_open(struct store_context *context, const struct caller *caller)

@@ -27,8 +27,16 @@ struct caller {
     char secret_name[AUTH_NAME_BYTES_MAX + 1];
     char tenant_name[AUTH_NAME_BYTES_MAX + 1];
     char peer[PEER_BYTES];
-    char process_name[PROCESS_NAME_BYTES]; /* if it is local and we can see it */
+    /* From its greeting. Otherwise its process's, if it is local and we can see that, or empty. */
+    char name[CLIENT_NAME_BYTES_MAX + 1];
 };
+
+struct caller_text {
+    char text[PEER_BYTES + CLIENT_NAME_BYTES_MAX + sizeof " ()"];
+};
+
+/* For logs: "process 4711 (vllm@pod-0)". */
+struct caller_text caller_format(const struct caller *caller);
 
 /* NULL without memory. */
 struct store_session *session_open(struct store_context *context, const struct caller *caller);

@@ -5,13 +5,6 @@
 
 #define PAGE_LAYOUTS 16
 
-/* It names its layout by the fingerprint, so that the log keeps no evicted layout in memory. */
-struct recent_lookup {
-    struct fingerprint layout;
-    struct diagnosis diagnosis;
-    struct lookup_source source;
-};
-
 struct tenant_snapshot snapshot_tenant(const struct tenant *tenant)
 {
     return (struct tenant_snapshot){.info = tenant->info,
@@ -73,34 +66,60 @@ struct diagnosis_snapshot snapshot_diagnosis(const struct store *store,
 
 void snapshot_note_lookup(struct store *store, const struct keyspace *keyspace,
                           const struct cairn_chain *chain, const struct diagnosis *diagnosis,
-                          const char *client)
+                          const struct lookup_asker *asker)
 {
     struct tenant *tenant = keyspace->info.tenant;
     if (chain->count == 0 ||
         (!tenant->recent && !(tenant->recent = calloc(RECENT_LOOKUPS_MAX, sizeof *tenant->recent))))
         return;
-    struct recent_lookup *entry = &tenant->recent[tenant->recent_count++ % RECENT_LOOKUPS_MAX];
-    struct clock *clock = store_index(store)->config->clock;
-    *entry = (struct recent_lookup){.layout = keyspace->layout->fingerprint,
-                                    .diagnosis = *diagnosis,
-                                    .source.unix_s = clock->unix_s(clock)};
-    memcpy(entry->source.first_hash, chain->hashes, sizeof entry->source.first_hash);
-    memcpy(entry->source.client, client, strnlen(client, sizeof entry->source.client - 1));
+    struct lookup_record *record = &tenant->recent[tenant->recent_count++ % RECENT_LOOKUPS_MAX];
+    struct index *index = store_index(store);
+    struct clock *clock = index->config->clock;
+    *record = (struct lookup_record){.layout = keyspace->layout->fingerprint,
+                                     .diagnosis = *diagnosis,
+                                     .source.unix_s = clock->unix_s(clock)};
+    struct lookup_source *source = &record->source;
+    memcpy(source->first_hash, chain->hashes, sizeof source->first_hash);
+    memcpy(source->client, asker->client, strnlen(asker->client, sizeof source->client - 1));
+    memcpy(source->client_name, asker->client_name,
+           strnlen(asker->client_name, CLIENT_NAME_BYTES_MAX));
+    if (asker->request_id.bytes == 0)
+        return;
+    memcpy(source->request_id, asker->request_id.data,
+           MIN(asker->request_id.bytes, REQUEST_ID_BYTES_MAX));
+    request_log_add(&tenant->requests, &index->request_pages, record);
+}
+
+struct record_copier {
+    struct store_snapshot *snapshot;
+    const struct store *store;
+    const struct tenant *tenant;
+};
+
+static void copy_record(void *context, const struct lookup_record *record)
+{
+    const struct record_copier *copier = context;
+    const struct keyspace *keyspace = store_find(copier->store, copier->tenant, &record->layout);
+    if (keyspace)
+        VECTOR_PUSH(&copier->snapshot->lookups,
+                    (struct lookup_snapshot){.diagnosis = snapshot_diagnosis(
+                                                 copier->store, keyspace, &record->diagnosis),
+                                             .source = record->source});
 }
 
 void snapshot_lookups(struct store_snapshot *snapshot, const struct store *store,
                       const struct tenant *tenant)
 {
-    for (uint64_t age = 1; age <= MIN(tenant->recent_count, RECENT_LOOKUPS_MAX); age++) {
-        const struct recent_lookup *entry =
-            &tenant->recent[(tenant->recent_count - age) % RECENT_LOOKUPS_MAX];
-        const struct keyspace *keyspace = store_find(store, tenant, &entry->layout);
-        if (keyspace)
-            VECTOR_PUSH(&snapshot->lookups,
-                        (struct lookup_snapshot){
-                            .diagnosis = snapshot_diagnosis(store, keyspace, &entry->diagnosis),
-                            .source = entry->source});
-    }
+    struct record_copier copier = {.snapshot = snapshot, .store = store, .tenant = tenant};
+    for (uint64_t age = 1; age <= MIN(tenant->recent_count, RECENT_LOOKUPS_MAX); age++)
+        copy_record(&copier, &tenant->recent[(tenant->recent_count - age) % RECENT_LOOKUPS_MAX]);
+}
+
+void snapshot_request(struct store_snapshot *snapshot, const struct store *store,
+                      const struct tenant *tenant, struct slice request_id, uint64_t *cursor)
+{
+    struct record_copier copier = {.snapshot = snapshot, .store = store, .tenant = tenant};
+    request_log_search(&tenant->requests, request_id, cursor, copy_record, &copier);
 }
 
 void snapshot_free(struct store_snapshot *snapshot)

@@ -8,6 +8,7 @@
 
 #include "base/vector.h"
 #include "storage/store.h"
+#include "storage/types/lookup_record.h"
 
 #define RECENT_LOOKUPS_MAX 256 /* of each tenant */
 
@@ -29,12 +30,6 @@ struct diagnosis_snapshot {
     struct layout *layout;
     struct layout *other;   /* NULL if no other layout is involved, or if it has been evicted */
     uint32_t shards_needed; /* by the group of the first missing object */
-};
-
-struct lookup_source {
-    uint64_t unix_s;
-    uint8_t first_hash[CAIRN_HASH_BYTES_MIN]; /* its start, which tells prompts apart */
-    char client[56];
 };
 
 struct lookup_snapshot {
@@ -59,6 +54,10 @@ void snapshot_layouts(struct store_snapshot *snapshot, const struct store *store
 /* Adds the tenant's recent lookups, the newest first. */
 void snapshot_lookups(struct store_snapshot *snapshot, const struct store *store,
                       const struct tenant *tenant);
+/* Adds a page of the tenant's lookups for this request, the newest first. The cursor is as above.
+ */
+void snapshot_request(struct store_snapshot *snapshot, const struct store *store,
+                      const struct tenant *tenant, struct slice request_id, uint64_t *cursor);
 void snapshot_free(struct store_snapshot *snapshot);
 
 /* The caller frees its two layouts. */
@@ -66,9 +65,15 @@ struct diagnosis_snapshot snapshot_diagnosis(const struct store *store,
                                              const struct keyspace *keyspace,
                                              const struct diagnosis *diagnosis);
 
-/* Adds a lookup to its tenant's recent ones, if there is memory for them. */
+struct lookup_asker {
+    const char *client;
+    const char *client_name;
+    struct slice request_id; /* may be empty */
+};
+
+/* Adds a lookup to its tenant's logs, if there is memory for them. */
 void snapshot_note_lookup(struct store *store, const struct keyspace *keyspace,
                           const struct cairn_chain *chain, const struct diagnosis *diagnosis,
-                          const char *client);
+                          const struct lookup_asker *asker);
 
 #endif

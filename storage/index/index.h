@@ -45,6 +45,7 @@ struct index {
     struct tenant *tenants; /* the first is "" */
     struct keyspaces keyspaces;
     struct removal_log removals;
+    struct request_log_pool request_pages;
     uint64_t sequence; /* store_sequence() */
     /* The store's time: index_read_clock(). */
     uint32_t now_s;

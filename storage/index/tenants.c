@@ -58,6 +58,7 @@ void tenant_forget_lookups(struct tenant *tenant)
     free(tenant->recent);
     tenant->recent = NULL;
     tenant->recent_count = 0;
+    request_log_clear(&tenant->requests);
 }
 
 void tenants_clear(struct tenant **tenants)

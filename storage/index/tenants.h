@@ -6,6 +6,7 @@
 #include "base/hashmap.h"
 #include "storage/index/policy.h"
 #include "storage/index/recent_reads.h"
+#include "storage/index/request_log.h"
 #include "storage/index/tombstones.h"
 #include "storage/ram/page_allocator.h"
 #include "storage/types/tenancy.h"
@@ -32,8 +33,9 @@ struct tenant {
     struct eviction_search quota_search;
     struct eviction_search entries_search;
     struct lru_list lru_lists[TIER_COUNT]; /* eviction/lru.c: its objects, oldest first */
-    struct recent_lookup *recent;          /* a ring, made at the first */
+    struct lookup_record *recent;          /* a ring, made at the first */
     uint64_t recent_count;
+    struct request_log requests;
     struct tombstones tombstones;
     uint64_t writer_keyspace_count;
     uint64_t job_count; /* ops/keyspace_jobs.h */

@@ -216,3 +216,14 @@ def test_prompts_with_one_head_spread_over_a_cluster_and_are_restored_whole():
         assert all(restores(prefixes, model, tokens) <= 2 * BLOCK for tokens in prompts)
         assert [restores(prefixes, model, tokens) for tokens in prompts] == [144] * len(prompts)
         assert sum(one["status"]["objects"] > 0 for one in fleet.connect(url).members()) > 1
+
+
+def test_a_predicted_hit_is_what_the_model_then_restores(open_prefixes):
+    model, tokens = build(HYBRID), prompt(2 * SNAPSHOT + 1)
+    prefixes = open_prefixes(model)
+    restores(prefixes, model, tokens, salt="user")
+    hits = []
+    for asked in (tokens, tokens[:, :-1]):
+        hits.append(prefixes.cache.predict_hit(asked[0], "user").tokens)
+        assert hits[-1] == restores(prefixes, model, asked, salt="user")
+    assert hits == [2 * SNAPSHOT, SNAPSHOT]

@@ -37,6 +37,7 @@ target_sources(test_numa_loops PRIVATE ${PROJECT_SOURCE_DIR}/server/net/numa_loo
 unit_suite(placement cairn_cluster)
 unit_suite(memory cairn_storage)
 unit_suite(index_memory cairn_storage)
+unit_suite(request_log cairn_storage)
 unit_suite(recovery store_fixture)
 unit_suite(removal_feed store_fixture)
 unit_suite(directory store_fixture)

@@ -235,6 +235,30 @@ TEST(the_fields_for_receipts_are_pinned)
     writer_free(&out);
 }
 
+TEST(names_and_request_ids_are_pinned)
+{
+    struct request_body body = {.version = 1,
+                                .features = FEATURE_NAMES,
+                                .client_name = {(const uint8_t *)"vllm", 4},
+                                .engine_request = {(const uint8_t *)"id", 2},
+                                .fingerprint = BODY.fingerprint,
+                                .cursor = 5};
+    struct writer out = {0};
+    request_body_write(&out, OP_HELLO, &body);
+    assert_hex(writer_slice(&out), "434149524e4b560a 01000000 0001000000000000 04000000 766c6c6d");
+    ck_assert(parses(OP_HELLO, out.data, out.bytes, true));
+    out.bytes = 0;
+    request_body_write(&out, OP_FIND_REQUEST, &body);
+    assert_hex(writer_slice(&out), "0500000000000000 02000000 6964");
+    ck_assert(parses(OP_FIND_REQUEST, out.data, out.bytes, true));
+    out.bytes = 0;
+    request_body_write(&out, OP_LOOKUP, &body);
+    assert_hex((struct slice){out.data + out.bytes - 6, 6}, "02000000 6964");
+    ck_assert(parses(OP_LOOKUP, out.data, out.bytes, true));
+    ck_assert(!parses(OP_LOOKUP, out.data, out.bytes - 1, false));
+    writer_free(&out);
+}
+
 TEST(the_tenant_of_a_greeting_is_pinned)
 {
     struct request_body body = {.version = 1,

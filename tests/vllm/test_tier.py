@@ -14,6 +14,7 @@ from clusters import Fleet, list_of
 from engines import EngineProcess, prompt, spoil_snapshot
 from servers import wait_until
 from test_erasure import check_purge_by_salt
+from test_explain import check_explanations
 from test_generated import ANSWER_HIT, chat
 from test_restart import HIT, check_restore
 
@@ -52,6 +53,10 @@ def before_next_load(engine, action):
         engine.tier.submit_load(job)
 
     engine.tier.submit_load = submit_load
+
+
+def test_explain_agrees_with_the_tier(start_tier, server, client, log, tmp_path):
+    check_explanations(start_tier, server, client, log, tmp_path)
 
 
 def test_only_a_purged_salt_misses(start_tier, client):

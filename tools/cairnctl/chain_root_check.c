@@ -59,6 +59,7 @@ static bool is_same_client(const json_t *one, const json_t *other)
     int length = client_length(one);
     return length == client_length(other) &&
            strncmp(field_text(one, "client"), field_text(other, "client"), (size_t)length) == 0 &&
+           strcmp(field_text(one, "client_name"), field_text(other, "client_name")) == 0 &&
            strcmp(field_text(one, "fingerprint"), field_text(other, "fingerprint")) == 0;
 }
 
@@ -83,15 +84,17 @@ json_t *chain_root_check(const json_t *layouts, const json_t *lookups)
     json_t *found = with_differing_layouts(json_array(), layouts);
     for (size_t i = 0; i < json_array_size(lookups); i++) {
         const json_t *lookup = json_array_get(lookups, i);
+        const char *name = field_text(lookup, "client_name");
         size_t count = count_unknown_starts(lookups, i);
         if (count >= UNKNOWN_STARTS_MIN &&
             field_count(catalog_find(layouts, field_text(lookup, "fingerprint")), "objects") > 0)
             found = with_item(
                 found,
-                json_sprintf("None of the last %zu lookups of %.*s found even its first "
+                json_sprintf("None of the last %zu lookups of %.*s%s%s%s found even its first "
                              "block in %s#%.8s. Unless all those prompts were new, it has a "
                              "different chain root than the engines that stored there.",
                              count, client_length(lookup), field_text(lookup, "client"),
+                             *name ? " (" : "", name, *name ? ")" : "",
                              field_text(lookup, "layout"), field_text(lookup, "fingerprint")));
     }
     return found;

@@ -1,4 +1,4 @@
-/* Draws an explanation's groups. */
+/* Prints the parts of a diagnosis. */
 #include "tools/cairnctl/coverage.h"
 
 #include "tools/common/output.h"
@@ -79,4 +79,26 @@ void coverage_draw(const json_t *explanation)
     if (hit > 0)
         printf(MARGIN "%*s hit\n", (int)MIN(COLUMNS_MAX, (hit - 1) / scale.column_tokens + 1), "^");
     puts(MARGIN "# stored   + some shards   e evicted   d deleted   . never stored\n");
+}
+
+void diagnosis_print_hit(const json_t *report)
+{
+    output_text("%s#%.8s: a hit of %" PRIu64 " of %" PRIu64 " tokens", field_text(report, "layout"),
+                field_text(report, "fingerprint"), field_count(report, "hit_tokens"),
+                field_count(report, "limit_tokens"));
+}
+
+void diagnosis_print_losses(const json_t *report)
+{
+    const char *separator = "Lost tokens: ";
+    const char *cause;
+    json_t *tokens;
+    json_object_foreach (json_object_get(report, "lost_tokens"), cause, tokens) {
+        if (json_integer_value(tokens) == 0)
+            continue;
+        output_text("%s%" JSON_INTEGER_FORMAT " %s", separator, json_integer_value(tokens), cause);
+        separator = ", ";
+    }
+    if (*separator == ',')
+        putchar('\n');
 }

@@ -4,15 +4,18 @@
 #include "tools/cairnctl/catalog.h"
 #include "tools/cairnctl/chain_root_check.h"
 #include "tools/cairnctl/commands.h"
+#include "tools/cairnctl/coverage.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
-static const char *selector;
+static const char *selector, *request_id;
 static uint64_t most_lookups;
 
 static const struct cli_option OPTIONS[] = {
     SELECTOR_OPTION(selector),
+    {"--request", "ID", "Only this request's lookups, by the id that the engine gave its user",
+     .text = &request_id},
     {"--limit", "N", "The recent lookups to show", .initial = "20", .count = &most_lookups,
      .most = RECENT_LOOKUPS_MAX},
     STOPPED_OPTIONS,
@@ -49,7 +52,7 @@ static json_t *sum_layouts(const json_t *layouts)
     return with_field(report, "lost_tokens", losses);
 }
 
-static json_t *make_report(const json_t *layouts, const json_t *lookups)
+static json_t *select_lookups(const json_t *layouts, const json_t *lookups)
 {
     json_t *recent = json_array();
     for (size_t i = 0; i < json_array_size(lookups) && json_array_size(recent) < most_lookups;
@@ -57,23 +60,44 @@ static json_t *make_report(const json_t *layouts, const json_t *lookups)
         if (catalog_find(layouts, field_text(json_array_get(lookups, i), "fingerprint")))
             recent = with_item(recent, json_incref(json_array_get(lookups, i)));
     }
+    return recent;
+}
+
+static json_t *make_report(const json_t *layouts, const json_t *lookups)
+{
     json_t *report =
         with_field(sum_layouts(layouts), "warnings", chain_root_check(layouts, lookups));
-    return with_field(report, "recent", recent);
+    return with_field(report, "recent", select_lookups(layouts, lookups));
+}
+
+/* A client or a server of release 0.1 may know no name. */
+static const char *name_of_client(const json_t *lookup)
+{
+    const char *name = field_text(lookup, "client_name");
+    return *name ? name : field_text(lookup, "client");
 }
 
 static void print_recent(const json_t *recent)
 {
-    puts("TIME (UTC)  CLIENT                    TOKENS       HIT  CAUSE             LAYOUT");
+    int width = (int)strlen("CLIENT");
+    bool has_requests = false;
+    for (size_t i = 0; i < json_array_size(recent); i++) {
+        width = MAX(width, (int)strlen(name_of_client(json_array_get(recent, i))));
+        has_requests |= *field_text(json_array_get(recent, i), "request_id") != '\0';
+    }
+    printf("TIME (UTC)  %-*s    TOKENS       HIT  CAUSE             LAYOUT%s\n", width, "CLIENT",
+           has_requests ? ", REQUEST" : "");
     for (size_t i = json_array_size(recent); i-- > 0;) {
         const json_t *lookup = json_array_get(recent, i);
         const char *time = strchr(field_text(lookup, "time"), 'T');
         const char *cause = field_text(lookup, "cause");
-        output_text("%-10.8s  %-22s  %8" PRIu64 "  %8" PRIu64 "  %-16s  %s#%.8s",
-                    time ? time + 1 : "", field_text(lookup, "client"),
+        output_text("%-10.8s  %-*s  %8" PRIu64 "  %8" PRIu64 "  %-16s  %s#%.8s",
+                    time ? time + 1 : "", width, name_of_client(lookup),
                     field_count(lookup, "limit_tokens"), field_count(lookup, "hit_tokens"),
                     *cause ? cause : "-", field_text(lookup, "layout"),
                     field_text(lookup, "fingerprint"));
+        if (*field_text(lookup, "request_id"))
+            output_text(", %s", field_text(lookup, "request_id"));
         putchar('\n');
     }
 }
@@ -128,8 +152,58 @@ static void print_report(const json_t *report)
     }
 }
 
+static void print_lookup(const json_t *lookup)
+{
+    output_text("%s at %s, from %s (%s)", field_text(lookup, "request_id"),
+                field_text(lookup, "time"), field_text(lookup, "client"),
+                field_text(lookup, "client_name"));
+    putchar('\n');
+    diagnosis_print_hit(lookup);
+    putchar('\n');
+    output_paragraph(field_text(lookup, "reason"));
+    diagnosis_print_losses(lookup);
+}
+
+static enum cairn_status find_request(struct invocation *run, json_t **found)
+{
+    if (stopped_options.directory)
+        return MISUSE(run, "--request needs a server, since lookups are kept in RAM");
+    json_auto_t *layouts = NULL, *lookups = NULL;
+    enum cairn_status status = catalog_select(run, selector, &layouts);
+    if (status != CAIRN_OK)
+        return status;
+    char *text = NULL;
+    status = cairn_find_request(run->client, request_id, NULL, &text);
+    if (status == CAIRN_UNSUPPORTED)
+        return FAIL(&run->error, status, "the server is too old to keep request ids");
+    if ((status = report_parse(run, status, text, &lookups)) != CAIRN_OK)
+        return status;
+    if (!(*found = select_lookups(layouts, lookups)))
+        return FAIL_NO_MEMORY(&run->error);
+    if (json_array_size(*found) == 0)
+        return FAIL(&run->error, CAIRN_MISS,
+                    "no lookup of this request is known. It may be too old or another tenant's, "
+                    "or its engine made no lookup, as for a prompt shorter than a block");
+    return CAIRN_OK;
+}
+
+static enum cairn_status show_request(struct invocation *run)
+{
+    json_auto_t *found = NULL;
+    enum cairn_status status = find_request(run, &found);
+    if (status != CAIRN_OK || run->json)
+        return status == CAIRN_OK ? output_json(run, json_pack("{sO}", "recent", found)) : status;
+    for (size_t i = json_array_size(found); i-- > 0;) {
+        print_lookup(json_array_get(found, i));
+        fputs(i > 0 ? "\n" : "", stdout);
+    }
+    return CAIRN_OK;
+}
+
 static enum cairn_status show_misses(struct invocation *run)
 {
+    if (request_id)
+        return show_request(run);
     json_auto_t *layouts = NULL, *lookups = NULL;
     enum cairn_status status = catalog_select(run, selector, &layouts);
     if (status == CAIRN_OK)
@@ -144,7 +218,7 @@ static enum cairn_status show_misses(struct invocation *run)
 
 const struct command MISSES_COMMAND = {
     .name = "misses",
-    .usage = "[--layout LAYOUT] [--limit N]",
+    .usage = "[--layout LAYOUT] [--request ID] [--limit N]",
     .summary = "Show recent lookups, and the tokens that each cause has lost",
     .example = "cairnctl misses --layout qwen3-next-80b",
     .options = OPTIONS,

@@ -6,6 +6,7 @@
 #include "tools/cairnctl/top_sample.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -112,25 +113,39 @@ static void print_requests(json_t *requests)
                cell(row, "p90_ms", UNIT_MS).text, cell(row, "p99_ms", UNIT_MS).text);
 }
 
-#define CLIENT_ROW "%-*s  %5s  %10s  %12s  %12s  %s\n"
+#define CLIENT_ROW "%-*s  %5s  %10s  %12s  %12s  %-*s"
 
-static void print_clients(const json_t *sample, size_t rows_max)
+/* Ends a row that has taken so many columns. A name that wrapped would make the screen scroll. */
+static void print_name(const char *name, int taken, int columns)
+{
+    int room = columns - taken - 2;
+    printf("%s%.*s\n", room > 0 && *name ? "  " : "", MAX(room, 0), name);
+}
+
+static void print_clients(const json_t *sample, size_t rows_max, int columns)
 {
     const json_t *clients = json_object_get(sample, "clients");
     size_t rows = MIN(rows_max, json_array_size(clients));
-    int width = (int)strlen("process 4194304");
-    for (size_t i = 0; i < rows; i++)
-        width = MAX(width, (int)strlen(printable(json_array_get(clients, i), "peer").text));
-    printf("\n" CLIENT_ROW, width, "CLIENT", "CONNS", "REQUESTS/S", "GETS", "PUTS", "TENANT");
+    int width = (int)strlen("process 4194304"), tenant_width = (int)strlen("TENANT");
+    for (size_t i = 0; i < rows; i++) {
+        const json_t *client = json_array_get(clients, i);
+        width = MAX(width, (int)strlen(printable(client, "peer").text));
+        tenant_width = MAX(tenant_width, (int)strlen(printable(client, "tenant").text));
+    }
+    putchar('\n');
+    int taken = printf(CLIENT_ROW, width, "CLIENT", "CONNS", "REQUESTS/S", "GETS", "PUTS",
+                       tenant_width, "TENANT");
+    print_name("NAME", taken, columns);
     for (size_t i = 0; i < rows; i++) {
         const json_t *client = json_array_get(clients, i);
         char connections[24];
         snprintf(connections, sizeof connections, "%" PRIu64, field_count(client, "connections"));
-        printf(CLIENT_ROW, width, printable(client, "peer").text, connections,
-               cell(client, "requests_per_s", UNIT_COUNT).text,
-               cell(client, "get_bytes_per_s", UNIT_BYTES_PER_S).text,
-               cell(client, "put_bytes_per_s", UNIT_BYTES_PER_S).text,
-               printable(client, "tenant").text);
+        taken = printf(CLIENT_ROW, width, printable(client, "peer").text, connections,
+                       cell(client, "requests_per_s", UNIT_COUNT).text,
+                       cell(client, "get_bytes_per_s", UNIT_BYTES_PER_S).text,
+                       cell(client, "put_bytes_per_s", UNIT_BYTES_PER_S).text, tenant_width,
+                       printable(client, "tenant").text);
+        print_name(printable(client, "name").text, taken, columns);
     }
     if (field_count(sample, "client_count") > rows)
         printf("and %" PRIu64 " more\n", field_count(sample, "client_count") - rows);
@@ -157,7 +172,7 @@ static void print_screen(json_t *sample, bool is_first)
     print_traffic(sample);
     print_tiers(sample);
     print_requests(json_object_get(sample, "requests"));
-    print_clients(sample, client_rows);
+    print_clients(sample, client_rows, window.ws_col > 0 ? window.ws_col : INT_MAX);
 }
 
 static enum cairn_status show(struct invocation *run, json_t *sample, bool is_first)

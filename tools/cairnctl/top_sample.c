@@ -128,11 +128,11 @@ static json_t *describe_client(struct report_change report, json_t *client)
     /* It was there, but beyond the end of the list, so its rates are unknown. */
     if (!change.before && field_count(client, "since_ns") < field_count(report.before, "uptime_ns"))
         change.seconds = 0;
-    return json_pack("{ss ss sI so so so}", "peer", field_text(client, "peer"), "tenant",
-                     field_text(client, "tenant"), "connections",
-                     (json_int_t)field_count(client, "connections"), "requests_per_s",
-                     rate(change, "requests"), "get_bytes_per_s", rate(change, "get_bytes"),
-                     "put_bytes_per_s", rate(change, "put_bytes"));
+    return json_pack("{ss ss ss sI so so so}", "peer", field_text(client, "peer"), "name",
+                     field_text(client, "name"), "tenant", field_text(client, "tenant"),
+                     "connections", (json_int_t)field_count(client, "connections"),
+                     "requests_per_s", rate(change, "requests"), "get_bytes_per_s",
+                     rate(change, "get_bytes"), "put_bytes_per_s", rate(change, "put_bytes"));
 }
 
 static double load_of(const json_t *client)

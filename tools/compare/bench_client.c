@@ -55,8 +55,10 @@ static uint64_t look_up(const struct bench_client *client, bool then_get)
 {
     const struct bench_work *work = client->work;
     struct cairn_hit *hit;
+    const struct cairn_options *as_an_engine =
+        CAIRN_OPTIONS(.request_id = "chatcmpl-8f3a12bc4d5e6f70-9f3c01aa");
     uint64_t start_ns = monotonic_ns();
-    require_ok(cairn_lookup(client->cache, work->chain, work->tokens, NULL, &hit));
+    require_ok(cairn_lookup(client->cache, work->chain, work->tokens, as_an_engine, &hit));
     uint64_t ns = monotonic_ns() - start_ns;
     REQUIRE(hit->tokens == work->tokens, "Cairn has %u of %u tokens", hit->tokens, work->tokens);
     if (then_get)

@@ -19,6 +19,7 @@ class Options:
     lookup_timeout: float = 1.0
     transfer_timeout: float = 10.0
     pack: bool = False
+    client_name: str | None = None
 
     @classmethod
     def parse(cls: type[_Options], given: Mapping[str, Any]) -> _Options:

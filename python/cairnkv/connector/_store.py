@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -18,22 +19,37 @@ from ._task import Steps, Task
 
 # For calls within an engine's step. If an open needs longer, the next transfer completes it.
 _STEP_TIMEOUT_S = 0.05
+_NAME_BYTES_MAX = 79
 
 Advice: TypeAlias = str | Callable[[dict[str, Any], dict[str, Any]], str]
+
+
+def _default_name(engine: str | None) -> str | None:
+    """None leaves the choice to libcairn."""
+    if not engine or os.environ.get("CAIRN_CLIENT_NAME"):
+        return None
+    return re.sub(r"[^!-~]", "?", f"{engine}@{os.uname().nodename}")[:_NAME_BYTES_MAX]
 
 
 class Store:
     """Any thread may use it. libcairn connects in the background, and again after each outage."""
 
     def __init__(
-        self, options: Options, log: logging.Logger | None = None, counters: Counters | None = None
+        self,
+        options: Options,
+        log: logging.Logger | None = None,
+        counters: Counters | None = None,
+        *,
+        engine: str | None = None,
     ) -> None:
+        """Unless the user has named the client, its name is ENGINE@HOST."""
         self.client = connect(
             options.server,
             options.transfer_timeout,
             lazy=True,
             secret_file=options.secret_file and os.path.expanduser(options.secret_file),
             tls_ca_file=options.tls_ca_file and os.path.expanduser(options.tls_ca_file),
+            name=options.client_name or _default_name(engine),
         )
         self.counters = counters or Counters()
         self.layout: Layout | None = None
@@ -119,10 +135,14 @@ class Store:
         """`operation` is "lookup", "load" or "save". The log shows `subject` with a failure."""
         return Attempt(self, operation, subject)
 
-    def lookup(self, chain: Sequence[bytes], limit_tokens: int) -> Hit | None:
+    def lookup(
+        self, chain: Sequence[bytes], limit_tokens: int, request_id: str | None = None
+    ) -> Hit | None:
         """Waits for `lookup_timeout` at most. Returns None if the lookup fails."""
         with self.attempt("lookup") as attempt:
-            hit = self.cache.lookup(chain, limit_tokens, timeout=self._lookup_timeout)
+            hit = self.cache.lookup(
+                chain, limit_tokens, request_id=request_id, timeout=self._lookup_timeout
+            )
             attempt.count_lookup(is_hit=hit.tokens > 0)
             return hit
         return None

@@ -69,7 +69,7 @@ class CairnAdapter(L2AdapterInterface):  # type: ignore[misc]
         self._options = parse_options(params)
         self._keys = Keys(self._options)
         with contextlib.ExitStack() as resources:
-            self._store = Store(self._options, log, exported_counters())
+            self._store = Store(self._options, log, exported_counters(), engine="lmcache")
             resources.callback(self._store.close)
             self._store.start_with(layout_for(self._options))
             if l1_memory_desc:

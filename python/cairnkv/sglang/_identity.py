@@ -10,7 +10,7 @@ from typing import Any
 
 from ..connector import Options, digest_files, digest_json
 from ._settings import is_attached_at_launch
-from ._sglang import RELEASE, Config, context, setting
+from ._sglang import RELEASE, Config, context, setting, speculation
 
 # Where a configuration came from, and what only transformers' own generate() reads.
 _NOT_OF_THE_MODEL = {
@@ -81,8 +81,14 @@ def identity_of(config: Config, options: Options) -> dict[str, Any]:
         f'"{kind}"' in json.dumps(described) for kind in ("longrope", "dynamic")
     )
     scales = setting("quantization_param_path")
+    algorithm = speculation.SpeculativeAlgorithm.from_string(setting("speculative_algorithm"))
+    lookahead = int(algorithm.is_eagle())  # its keys are pairs of tokens
     fields = {
         "sglang": RELEASE,
+        # From these, Cairn computes a prompt's chain as this engine would.
+        "chain_scheme": "sglang",
+        "hash_lookahead": lookahead,
+        "reserved_tokens": 1 + lookahead,
         "weights": f"id:{options.weights_id}",
         "config": digest_json(described)[:32],
         "dtype": str(model.dtype),

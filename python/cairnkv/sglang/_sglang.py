@@ -21,6 +21,7 @@ prometheus: Any = import_module("prometheus_client")
 context: Any = import_module("sglang.srt.runtime_context")
 controllers: Any = import_module("sglang.srt.mem_cache.hybrid_cache.hybrid_cache_controller")
 hicache: Any = import_module("sglang.srt.mem_cache.hicache_storage")
+speculation: Any = import_module("sglang.srt.speculative.spec_info")
 hooks: Any = import_module("sglang.srt.plugins.hook_registry")
 
 

@@ -37,7 +37,7 @@ class CairnStorage(hicache.HiCacheStorage):  # type: ignore[misc]
         # A lookup answers for all ranks, so the one that publishes speaks for the others.
         self.kv_event_shard = int(self.publishes_kv_events and not events.is_publishing_rank())
         counters = exported_counters() if config.enable_storage_metrics else None
-        self.store = Store(self._options, log, counters)
+        self.store = Store(self._options, log, counters, engine="sglang")
         try:
             is_launch = settings.is_attached_at_launch()
             GUARD.attach(self, str(self._options.weights_id), is_launch=is_launch)
@@ -108,7 +108,11 @@ class CairnStorage(hicache.HiCacheStorage):  # type: ignore[misc]
         known = len(chain) - len(keys)
         with self.store.attempt("lookup") as attempt:
             hit = self.store.cache.lookup(
-                chain, hold=_HOLD_S, every_boundary=every, timeout=self._options.lookup_timeout
+                chain,
+                hold=_HOLD_S,
+                every_boundary=every,
+                request_id=((info and info.extra_info) or {}).get("request_id"),
+                timeout=self._options.lookup_timeout,
             )
             ends = hit.resumable_tokens if every else (hit.tokens,)
             pages = [count for end in ends if (count := end // self._page_tokens - known) > 0]

@@ -101,7 +101,7 @@ class PrefixCache:
         self._logged_reasons: set[str] = set()
         description = {
             "name": module.config.model_type or type(module).__name__,
-            "identity": self._identity.fields,
+            "identity": self._identity.fields | {"chain_scheme": "cairnkv", "reserved_tokens": 1},
             "unit_tokens": block_tokens,
             "groups": [group.describe(block_tokens) for group in groups],
         }

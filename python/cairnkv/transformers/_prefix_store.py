@@ -55,7 +55,7 @@ class PrefixStore:
     """Each process has its own, which any thread may use."""
 
     def __init__(self, options: Options, layout: Layout, groups: Sequence[Group]) -> None:
-        self._store = Store(options)
+        self._store = Store(options, engine="transformers")
         self._store.use(layout)
         self.cache: Cache = self._store.open(options.transfer_timeout)
         client, timeout = self._store.client, options.transfer_timeout

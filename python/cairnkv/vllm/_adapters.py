@@ -26,6 +26,7 @@ from typing import Any, NamedTuple
 
 import cairnkv_vllm_plugin as plugin
 
+from ..connector._outages import printable
 from . import _calls as calls
 from . import _identity as identity
 from . import _rank_adapters as ranks
@@ -314,7 +315,11 @@ class EngineAdapters:
             self._note_in_cache(request.adapter, {digest})
 
     def _note_in_cache(self, adapter: Adapter, digests: set[str | None]) -> None:
-        self._in_cache.setdefault(self._cache_key(adapter), set()).update(digests)
+        known = self._in_cache.setdefault(self._cache_key(adapter), set())
+        for digest in filter(None, digests - known):  # for `cairnctl explain --lora`
+            named = f"{adapter.lora_name}={adapter.lora_path}#{digest}"
+            log.info("Cairn knows the adapter %s", printable(named))
+        known.update(digests)
 
     def _cache_key(self, adapter: Adapter) -> tuple[str, str]:
         return adapter.lora_name, "" if self._adapts_encoder else adapter.lora_path

@@ -191,8 +191,10 @@ def of_kv_cache(config: Config, options: Options) -> dict[str, Any]:
         **_settings_of(envs, "VLLM_ROCM_SHUFFLE_KV_CACHE_LAYOUT"),
         **(recurrent if model.is_hybrid or model.is_attention_free else {}),
         "device": config.device_config.device_type,
+        # From these, Cairn computes a prompt's chain as this engine would.
+        "chain_scheme": "vllm",
+        "reserved_tokens": max(1, config.num_hash_lookahead_tokens),
         "hash": cache.prefix_caching_hash_algo,
         "hash_lookahead": config.num_hash_lookahead_tokens,
-        # Chains with different roots share no hash. This field shows the operator why they miss.
-        "chain_root": digest(root.hex())[:16],
+        "chain_root": root.hex(),
     }

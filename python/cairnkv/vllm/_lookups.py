@@ -47,7 +47,14 @@ class Lookups:
                     if not status:
                         limit = min(limit, end - self._geometry.groups[group].block_tokens)
             left = max(deadline - time.monotonic(), 0)
-            lookup = start.lookup(chain, limit, hold=_HOLD_S, wait=left, timeout=timeout + left)
+            lookup = start.lookup(
+                chain,
+                limit,
+                hold=_HOLD_S,
+                wait=left,
+                request_id=request.request_id,
+                timeout=timeout + left,
+            )
             yield lookup
             if wait and time.monotonic() >= deadline:
                 log.warning(

@@ -41,7 +41,8 @@ class MeteredStore(connector.Store):
 
     def __init__(self, options: connector.Options) -> None:
         samples: list[Sample] = []
-        super().__init__(options, log, connector.Counters(lambda *sample: samples.append(sample)))
+        counters = connector.Counters(lambda *sample: samples.append(sample))
+        super().__init__(options, log, counters, engine="vllm")
         self._samples = samples
         self._was_connected: bool | None = None
 

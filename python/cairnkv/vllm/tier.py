@@ -179,7 +179,10 @@ class CairnTier(tiering.SecondaryTierManager):  # type: ignore[misc]
         chain = chain_for(digest, hashes)
         with self._store.attempt("lookup") as attempt:
             start = self._store.cache.start()
-            yield (transfer := start.lookup(chain, limit, timeout=self._lookup_timeout))
+            transfer = start.lookup(
+                chain, limit, request_id=request.request_id, timeout=self._lookup_timeout
+            )
+            yield transfer
             hit = transfer.result()
             attempt.count_lookup(is_hit=hit.tokens > 0)
             for group, _, end in hit.objects:

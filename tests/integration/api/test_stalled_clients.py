@@ -90,7 +90,7 @@ def test_the_log_names_a_frozen_client_that_keeps_ram(
     peer = start_peer(server, BLOBS, size)
     peer.begin(operation, [key(operation)], size, "freeze")
     is_local = transport in ("unix", "unmapped")
-    who = rf"process {peer.process.pid} \(\S+\)" if is_local else r"\S+ port \d+"
+    who = rf"process {peer.process.pid} \(\S+\)" if is_local else r"\S+ port \d+ \(\S+\)"
     line = rf"{who} of the tenant default still keeps .*16(\.0+)? ?MiB( of RAM)? for {operation}s"
     wait_until(lambda: re.search(line, server.log()), "the log names it")
     peer.kill()

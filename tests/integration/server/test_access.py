@@ -258,7 +258,8 @@ def test_every_purge_is_logged_with_who_asked(guarded):
     who, what = "(secret admin, tenant red): 2 objects", f"layout test#{prompt.cache.fingerprint}"
     assert first.startswith("127.0.0.1 port ")
     assert first.endswith(f"{who} from the boundary {boundary} of the {what}")
-    assert second == f"process {os.getpid()} of user {os.getuid()} {who} of the {what}"
+    rest_of_line = re.escape(f"of user {os.getuid()} {who} of the {what}")
+    assert re.fullmatch(rf"process {os.getpid()} \(python[\d.]*@\S+\) {rest_of_line}", second)
     assert len(rest) == 299
 
 

@@ -472,7 +472,7 @@ def test_bad_chains_and_tokens_are_named_by_line(bench, tmp_path):
         path.write_bytes(content)
         assert complaint in bench.ctl.error("explain", option, path)
     assert '"-3" is not a token id' in bench.ctl.error("explain", "--tokens", "1,2,-3")
-    assert "either --chain or --tokens" in bench.ctl.error("explain", status=EXIT_USAGE)
+    assert "give one of --messages" in bench.ctl.error("explain", status=EXIT_USAGE)
 
 
 def test_an_explanation_of_too_many_blocks_is_refused(bench, tmp_path):

@@ -1,0 +1,158 @@
+"""Cairn computes a prompt's tokens and chain as vLLM does."""
+
+import itertools
+import re
+
+import cairnkv
+import pytest
+import vllm
+from adapters import adapter_in, with_adapters, write_adapter
+from cairnkv.vllm._adapters import chain_for
+from engines import prompt
+from servers import Tool
+from vllm import SamplingParams
+from vllm.lora.request import LoRARequest
+from vllm.utils.hashing import get_hash_fn_by_name
+from vllm.v1.core import kv_cache_utils
+from vllm.v1.request import Request
+
+TOKENS, HIT = prompt(1100), 1024
+DIGEST = "5a" * 16
+
+
+@pytest.mark.parametrize("algorithm", ["sha256", "sha256_cbor", "xxhash", "xxhash_cbor"])
+def test_chains_are_those_of_vllms_hasher(client, monkeypatch, algorithm):
+    function = get_hash_fn_by_name(algorithm)
+    root = function("a seed")
+    monkeypatch.setattr(kv_cache_utils, "NONE_HASH", root, raising=False)
+    tokens = [0, 23, 24, 255, 256, 65535, 65536, 2**31 - 1] * 75 + [7]
+    for unit, lookahead in itertools.product((1, 3, 4, 16, 300), (0, 1, 2, 3)):
+        identity = {"chain_scheme": "vllm", "hash": algorithm, "chain_root": root.hex()}
+        groups = [{"kind": "attention", "block_tokens": unit, "bytes": 1}]
+        cache = client.open(
+            {"name": "hashes", "unit_tokens": unit, "groups": groups}
+            | {"identity": identity | {"hash_lookahead": lookahead}}
+        )
+        hasher = kv_cache_utils.get_request_block_hasher(unit, function, lookahead)
+        for salt, path in itertools.product((None, "sält", "s" * 300), (None, "/a=b#c")):
+            fields = {"cache_salt": salt, "lora_request": path and LoRARequest("style", 1, path)}
+            request = Request("id", tokens, SamplingParams(), None, block_hasher=hasher, **fields)
+            chain, _ = cache.prompt_chain(tokens, salt, lora=path and f"style={path}#{DIGEST}")
+            assert chain == chain_for(path and DIGEST, request.block_hashes) != []
+
+
+def check_explanations(start, server, client, log, folder):
+    """For the connector and the tier. Each is compared with the engine's own next lookup."""
+    write_adapter(folder / "style", b"first")
+    engine, ctl = start(**with_adapters()), Tool("cairnctl", server.address("unix"))
+    cache = client.open(client.layouts()[0]["layout"])
+    fields = {"cache_salt": "user", "lora_request": adapter_in(folder / "style")}
+    assert engine.run(TOKENS, **fields) == 0
+    (lora,) = set(re.findall(r"Cairn knows the adapter (\S+)", log.text))
+    hits = []
+    for tokens in (TOKENS, TOKENS[:HIT]):
+        listed = ",".join(map(str, tokens))
+        explained = ctl.json("explain", "--tokens", listed, "--salt=user", "--lora", lora)
+        assert cache.predict_hit(tokens, "user", lora=lora).tokens == explained["hit_tokens"]
+        engine.forget()
+        request_id = engine.add(tokens, **fields)
+        engine.drain()
+        (looked_up,) = ctl.json("misses", "--request", request_id)["recent"]
+        assert looked_up["client_name"].startswith("vllm@")
+        for field in ("hit_tokens", "limit_tokens", "reason"):
+            assert explained[field] == looked_up[field]
+        hits.append(explained["hit_tokens"])
+    assert hits[0] == HIT > hits[1]
+    assert cache.predict_hit(TOKENS, "user").tokens == 0
+
+
+def test_explain_agrees_with_the_connector(start_engine, server, client, log, tmp_path):
+    check_explanations(start_engine, server, client, log, tmp_path)
+
+
+def test_a_seed_and_a_drafts_lookahead_are_followed(start_engine, server, client, monkeypatch):
+    monkeypatch.setenv("PYTHONHASHSEED", "7")
+    arguments = {"prefix_caching_hash_algo": "xxhash_cbor"}
+    engine = start_engine(draft="mtp", arguments=arguments, options={"client_name": "decode-0"})
+    engine.run(TOKENS)
+    predicted = client.open(client.layouts()[0]["layout"]).predict_hit(TOKENS).tokens
+    engine.forget()
+    assert engine.run(TOKENS) == predicted > 0
+    assert client.find_request("request-2")[0]["client_name"] == "decode-0"
+
+
+CALL = {"id": "c", "type": "function", "function": {"name": "sum", "arguments": '{"a": 1}'}}
+PARTS = [{"type": "text", "text": "one"}, {"type": "text", "text": "two"}]
+BODY = {
+    "messages": [
+        {"role": "system", "content": "Be brief."},
+        {"role": "developer", "content": PARTS},
+        {"role": "user", "content": PARTS},
+        {"role": "assistant", "content": None, "tool_calls": [CALL], "reasoning": "hm"},
+        {"role": "tool", "content": PARTS, "tool_call_id": "c"},
+        {"role": "user", "content": "go on"},
+    ],
+    "tools": [
+        {"function": {"parameters": {"type": "object"}, "name": "sum"}, "type": "function"},
+        {"type": "function", "function": {"name": "f", "description": "d", "strict": True}},
+    ],
+    "chat_template_kwargs": {"mood": "calm"},
+}
+TEMPLATE = """{{ tools | tojson }}{{ mood }}{% for message in messages %}{{ message.role }}:
+CONTENT{{ message.reasoning_content }}{% for call in message.tool_calls or [] %}
+{{ call.function.arguments | tojson }}{% endfor %}{% endfor %}{{ add_generation_prompt }}"""
+LOOP = """{% if message.content is string %}{{ message.content }}
+{% else %}{% for part in message.content %}<{{ part.text }}>{% endfor %}{% endif %}"""
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    """Each byte is a token."""
+    from transformers import ByT5Tokenizer
+
+    return ByT5Tokenizer()
+
+
+@pytest.mark.skipif(vllm.__version_tuple__ < (0, 36), reason="its renderer has other names")
+@pytest.mark.parametrize("content", ["{{ message.content }}", LOOP])
+def test_messages_and_tools_are_rendered_as_by_vllm(checkpoint, tokenizer, content):
+    import models
+    from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+    from vllm.renderers import hf
+
+    template = TEMPLATE.replace("CONTENT", content)
+    ours = cairnkv.tokenize(BODY, tokenizer, engine="vllm", chat_template=template)
+    model = models.Setup(checkpoint, "unix:unused").config().model_config
+    request = ChatCompletionRequest(model="any", **BODY)
+    tools = [tool.model_dump() for tool in request.tools]
+    form = hf.resolve_chat_template_content_format(
+        template, tools, "auto", tokenizer, model_config=model
+    )
+    messages = hf.parse_chat_messages(request.messages, model, form)[0]
+    settings = request.build_chat_params().chat_template_kwargs
+    text = hf.safe_apply_chat_template(
+        model, tokenizer, messages, tools=tools, chat_template=template, tokenize=False, **settings
+    )
+    assert tokenizer.decode(ours.tokens) == text
+
+
+def test_bodies_are_read_as_people_have_them_and_media_are_refused(tokenizer):
+    def read(request):
+        return cairnkv.tokenize(request, tokenizer, chat_template="{{ messages[0].content }}")
+
+    messages = [{"role": "user", "content": "hi"}]
+    tokens = tokenizer.encode("hi", add_special_tokens=False)
+    assert read(messages) == (tokens, None, None)
+    assert read({"body": {"messages": messages, "cache_salt": "s"}}) == (tokens, "s", None)
+    assert read({"prompt": tokens, "extra_body": {"extra_key": "k"}}) == (tokens, None, "k")
+    assert read("hi").tokens == read({"prompt": ["hi"]}).tokens == tokenizer.encode("hi")
+    image = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
+    for request, cause in [
+        (image, "'image_url'"),
+        ({"prompt": "hi", "prompt_embeds": "AAAA"}, "with prompt_embeds"),
+        ({"prompt": ["one", "two"]}, 'one "prompt"'),
+        ({"system": "Be brief.", "messages": messages}, "not one of OpenAI's"),
+        ([1, 2], "a list of objects"),
+    ]:
+        with pytest.raises(cairnkv.Error, match=cause):
+            read(request)
