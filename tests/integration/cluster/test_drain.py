@@ -402,7 +402,7 @@ def test_the_prefixes_of_most_worth_move_first(fleet):
     for number, prompt in enumerate(unwanted):
         prompt.serve()
         if number % 4 == 0:
-            Turn(cache, *popular.parts, (("question", number), 1)).serve()
+            popular.serve()
     puts = [gates[1].hold(Op.FINISH) for _ in range(3)]
     fleet.own(Background(list_of(gates), "drain", gates[0].address))
     arrived = []
