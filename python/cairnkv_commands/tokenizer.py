@@ -42,13 +42,14 @@ def _read_request(arguments: argparse.Namespace) -> Any:
     if not text.strip():
         raise ValueError("the file is empty")
     if arguments.text:
-        if "\r\n" in text:
-            _say("the text has Windows line ends, which count as a part of the prompt")
+        if "\r" in text:
+            _say("the text has carriage returns, as from Windows, which count as part of it")
         return text
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        raise ValueError(f"the file is not one JSON value: {error}") from None
+        found = text[error.pos : error.pos + 20]
+        raise ValueError(f"the file is not one JSON value: {error}, at {found!r}") from None
 
 
 def _load_tokenizer(name: str) -> Any:

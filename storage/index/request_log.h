@@ -10,7 +10,7 @@
 #include "storage/types/lookup_record.h"
 
 #define REQUEST_LOG_LOOKUPS 100000 /* that a tenant keeps at least, if it is the only one */
-#define REQUEST_SEARCH_STEP_LOOKUPS 2048
+#define REQUEST_SEARCH_STEP_LOOKUPS 1024
 #define REQUEST_MATCHES_MAX 256
 
 /* All zeros is an unused one. */

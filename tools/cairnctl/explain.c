@@ -54,6 +54,11 @@ static enum cairn_status check_options(struct invocation *run)
     return CAIRN_OK;
 }
 
+static enum cairn_hash given_hash(void)
+{
+    return hash_name && strcmp(hash_name, "xxh3") == 0 ? CAIRN_HASH_XXH3_128 : CAIRN_HASH_SHA256;
+}
+
 static enum cairn_status explain_chain(struct invocation *run, struct layout *layout,
                                        const struct cairn_chain *chain, int64_t usual_limit,
                                        json_t **report)
@@ -67,12 +72,10 @@ static enum cairn_status explain_chain(struct invocation *run, struct layout *la
 static enum cairn_status explain_as_cairnkv(struct invocation *run, struct layout *layout,
                                             const struct cairn_prompt *prompt, json_t **report)
 {
-    bool is_xxh3 = hash_name && strcmp(hash_name, "xxh3") == 0;
     struct cairn_chain *chain;
-    enum cairn_status status =
-        chain_from_tokens(layout->unit_tokens, prompt->tokens, prompt->token_count,
-                          (struct slice){prompt->salt, prompt->salt_bytes},
-                          is_xxh3 ? CAIRN_HASH_XXH3_128 : CAIRN_HASH_SHA256, &chain, &run->error);
+    enum cairn_status status = chain_from_tokens(
+        layout->unit_tokens, prompt->tokens, prompt->token_count,
+        (struct slice){prompt->salt, prompt->salt_bytes}, given_hash(), &chain, &run->error);
     if (status == CAIRN_OK)
         status = explain_chain(run, layout, chain, INT64_MAX, report);
     free(chain);
@@ -91,14 +94,16 @@ static enum cairn_status explain_as_cairnkv(struct invocation *run, struct layou
 static enum cairn_status explain_tokens(struct invocation *run, struct layout *layout,
                                         const struct cairn_prompt *prompt, json_t **report)
 {
-    bool is_silent = !*layout_chain_scheme(layout).text;
-    if (is_silent && layout->step_tokens > 0 && !prompt->extra_key && !prompt->adapter)
+    struct scheme_name scheme = layout_chain_scheme(layout);
+    if (!*scheme.text && layout->step_tokens > 0 && !prompt->extra_key && !prompt->adapter)
         return explain_as_cairnkv(run, layout, prompt, report);
-    if (hash_name && !is_silent)
-        return MISUSE(run, "leave out --hash: this layout says how its engine hashes tokens");
     struct cairn_chain *chain;
     int64_t limit = 0;
     enum cairn_status status = prompt_chain(layout, prompt, &chain, &limit, &run->error);
+    if (status == CAIRN_OK && hash_name &&
+        (strcmp(scheme.text, "cairnkv") != 0 ||
+         chain->hash_bytes != chain_hash_bytes(given_hash())))
+        status = MISUSE(run, "leave out --hash: this layout says that its engine hashes otherwise");
     if (status == CAIRN_OK)
         status = explain_chain(run, layout, chain, limit, report);
     free(chain);

@@ -5,6 +5,7 @@ import pickle
 
 import cairnkv
 import pytest
+from cairnkv_commands import tokenizer
 from prompts import ATTENTION, BLOCK, RECURRENT, hybrid
 from servers import EXIT_USAGE, Tool
 
@@ -89,8 +90,32 @@ def test_a_layout_that_does_not_say_is_explained_once_its_hashing_is_certain(cli
     assert ctl.json("explain", "--tokens", LISTED)["cause"] == "deleted"
 
 
+def test_a_hash_may_be_named_if_it_is_the_layouts(client, ctl):
+    cache = client.open(hybrid(identity={"chain_scheme": "cairnkv", "hash": "xxh3"}))
+    store(cache, cache.chain(TOKENS, hash="xxh3"))
+    explain = "explain", "--tokens", LISTED
+    assert ctl.json(*explain)["hit_tokens"] == 3 * BLOCK
+    assert ctl.json(*explain, "--hash=xxh3") == ctl.json(*explain)
+    assert "leave out --hash" in ctl.error(*explain, "--hash=sha256", status=EXIT_USAGE)
+
+
 def test_text_needs_the_tokenizer_program(client, ctl):
     client.open(hybrid(identity=VLLM))
     assert "need --tokenizer" in ctl.error("explain", "--text=-", status=EXIT_USAGE)
     said = ctl.error("explain", "--text=-", "--tokenizer=any", PATH="/nonexistent")
     assert "pip install 'cairnkv[tokenizer]'" in said
+
+
+@pytest.mark.parametrize(
+    ("saved", "cause"),
+    [
+        (b" \r\n", "the file is empty"),
+        ("[]".encode("utf-16"), "UTF-16"),
+        (b'["\xe9"]', "byte 2 is not UTF-8"),
+        (b"\xef\xbb\xbf```json\n[]\x1b", r"line 1 column 1 (char 0), at '```json\n[]\x1b'"),
+    ],
+)
+def test_a_file_that_is_no_request_is_refused_with_the_cause(tmp_path, capsys, saved, cause):
+    (tmp_path / "saved").write_bytes(saved)
+    assert tokenizer.main(["--messages", str(tmp_path / "saved"), "--tokenizer=unused"]) == 1
+    assert cause in capsys.readouterr().err
