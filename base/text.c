@@ -256,6 +256,7 @@ static uint32_t unit_seconds(const char *word, size_t length)
     return 0;
 }
 
+/* A guess would be costly: whoever gives 30 or 6M as a maximum age may mean days or months. */
 bool duration_parse(const char *text, uint32_t *seconds)
 {
     long double total = 0;
@@ -266,8 +267,8 @@ bool duration_parse(const char *text, uint32_t *seconds)
             return false;
         unit += strspn(unit, " ");
         size_t length = strspn(unit, TEXT_LETTERS);
-        uint32_t factor = rest == text && !*unit ? 1 : unit_seconds(unit, length);
-        if (factor == 0)
+        uint32_t factor = unit_seconds(unit, length);
+        if (factor == 0 || (rest == text && length == 1 && *unit == 'M'))
             return false;
         total += value * factor;
         rest = unit + length;

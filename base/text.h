@@ -56,9 +56,9 @@ bool flag_parse(const char *text, bool *flag);
 /* "0.5" or "30": a positive number of seconds. */
 bool seconds_parse(const char *text, uint32_t *ms);
 
-/* "90", "45s", "30 days" or "1h30m", in any case: from one second to fifty years. */
+/* "45s", "30 days" or "1h30m", in any case: from one second to fifty years. Not "30" or "6M". */
 bool duration_parse(const char *text, uint32_t *seconds);
-#define DURATION_EXAMPLES "such as 90s, 30m, 12h or 7d"
+#define DURATION_EXAMPLES "with a unit, such as 90s, 30min, 12h or 7d"
 
 struct size_text {
     char text[24];

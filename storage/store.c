@@ -19,7 +19,7 @@ static void connect_parts(struct store *store)
     keyspace_jobs_init(&store->jobs, disk, &store->scheduler);
     store->purger =
         (struct purger){.jobs = &store->jobs, .holds = &store->holds, .awaits = &store->awaits};
-    store->expiry.jobs = &store->jobs;
+    store->expiry = (struct expiry){.jobs = &store->jobs, .started_ns = config_now_ns(config)};
     store->lost_files.disk = disk;
     store->loader = (struct loader){.config = config, .index = index, .disk = disk};
     store->evictor = (struct evictor){.index = index, .disk = disk, .holds = &store->holds};

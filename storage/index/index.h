@@ -50,6 +50,7 @@ struct index {
     /* The store's time: index_read_clock(). */
     uint32_t now_s;
     int64_t unix_offset_ns; /* from the monotonic clock */
+    uint32_t newest_recovered_s;
     bool has_max_age; /* the store, or any tenant at any time. `now_s` is then kept current. */
     uint64_t node_count;
     uint64_t node_entries; /* what the nodes count for: budget.h */

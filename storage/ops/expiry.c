@@ -111,10 +111,14 @@ static void begin_sweep(struct keyspace_job *job)
 }
 
 /* All layouts' periods begin together, so that one pass of erasing serves them all. */
-static bool needs_sweep(const struct index *index, const struct keyspace *keyspace)
+static bool needs_sweep(const struct index *index, const struct keyspace *keyspace,
+                        uint64_t uptime_ns)
 {
     uint32_t max_age_s = index_max_age_s(index, keyspace->info.tenant);
     uint32_t period_s = MAX(1, MIN(PERIOD_S_MAX, max_age_s / PERIODS_PER_AGE));
+    /* A clock that is behind when the machine boots is usually corrected within minutes. */
+    if (index->now_s < index->newest_recovered_s && uptime_ns < period_s * NS_PER_S)
+        return false;
     return keyspace_has_expired_by(index, keyspace, index->now_s - index->now_s % period_s);
 }
 
@@ -141,7 +145,7 @@ uint64_t expiry_run(struct expiry *expiry, uint64_t now_ns)
     for (struct keyspace *keyspace = NULL;
          expiry->sweep_count < SWEEPS_MAX &&
          (keyspace = keyspaces_next(&index->keyspaces, keyspace));) {
-        if (needs_sweep(index, keyspace))
+        if (needs_sweep(index, keyspace, now_ns - expiry->started_ns))
             add_sweep(expiry, keyspace);
     }
     return expiry->check_due_ns = now_ns + NS_PER_S;

@@ -12,6 +12,7 @@
 
 struct expiry {
     struct keyspace_jobs *jobs;
+    uint64_t started_ns;  /* of the store */
     unsigned sweep_count; /* under way */
     uint64_t check_due_ns;
 };

@@ -246,6 +246,7 @@ static enum cairn_status restore_object(struct recovery *recovery,
     node_unref(disk->index, node);
     object->digest = checksums_digest(record->checksums.data, record->bytes);
     disk->index->sequence = MAX(disk->index->sequence, record->sequence);
+    disk->index->newest_recovered_s = MAX(disk->index->newest_recovered_s, object->stored_at_s);
     keyspace->last_use = MAX(keyspace->last_use, record->sequence);
     if (!record_extents(record, &object->disk))
         return CAIRN_NO_MEMORY;

@@ -286,7 +286,9 @@ TEST(a_duration_has_units_as_people_type_them)
     static const struct {
         const char *text;
         uint32_t seconds;
-    } CASES[] = {{"90", 90},
+    } CASES[] = {{"90", 0},
+                 {"6M", 0},
+                 {"1H30M", 5400},
                  {"45s", 45},
                  {"30 Days", 2592000},
                  {"1h30m", 5400},

@@ -116,18 +116,36 @@ TEST(no_step_of_the_clock_makes_an_object_younger)
     ck_assert_uint_eq(hit_blocks(2), 0);
 }
 
-TEST_ROUNDS(a_start_drops_what_is_too_old_or_from_the_future, 3)
+TEST(a_clock_that_is_behind_at_the_start_costs_nothing_if_it_is_soon_corrected)
 {
-    const int64_t downtimes_s[] = {MAX_AGE_S - 10, -5, -(int64_t)FAKE_UNIX_S};
     start(2048);
     put_prefix(1, 2);
-    pass_s(10);
+    ASSERT_OK(flush());
+    fixture.calendar_s -= FAKE_UNIX_S;
+    fixture_restart();
+    pass_s(PERIOD_S - 1);
+    fixture_settle();
+    ck_assert_uint_eq(hit_blocks(1), 0);
+    fixture.calendar_s += FAKE_UNIX_S;
+    pass_s(PERIOD_S);
+    fixture_settle();
+    ck_assert_uint_eq(hit_blocks(1), 2);
+}
+
+TEST_ROUNDS(a_start_drops_what_is_too_old_or_stays_in_the_future, 3)
+{
+    const int64_t downtimes_s[] = {MAX_AGE_S - 3 * PERIOD_S, -2 * PERIOD_S, -(int64_t)FAKE_UNIX_S};
+    start(2048);
+    put_prefix(1, 2);
+    pass_s(3 * PERIOD_S);
     put_prefix(2, 3);
     ASSERT_OK(flush());
     fixture.calendar_s += downtimes_s[round];
     fixture_restart();
     ck_assert_uint_eq(hit_blocks(1), round == 1 ? 2 : 0);
     ck_assert_uint_eq(hit_blocks(2), round == 0 ? 3 : 0);
+    pass_s(round == 0 ? 0 : PERIOD_S);
+    fixture_settle();
     ck_assert_uint_eq(STATS.objects, round == 0 ? 5 : round == 1 ? 4 : 0);
 }
 

@@ -260,7 +260,7 @@ static void set_max_age(const struct stall_store *store, uint32_t max_age_s)
 {
     write_auth_file(store, AMPLE_QUOTA_BYTES, 0);
     FILE *file = fopen(store->auth_file.text, "ae");
-    REQUIRE(file && fprintf(file, "max-age = %u\n", max_age_s) > 0 && fclose(file) == 0,
+    REQUIRE(file && fprintf(file, "max-age = %us\n", max_age_s) > 0 && fclose(file) == 0,
             "write %s: %m", store->auth_file.text);
     kill(store->server.process.id, SIGHUP);
     await_status(store, "tenant", "max_age_s", max_age_s, max_age_s);
