@@ -181,6 +181,7 @@ void named_pin_record_write(struct writer *out, const struct named_pin *pin)
     write_u8(out, (uint8_t)ends.hash_bytes);
     write_u8(out, (uint8_t)ends.count);
     write_raw(out, hashes, (size_t)ends.count * ends.hash_bytes);
+    write_u32(out, pin->duration_s);
 }
 
 /* Only a record under its name's key can be removed again. */
@@ -193,6 +194,7 @@ static bool parse_named_pin(struct stored_record *record, struct reader *key, st
     ends->hash_bytes = read_u8(value);
     ends->count = read_u8(value);
     ends->hashes = read_raw(value, (size_t)ends->count * ends->hash_bytes).data;
+    record->duration_s = read_u32(value);
     if (value->failed || key->failed || !hash_length_is_valid(ends->hash_bytes) ||
         pin_name_check(record->pin_name, &(struct error){{0}}) != CAIRN_OK)
         return false;

@@ -84,6 +84,7 @@ struct stored_record {
     /* A named pin's, which has the tokens of its hit in `end_token`: */
     struct slice pin_name;
     uint64_t expires_at_s;
+    uint32_t duration_s;
     struct cairn_chain boundaries;
     /* A node's: */
     uint32_t end_token;

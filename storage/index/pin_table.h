@@ -36,6 +36,7 @@ struct pin_growth {
 struct named_pin {
     char name[CAIRN_PIN_NAME_BYTES_MAX + 1];
     uint64_t expires_at_s;  /* the last second of Unix time in which it holds, or NEVER_S */
+    uint32_t duration_s;    /* for which it was last set or renewed */
     uint32_t tokens;        /* of its hit */
     uint64_t groups;        /* that take part in the hit */
     struct pin_growth size; /* as if it shared nothing */

@@ -13,6 +13,8 @@
 #include <inttypes.h>
 
 #define DEFAULT_BYTES_SHARE 4 /* of what the tenant can store */
+/* Any writer can start these jobs, and must not keep an admin's purge from starting. */
+#define PIN_JOBS_MAX (TENANT_JOBS_MAX - 64)
 #define PAGE_PINS 256
 #define PAGE_SLOTS_MAX 4096
 #define CURSOR_TAG_SHIFT 32
@@ -48,12 +50,6 @@ static struct named_pin *find_namesake(const struct named_pin_job *own)
 static bool is_live(struct index *index, const struct named_pin *pin)
 {
     return pin && pin->expires_at_s >= index_read_clock(index);
-}
-
-static uint64_t expiry_after(struct index *index, uint32_t duration_s)
-{
-    return duration_s == CAIRN_PIN_FOREVER ? NEVER_S
-                                           : (uint64_t)index_read_clock(index) + duration_s;
 }
 
 static struct cairn_named_pin describe_pin(struct index *index, const struct named_pin *pin)
@@ -112,10 +108,12 @@ static void discard(struct keyspace_job *job, struct named_pin *pin)
 
 /* ---- Limits ---- */
 
-static enum cairn_status check_duration(const struct pin_request *request, struct error *error)
+static enum cairn_status check_request(const struct pin_request *request, struct error *error)
 {
     if (request->duration_s == 0)
         return FAIL(error, CAIRN_INVALID, "a pin lasts at least 1 s");
+    if (request->quota.count == 0)
+        return FAIL(error, CAIRN_LIMIT, "this tenant may have no named pins (--pin-count)");
     if (request->quota.duration_s != 0 && request->duration_s > request->quota.duration_s)
         return FAIL(error, CAIRN_LIMIT,
                     "this tenant's pins may last at most %u s (--pin-duration); renew a pin to "
@@ -170,7 +168,7 @@ static enum cairn_status check_count(struct named_pin_job *own)
 static void conclude(struct keyspace_job *job)
 {
     struct named_pin_job *own = job_of(job);
-    own->pin->expires_at_s = expiry_after(job->disk->index, own->duration_s);
+    named_pin_start_timer(job->disk->index, own->pin, own->duration_s);
     /* Other keyspaces' jobs have run since this one began. */
     if ((job->status = check_count(own)) == CAIRN_OK)
         job->status = check_size(own);
@@ -263,9 +261,9 @@ static enum cairn_status create_job(const struct keyspace *keyspace, struct slic
                                     struct cairn_named_pin *result, struct named_pin_job **created,
                                     struct error *error)
 {
-    enum cairn_status status = keyspace_jobs_admit_tenant(keyspace->info.tenant, error);
-    if (status != CAIRN_OK)
-        return status;
+    if (keyspace->info.tenant->job_count >= PIN_JOBS_MAX)
+        return FAIL(error, CAIRN_LIMIT, "the tenant has its limit of %d pins under way",
+                    PIN_JOBS_MAX);
     struct named_pin_job *own = *created = calloc(1, sizeof *own);
     if (!own)
         return FAIL_NO_MEMORY(error);
@@ -284,7 +282,7 @@ enum cairn_status named_pins_set(struct keyspace_jobs *jobs, struct keyspace *ke
     struct named_pin_job *own = NULL;
     enum cairn_status status = pin_name_check(request->name, error);
     if (status == CAIRN_OK)
-        status = check_duration(request, error);
+        status = check_request(request, error);
     if (status == CAIRN_OK)
         status = create_job(keyspace, request->name, result, &own, error);
     if (status == CAIRN_OK)
@@ -310,12 +308,12 @@ enum cairn_status named_pins_renew(struct disk_tier *disk, struct keyspace *keys
                                    struct error *error)
 {
     enum cairn_status status = pin_name_check(request->name, error);
-    if (status != CAIRN_OK || (status = check_duration(request, error)) != CAIRN_OK)
+    if (status != CAIRN_OK || (status = check_request(request, error)) != CAIRN_OK)
         return status;
     struct named_pin *pin = pin_table_find(&keyspace->named_pins, request->name);
     if (!is_live(disk->index, pin))
         return fail_for_name(error);
-    pin->expires_at_s = expiry_after(disk->index, request->duration_s);
+    named_pin_start_timer(disk->index, pin, request->duration_s);
     pin_table_note_expiry(&keyspace->named_pins, &disk->index->pin_entries, pin);
     commit_queue_save_named_pin(&disk->commits, keyspace, pin);
     *result = describe_pin(disk->index, pin);

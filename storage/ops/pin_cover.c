@@ -162,6 +162,13 @@ void named_pin_destroy(struct index *index, struct named_pin *pin)
     free(pin);
 }
 
+void named_pin_start_timer(struct index *index, struct named_pin *pin, uint32_t duration_s)
+{
+    pin->duration_s = duration_s;
+    pin->expires_at_s =
+        duration_s == CAIRN_PIN_FOREVER ? NEVER_S : (uint64_t)index_read_clock(index) + duration_s;
+}
+
 /* ---- Walking its nodes ---- */
 
 uint64_t named_pin_needs(const struct named_pin *pin, const struct node *node)
@@ -341,7 +348,9 @@ bool named_pin_restore(struct disk_tier *disk, struct keyspace *keyspace,
         pin_table_find(&keyspace->named_pins, request.name) ||
         named_pin_create(disk->index, keyspace, &request, &pin, &error) != CAIRN_OK)
         return false;
-    pin->expires_at_s = record->expires_at_s;
+    /* The record may be from a clock that was far ahead. */
+    named_pin_start_timer(disk->index, pin, record->duration_s);
+    pin->expires_at_s = MIN(pin->expires_at_s, record->expires_at_s);
     struct pin_walk walk = pin_walk_begin(pin);
     while (walk.node && pin_cover_step(disk, &walk, &(struct pin_growth){0}, &error) == CAIRN_OK)
         continue;

@@ -14,6 +14,9 @@ enum cairn_status named_pin_create(const struct index *index, const struct keysp
 /* For one that covers nothing. */
 void named_pin_destroy(struct index *index, struct named_pin *pin);
 
+/* Has it expire after the duration, which may be CAIRN_PIN_FOREVER. */
+void named_pin_start_timer(struct index *index, struct named_pin *pin, uint32_t duration_s);
+
 /* The groups whose objects it needs at one of the nodes of its walk. */
 uint64_t named_pin_needs(const struct named_pin *pin, const struct node *node);
 

@@ -175,6 +175,55 @@ TEST(a_crash_at_any_turn_of_a_move_leaves_the_old_pin_or_the_new)
     ck_assert(crashes > LONG / 3 && STATS.pinned_objects == LONG + 2);
 }
 
+TEST_ROUNDS(a_pin_from_a_clock_that_was_ahead_lasts_no_longer_than_its_duration, 2)
+{
+    fixture_start(512, 2048);
+    fixture.calendar_s = 1000000;
+    put_prefix(1, 3);
+    ASSERT_OK(flush());
+    ASSERT_OK(call(store_set_pin, 0, prompt_hash(1, 3), round == 0 ? 60 : 5));
+    if (round == 1)
+        ASSERT_OK(call(store_renew_pin, 0, 0, 60));
+    fixture.calendar_s = 0;
+    fixture_restart();
+    fixture_pass_ms(60 * 1000);
+    ck_assert_uint_eq(STATS.named_pins, 1);
+    fixture_pass_ms(2000);
+    ck_assert_uint_eq(STATS.named_pins + STATS.pinned_objects, 0);
+}
+
+TEST(a_flood_of_pins_leaves_room_for_a_purge)
+{
+    static struct wait waits[TENANT_JOBS_MAX + 1];
+    fixture_start(512, 0);
+    put_prefix(1, 3);
+    unsigned count = 0;
+    while (begin(&waits[count], store_set_pin, count, prompt_hash(1, 3), 60) == CAIRN_OK)
+        count++;
+    ck_assert_uint_gt(count, TENANT_JOBS_MAX / 2);
+    ASSERT_OK(change_begin(&waits[count], PURGE, CAIRN_SCOPE_FROM, prompt_hash(1, 1)));
+    ASSERT_OK(wait_end(&waits[count]));
+}
+
+TEST(a_quota_of_no_pins_stops_the_renewal_of_those_that_exist)
+{
+    struct wait wait = {.waiter.done = wait_on_done};
+    uint64_t hash = prompt_hash(1, 3);
+    struct pin_request request = {.name = {(const uint8_t *)"pin 0", 5},
+                                  .duration_s = 60,
+                                  .quota.count = 0,
+                                  .boundaries = {(uint8_t *)&hash, sizeof hash, 1}};
+    fixture_start(512, 0);
+    put_prefix(1, 3);
+    ASSERT_OK(call(store_set_pin, 0, hash, 60));
+    for (int i = 0; i < 2; i++) {
+        enum cairn_status status = (i == 0 ? store_renew_pin : store_set_pin)(
+            fixture.store, fixture.keyspace, &request, &described, &wait.waiter,
+            &(struct error){{0}});
+        ASSERT_STATUS(status, CAIRN_LIMIT);
+    }
+}
+
 TEST(an_object_that_is_deleted_while_a_pin_is_being_set_ends_the_pin)
 {
     struct wait wait;
