@@ -26,3 +26,5 @@ planted_bug(leaked_payload disk/commit_queue.c "entry->has_payload = has_payload
 planted_bug(shared_tenant index/keyspaces.c "tenant ? tenant->number : 0" "0")
 # Only a put between two turns of a subtree's purge shows this one.
 planted_bug(put_during_purge ops/purge.c "voids_puts |= !job->scope.is_dry_run" "voids_puts |= false")
+planted_bug(put_before_tag_purge index/tombstones.c "tombstones_add(tombstones, tags[i], sequence)" "")
+planted_bug(expired_get ops/gets.c "node_find_available(claims->index, " "node_find_object(")

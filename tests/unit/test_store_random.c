@@ -9,6 +9,7 @@ bool always_interleaves;
 bool mostly_cannot_wait;
 bool is_roomy;
 bool has_neighbour;
+bool has_max_age;
 
 static void take_step(uint32_t job_share)
 {
@@ -32,6 +33,10 @@ static void take_step(uint32_t job_share)
         cut_power();
     else if (one_in(80))
         purge();
+    else if (has_max_age && one_in(40))
+        expire_all();
+    else if (one_in(20))
+        begin_tag_purge();
     else if (one_in(6))
         begin_change();
     else if (one_in(6))
@@ -45,6 +50,7 @@ static void take_step(uint32_t job_share)
     else
         check_lookup();
     fixture_run();
+    check_tag_purge();
     for (size_t i = 0; i < WAITS; i++)
         collect_pending(&pendings[i]);
     collect_pending(&job.pending);
@@ -86,6 +92,7 @@ TEST_ROUNDS(random_operations_keep_the_promises, EVICTIONS *setting("CAIRN_TEST_
     random_seed((uint64_t)seed);
     is_roomy = seed % 2 == 0;
     has_neighbour = is_roomy || seed % 6 == 1;
+    has_max_age = seed % 7 % 2 == 1;
     fixture_configure(8 + random_below(60), has_neighbour ? 1024 : 24 + random_below(60));
     fake_disk_add_drives(&fake_disk, 1 + (unsigned)(seed + seed / 6) % FAKE_DRIVES_MAX);
     fixture.config.eviction = round % EVICTIONS;

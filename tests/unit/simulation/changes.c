@@ -111,6 +111,95 @@ void begin_change(void)
     fixture.takes_single_turns = true;
 }
 
+static void free_report(void)
+{
+    VECTOR_FOREACH (found, &job.by_tag.layouts)
+        layout_free(found->layout);
+    VECTOR_FREE(&job.by_tag.layouts);
+}
+
+/* It may come in a put's own turn, before the key has the new stamp, so the check comes later. */
+static void on_tag_purged(struct flush_waiter *waiter)
+{
+    REQUIRE(waiter->outcome == CAIRN_OK);
+    job.awaits_check = true;
+    free_report();
+    end_interleaving();
+}
+
+/* A put that began after the purge may stay or go. */
+void check_tag_purge(void)
+{
+    if (!job.awaits_check)
+        return;
+    job.awaits_check = false;
+    for (size_t i = 0; i < KEYS; i++) {
+        struct key *key = &keys[i];
+        if (!key->is_doomed || key_index(key_range(i), 0) != i)
+            continue;
+        REQUIRE(key->stamp >= job.first_stamp || !object_of(i));
+        *key = (struct key){.stamp = object_of(i) ? key->stamp : 0,
+                            .floor = key->floor,
+                            .deleted = MAX(key->deleted, job.first_stamp)};
+        job.pending.stamps[i] = job.first_stamp;
+    }
+    for (size_t i = 0; i < KEYS; i++)
+        keys[i].is_doomed = false;
+}
+
+static void on_tag_purge_durable(struct flush_waiter *waiter)
+{
+    job.pending.wait.waiter.status = waiter->status;
+    job.pending.wait.done = true;
+}
+
+void begin_tag_purge(void)
+{
+    if (job.pending.is_active)
+        return;
+    uint64_t tag = key_range(random_below(KEYS)).origin.tag;
+    job = (struct change_under_way){
+        .pending.is_active = true,
+        .by_tag = {.waiter = {.done = on_tag_purge_durable, .applied = on_tag_purged},
+                   .tags = {(uint8_t *)&tag, sizeof tag}},
+        .first_stamp = fixture.last_stamp + 1};
+    for (size_t i = 0; i < KEYS; i++) {
+        keys[i].is_doomed = key_range(i).origin.tag == tag;
+        keys[i].is_pinned &= !keys[i].is_doomed;
+        keys[i].must_be_there &= !keys[i].is_doomed;
+    }
+    for (struct transfer *open = transfers; open < transfers + REQUESTS; open++)
+        open->is_voided |= open->request.range.origin.tag == tag;
+    REQUIRE(store_purge_tenant(fixture.store, keyspace_info(fixture.keyspace)->tenant, &job.by_tag,
+                               &(struct error){{0}}) == CAIRN_OK);
+    fixture.takes_single_turns = true;
+}
+
+void cancel_change(void)
+{
+    if (job.first_stamp != 0 && job.pending.is_active && !job.pending.wait.done) {
+        store_cancel_wait(fixture.store, &job.by_tag.waiter);
+        job.pending.is_active = false;
+    }
+    job.awaits_check = false;
+    free_report();
+    cancel(&job.pending);
+}
+
+/* It needs no commit to last, since a start finds the objects as old. */
+void expire_all(void)
+{
+    struct index *index = &fixture.store->index;
+    fixture.calendar_s = (int64_t)index_read_clock(index) - FAKE_UNIX_S + MAX_AGE_S;
+    index_read_clock(index);
+    for (size_t i = 0; i < KEYS; i++) {
+        bool is_doomed = keys[i].is_doomed;
+        note_deleted(&keys[i]);
+        keys[i].floor = keys[i].deleted;
+        keys[i].is_doomed = is_doomed;
+    }
+}
+
 void link_all(void)
 {
     for (size_t i = 0; i < COUNT_OF(PROMPTS); i++)

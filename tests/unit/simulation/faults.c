@@ -58,7 +58,10 @@ static void restart(void)
     fake_disk_mend_drives(&fake_disk);
     fake_disk.broken_drives = broken_drives;
     fake_disk.hangs = false;
+    /* The other steps move only the monotonic clock. */
+    fixture.calendar_s = (int64_t)index_read_clock(&fixture.store->index) - FAKE_UNIX_S;
     fixture_restart();
+    apply_quota();
     check_lookup();
     await_all_drives();
 }
@@ -70,14 +73,13 @@ void cut_power(void)
         drop(&transfers[i].request);
     for (size_t i = 0; i < WAITS; i++)
         cancel(&pendings[i]);
-    cancel(&job.pending);
+    cancel_change();
     end_interleaving();
     fake_disk_tear(&fake_disk);
     bool takes_single_turns = fixture.takes_single_turns;
     fixture.takes_single_turns = false;
     restart();
     fixture.takes_single_turns = takes_single_turns;
-    apply_quota();
     if (has_neighbour)
         as_neighbour(check_first_key);
     REQUIRE(STATS.damaged_objects == 0);

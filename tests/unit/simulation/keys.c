@@ -19,6 +19,7 @@ struct range key_range(size_t index)
     struct range range = {PROMPTS[index / SLOT_COUNT / BLOCKS], index / SLOT_COUNT % BLOCKS + 1, 1,
                           index % SLOT_COUNT, .bare = true};
     range.bytes = range.slot == BLOB ? 3000 * (range.prompt % FORK) * (range.prompt % FORK) : 0;
+    range.origin.tag = 1000 + range.prompt % FORK;
     return range;
 }
 
@@ -44,9 +45,9 @@ const struct object *object_of(size_t index)
     request_init(&request, range);
     const struct batch_entry *entry = &request.entries[0];
     const struct node *node = tree_find(&fixture.keyspace->tree, entry->hash);
-    return node ? node_find_object(
-                      node, layout_slot(fixture.keyspace->layout, entry->group, entry->shard))
-                : NULL;
+    uint32_t slot = layout_slot(fixture.keyspace->layout, entry->group, entry->shard);
+    const struct object *object = node ? node_find_object(node, slot) : NULL;
+    return object && !object_is_expired(&fixture.store->index, object) ? object : NULL;
 }
 
 bool is_durable(size_t index)

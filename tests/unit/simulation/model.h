@@ -9,6 +9,7 @@
 #define BLOCKS 5
 #define REQUESTS 4
 #define WAITS 3
+#define MAX_AGE_S 1000000 /* more than passes in a run, except by expire_all() */
 #define STAMPS_MAX (STEPS * BLOCKS)
 
 static const uint32_t PROMPTS[] = {1, 1 + FORK, 2};
@@ -21,12 +22,13 @@ extern struct key {
     uint32_t deleted;   /* the next stamp at the last delete */
     bool must_be_there; /* it is flushed, and the disk has room for everything */
     bool is_pinned;     /* and on the disk, so that only damage may take it */
-    bool is_doomed;     /* a purge of its subtree is under way */
+    bool is_doomed;     /* a purge of its subtree or its tag is under way */
 } keys[KEYS];
 
 extern struct transfer {
     struct request request;
     struct key keys_before[KEYS];
+    bool is_voided; /* its tag has been purged since it began */
 } transfers[REQUESTS];
 
 extern struct pending {
@@ -37,7 +39,7 @@ extern struct pending {
     uint32_t stamps[KEYS]; /* what the flush covers, or the floors that the deletes set */
 } pendings[WAITS];
 
-/* A purge of a subtree, a pin or an unpin. Until it is applied, each step runs only one turn. */
+/* A purge, a pin or an unpin. Until it is applied, each step runs only one turn. */
 extern struct change_under_way {
     struct pending pending;
     enum change change;
@@ -45,6 +47,9 @@ extern struct change_under_way {
     struct node *boundary; /* referenced, if it was linked at the start */
     uint32_t stamps[KEYS]; /* of what a pin must cover, unless it goes meanwhile */
     uint64_t pinned_before;
+    struct tenant_purge by_tag; /* its waiter is used instead of the pending's */
+    uint32_t first_stamp;       /* of the puts that a purge by tag does not void */
+    bool awaits_check;
 } job;
 
 extern bool has_won[STAMPS_MAX];
@@ -54,6 +59,7 @@ extern bool mostly_cannot_wait;
 extern bool is_roomy; /* nothing that is flushed may go */
 /* Another tenant has the same layout and keys, on a disk that needs to evict nothing. */
 extern bool has_neighbour;
+extern bool has_max_age;
 extern uint64_t quota_bytes;
 extern uint64_t recovered_bytes; /* may be over the quota, since evictions can be undone */
 
@@ -63,7 +69,7 @@ size_t key_index(struct range range, uint32_t offset);
 struct range key_range(size_t index);
 struct range random_range(void);
 void note_deleted(struct key *key);
-/* The key's object, even if it is unavailable. */
+/* The key's object, even if its drive is unavailable, but not once it has expired. */
 const struct object *object_of(size_t index);
 bool is_durable(size_t index);
 bool is_on_drives(size_t index, uint32_t drives);
@@ -91,6 +97,11 @@ void delete_some(void);
 void purge(void);
 void end_interleaving(void);
 void begin_change(void);
+void begin_tag_purge(void);
+void check_tag_purge(void);
+void cancel_change(void);
+/* Steps the calendar by the maximum age. */
+void expire_all(void);
 /* Lets a purge of a subtree find a tree that shows all its objects. */
 void link_all(void);
 void check_pins(void);

@@ -39,5 +39,7 @@ void purge_neighbour(void)
 void apply_quota(void)
 {
     store_set_quota(fixture.store, keyspace_info(fixture.keyspace)->tenant, quota_bytes);
+    store_set_max_age(fixture.store, keyspace_info(fixture.keyspace)->tenant,
+                      has_max_age ? MAX_AGE_S : 0);
     recovered_bytes = own_info()->bytes;
 }

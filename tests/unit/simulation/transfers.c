@@ -3,8 +3,9 @@
 
 struct transfer transfers[REQUESTS];
 
-static void finish_put(struct request *request)
+static void finish_put(struct transfer *transfer)
 {
+    struct request *request = &transfer->request;
     bool was_present[BLOCKS] = {0};
     for (uint32_t i = 0; i < request->batch.count; i++) {
         was_present[i] = count_present(key_range(key_index(request->range, i)));
@@ -16,7 +17,7 @@ static void finish_put(struct request *request)
         struct key *key = &keys[key_index(request->range, i)];
         if (request->statuses[i] != CAIRN_OK || request->stamps[i] == 0 || was_present[i])
             continue;
-        REQUIRE(!key->must_be_there);
+        REQUIRE(!key->must_be_there && !transfer->is_voided);
         key->stamp = request->stamps[i];
         has_won[key->stamp] = true;
         note_seen((size_t)(key - keys));
@@ -54,12 +55,13 @@ void step_transfer(struct transfer *transfer)
         memcpy(transfer->keys_before, keys, sizeof keys);
         request_init(request, random_range());
         request->is_write = !one_in(3);
+        transfer->is_voided = false;
         excuse_transfer(transfer);
         request_submit(request, request->is_write);
     } else if (one_in(30)) {
         drop(request);
     } else if (request->ready && request->is_write) {
-        finish_put(request);
+        finish_put(transfer);
     } else if (request->ready) {
         finish_get(transfer);
     }
