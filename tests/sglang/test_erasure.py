@@ -34,6 +34,11 @@ def test_a_prompt_is_purged_or_else_reported(server, fields, is_tagged):
         assert rank.look_up(PROMPT[:320], salt="ann").storage_hit_count == 320 * (not is_tagged)
 
 
+def test_an_engine_without_events_logs_what_to_add(server, caplog):
+    Rank(Setup(), extra_config(server)).close()
+    assert caplog.text.count("""--kv-events-config '{"publisher": "null"}'""") == 1
+
+
 def test_an_engine_that_publishes_events_misses_only_for_the_purged_salt(server, tmp_path):
     salts = ["ann", "bob", None]
 

@@ -11,7 +11,7 @@ from . import _settings as settings
 from ._identity import identity_of, name_of
 from ._metrics import exported_counters
 from ._sglang import Config, ExtraInfo, HostPool, PoolTransfer, Tensor, hicache, log
-from ._tags import tag_of
+from ._tags import log_lack_of_tags, tag_of
 from ._weights import GUARD
 
 # SGLang does not say when it drops a hit, so a hold is left to expire.
@@ -84,6 +84,8 @@ class CairnStorage(hicache.HiCacheStorage):  # type: ignore[misc]
         for region in regions:
             self.store.client.register(*region)
         self.store.log_transport(regions[0])
+        if not self.publishes_kv_events and self._config.tp_rank == self._config.pp_rank == 0:
+            log_lack_of_tags()
         if self.publishes_kv_events and self.kv_event_shard == 0:
             self._events = events.Events(self._config, self._options, self.store, self._page_tokens)
 

@@ -2,12 +2,22 @@
 and adds those only if the back end publishes events. All other saves are untagged."""
 
 from .. import salt_tag
-from ._sglang import ExtraInfo
+from ._sglang import ExtraInfo, log
 
 # SGLang puts one of these before the salt of a request with media, or of one that looks like that.
 _MARKERS = "sglang-mm-page-v1:pages:", "sglang-mm-page-v1:user:"
 # Or it replaces the salt by a digest.
 _DIGEST_MARKER = "sglang-mm-v1:"
+
+
+def log_lack_of_tags() -> None:
+    """The back end cannot help itself: SGLang refuses one that publishes without that option."""
+    log.warning(
+        "`cairnctl purge --salt` will not find this engine's prompts, since SGLang shows Cairn a "
+        "request's salt only in KV events. If you need that, launch with "
+        """--kv-events-config '{"publisher": "null"}', which sends them nowhere, and leave """
+        "Cairn's option kv_events on. It does not work with pipeline or decode context parallelism."
+    )
 
 
 def tag_of(info: ExtraInfo) -> int | None:
