@@ -548,7 +548,7 @@ CAIRN_API enum cairn_status cairn_read_removals(struct cairn_cache *cache,
  * untagged objects are left.
  *
  * The first deletes the prompts with any of up to 4,096 tags. CAIRN_TAG_NONE stands for the prompts
- * that have no tag at all.
+ * that have no tag at all. The second needs a client whose config names its `tenant`.
  */
 CAIRN_API enum cairn_status cairn_purge_tags(struct cairn_client *client, const uint64_t *tags,
                                              size_t count, const struct cairn_options *options,

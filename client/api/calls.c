@@ -245,6 +245,11 @@ enum cairn_status cairn_purge_tags(struct cairn_client *client, const uint64_t *
     if (count > PURGE_TAGS_MAX)
         return FAIL(last_error(), CAIRN_LIMIT, "%zu salts are over the limit of %d for one purge",
                     count, PURGE_TAGS_MAX);
+    for (size_t i = 0; i < count; i++) {
+        if (tags[i] == CAIRN_TAG_NO_SALT)
+            return FAIL(last_error(), CAIRN_INVALID,
+                        "a salt is empty, which would select all prompts without a salt");
+    }
     struct report_args purge = {.op = OP_PURGE_TAGS,
                                 .body.tags = {(const uint8_t *)tags, count * sizeof *tags},
                                 .json = json};

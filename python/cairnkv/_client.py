@@ -176,7 +176,10 @@ class Client:
     def purge_tenant(
         self, *, dry_run: bool = False, timeout: float | None = None
     ) -> list[dict[str, Any]]:
-        """Durably deletes all objects of the client's tenant, and says how many each layout had."""
+        """Durably deletes all objects of the `tenant` that was given to `connect`.
+
+        For each layout, the result has the number of `objects` that were deleted.
+        """
         flags = lib.CAIRN_DRY_RUN if dry_run else 0
         return list(self._fetch(lib.cairn_purge_tenant, timeout, flags))
 

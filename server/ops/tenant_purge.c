@@ -49,6 +49,11 @@ static enum cairn_status run_purge(struct store_command *command)
     struct purge_request *state = command->state;
     if (command->request->header.op == OP_PURGE_TAGS && body->tags.bytes == 0)
         return FAIL(&command->error, CAIRN_INVALID, "a purge by tags needs at least one");
+    /* A variable that is unset must not select the secret's own tenant. */
+    if (command->request->header.op == OP_PURGE_TENANT && !command->session->caller.names_tenant)
+        return FAIL(&command->error, CAIRN_INVALID,
+                    "to purge all that a tenant has, the client must name the tenant when it "
+                    "connects");
     *state = (struct purge_request){.purge = {.waiter = {.done = on_durable, .applied = on_applied},
                                               .tags = body->tags,
                                               .is_dry_run = body->flags & SCOPE_FLAG_DRY_RUN},

@@ -31,7 +31,7 @@ static const struct cli_option PURGE_OPTIONS[] = {
     SCOPE_OPTIONS,
     {"--salt", "TEXT", "In all layouts, the prompts with this salt", CLI_LIST(choice.salts)},
     {"--salt-file", "FILE", "Likewise, with one salt a line; - is standard input",
-     .text = &choice.salt_path},
+     CLI_LIST(choice.salt_paths)},
     {"--untagged", NULL, "In all layouts, the prompts whose salt is not known",
      .flag = &choice.takes_untagged},
     {"--yes", NULL, "Do not ask first", .alias = "-y", .flag = &is_confirmed},
@@ -163,9 +163,9 @@ static enum cairn_status purge(struct invocation *run)
         return MISUSE(run, "a purge by salt covers all layouts, so leave out --layout and --from");
     if (selector || from)
         return change_target(run, cairn_purge_scope, "purged");
-    if (!has_tags && !run->tenant)
-        return MISUSE(run,
-                      "--layout is missing; or give --salt, --salt-file, --untagged or --tenant");
+    if (!has_tags && !run->tenant_follows_command)
+        return MISUSE(run, "--layout is missing; or give --salt, --salt-file or --untagged; or to "
+                           "delete all that a tenant has, give --tenant after purge");
     choice.is_dry_run = is_dry_run;
     choice.is_confirmed = is_confirmed;
     return purge_all_layouts(run, &choice);

@@ -91,18 +91,19 @@ static enum cairn_status gather_tags(struct invocation *run, const struct purge_
                                      struct tag_list *tags)
 {
     enum cairn_status status = CAIRN_OK;
-    if (choice->salt_path && path_is_standard(choice->salt_path) && !choice->is_confirmed &&
-        !choice->is_dry_run)
-        return MISUSE(run, "standard input has the salts and not an answer, so give --yes or "
-                           "--dry-run");
     for (size_t i = 0; status == CAIRN_OK && i < choice->salts.count; i++) {
         const char *salt = choice->salts.all[i];
         if (path_is_standard(salt))
             return MISUSE(run, "to read salts from standard input, give --salt-file -");
         status = add_salt(tags, salt, strlen(salt), &run->error);
     }
-    if (status == CAIRN_OK && choice->salt_path)
-        status = read_salts(tags, choice->salt_path, &run->error);
+    for (size_t i = 0; status == CAIRN_OK && i < choice->salt_paths.count; i++) {
+        const char *path = choice->salt_paths.all[i];
+        if (path_is_standard(path) && !choice->is_confirmed && !choice->is_dry_run)
+            return MISUSE(run, "standard input has the salts and not an answer, so give --yes or "
+                               "--dry-run");
+        status = read_salts(tags, path, &run->error);
+    }
     if (choice->takes_untagged)
         VECTOR_PUSH(&tags->all, CAIRN_TAG_NONE);
     return status == CAIRN_OK && tags->all.failed ? FAIL_NO_MEMORY(&run->error) : status;

@@ -7,7 +7,7 @@
 /* Without any of the first three, all the tenant's objects are purged. */
 struct purge_choice {
     struct cli_list salts;
-    const char *salt_path;
+    struct cli_list salt_paths;
     bool takes_untagged;
     bool is_dry_run;
     bool is_confirmed;
@@ -15,7 +15,7 @@ struct purge_choice {
 
 static inline bool purge_choice_has_tags(const struct purge_choice *choice)
 {
-    return choice->salts.count > 0 || choice->salt_path || choice->takes_untagged;
+    return choice->salts.count > 0 || choice->salt_paths.count > 0 || choice->takes_untagged;
 }
 
 enum cairn_status purge_all_layouts(struct invocation *run, const struct purge_choice *choice);

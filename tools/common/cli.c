@@ -80,6 +80,17 @@ static enum cairn_status take_command(struct cli_parser *parser, const char *nam
                   nearest.name);
 }
 
+/* A wrapper script may give one tenant and its caller another, and a purge must not guess. */
+static bool take_tenant(const struct cli_option *option, const char *name, struct error *error)
+{
+    struct cli_parser *parser = option->custom;
+    if (parser->run.tenant && strcmp(parser->run.tenant, name) != 0)
+        return FAIL(error, false, "the command line names two different tenants");
+    parser->run.tenant = name;
+    parser->run.tenant_follows_command = parser->command != NULL;
+    return auth_name_check((struct slice){(const uint8_t *)name, strlen(name)}, error) == CAIRN_OK;
+}
+
 /* The operands are gathered at the front of `arguments`, over those already read. */
 static enum cairn_status parse(struct cli_parser *parser, char **arguments)
 {
@@ -115,10 +126,6 @@ static enum cairn_status run_command(const struct command *command, struct invoc
     }
     if (run->server && any_address_check(run->server, &reason) != CAIRN_OK)
         return MISUSE(run, "--server: %s", reason.text);
-    if (run->tenant &&
-        auth_name_check((struct slice){(const uint8_t *)run->tenant, strlen(run->tenant)},
-                        &reason) != CAIRN_OK)
-        return MISUSE(run, "--tenant: %s", reason.text);
     enum cairn_status status = command->run(run);
     cairn_close(run->client);
     return status;
@@ -162,7 +169,7 @@ int cli_main(const struct program *program, int count, char **arguments)
          .text = &parser.run.server},
         {"--tenant", "NAME",
          "Act for this tenant; another than the secret's needs the role operator",
-         .text = &parser.run.tenant},
+         .custom = &parser, .parse = take_tenant},
         {"--json", NULL, "Print JSON instead of text", .flag = &parser.run.json},
         {"--timeout", "SECONDS", "The deadline of each call to the server", .initial = "60",
          .ms = &parser.run.timeout_ms},

@@ -18,6 +18,7 @@ struct cli_list {
 struct invocation {
     const char *server;
     const char *tenant; /* NULL: the secret's own */
+    bool tenant_follows_command;
     uint32_t timeout_ms;
     bool json;
     char **operands;

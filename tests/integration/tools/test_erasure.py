@@ -5,6 +5,7 @@ import time
 
 import cairnkv
 import pytest
+from cairnkv._library import ffi, lib
 from clusters import list_of
 from prompts import BLOBS, KIB, Prompt, hybrid, keys, put_keys
 from protocol import Code, SlowWriter
@@ -87,6 +88,8 @@ def test_salts_come_from_a_file_as_people_save_it(start_server, connect, tmp_pat
         (tmp_path / "salts").write_bytes(text.encode())
         assert ctl.json(*dry_run, tmp_path / "salts")["objects"] == 4
         assert ctl.json(*dry_run, "-", stdin=text.encode())["objects"] == 4
+    (tmp_path / "more").write_text("bob")
+    assert ctl.json(*dry_run, tmp_path / "salts", "--salt-file", tmp_path / "more")["objects"] == 6
     for content, cause in [
         (b"bob\r\nalice \n", "line 2 begins or ends with a space"),
         (b'"alice"', "line 1 is in quotes"),
@@ -110,6 +113,26 @@ def test_salts_come_from_a_file_as_people_save_it(start_server, connect, tmp_pat
         with pytest.raises(TypeError, match="a list of salts"):
             cache.client.purge_salts(salts)
     assert cache.client.status()["objects"] == 6
+
+
+def test_no_missing_value_purges_a_whole_tenant(start_server, connect):
+    server = start_server()
+    cache, ctl = connect(server).open(hybrid()), Tool("cairnctl", server.address("unix"))
+    Prompt(cache, 1, None).store()
+    for arguments, cause in [
+        (["--tenant=default", "purge"], "give --tenant after purge"),
+        (["--tenant=red", "purge", "--tenant=default"], "two different tenants"),
+        (["purge", "--tenant="], "the value is empty"),
+    ]:
+        assert cause in ctl.error(*arguments, "--yes", status=EXIT_USAGE)
+    with pytest.raises(cairnkv.Error, match="must name the tenant"):
+        connect(server, tenant=None).purge_tenant()
+    # What cairn_salt_tag() gives a C program for an empty salt.
+    tags, report = [lib.CAIRN_TAG_NO_SALT], ffi.new("char **")
+    status = lib.cairn_purge_tags(cache.client._handle.pointer, tags, 1, ffi.NULL, report)
+    assert status == lib.CAIRN_INVALID
+    assert ctl.json("--tenant=default", "purge", "--tenant=default", "-n")["objects"] == 2
+    assert [row["objects"] for row in connect(server, tenant="default").purge_tenant()] == [2]
 
 
 def test_a_cluster_purges_a_salt_and_a_tenant_that_has_left(fleet, tmp_path):
@@ -173,7 +196,7 @@ def test_a_tenants_age_is_reloaded_and_outlasts_its_section(start_server, connec
     assert [put_aged(red, older, 4000), put_aged(red, oldest, 3000)] == ["voided", "ok"]
 
 
-@pytest.mark.parametrize("text", ["0", "7 months"])
+@pytest.mark.parametrize("text", ["0", "30", "6M", "7 months"])
 def test_a_bad_age_is_refused(text):
     check = "--check-config", "--ram=1MiB", f"--max-age={text}"
     message = run_program("cairn-server", *check, status=EXIT_USAGE).stderr.decode()
