@@ -72,9 +72,9 @@ class Fleet(contextlib.ExitStack):
         for _ in range(12):
             self.run_new(0, cache_salt="other")
 
-    def chain(self, tokens):
-        hasher = self.engines[0].core.request_block_hasher
-        return Request("any", tokens, SamplingParams(), None, block_hasher=hasher).block_hashes
+    def chain(self, tokens, **fields):
+        fields["block_hasher"] = self.engines[0].core.request_block_hasher
+        return Request("any", tokens, SamplingParams(), None, **fields).block_hashes
 
     def resumable(self, tokens):
         return [cache.lookup(self.chain(tokens), counted=False).tokens for cache in self.caches]
@@ -189,3 +189,23 @@ def test_credit_follows_the_server_and_stays_apart_from_the_gpu(start_fleet, tmp
     cache.purge()
     fleet.expect(plain, [0, 0])
     fleet.expect_router(plain, False)
+
+
+def test_dynamo_credits_a_salted_prompt_only_to_its_salt(start_fleet):
+    fleet = start_fleet(has_own_endpoint=True)
+    engine, cache, tokens = fleet.engines[0], fleet.caches[0], prompt(4 * BLOCK + 1)
+    salts = {name: f"dynamo-cache-salt:{name}" for name in "ab"}  # as Dynamo gives them to vLLM
+    for name, salt in salts.items():
+        engine.run(tokens[: 2 * BLOCK + 1], cache_salt=salt)
+        fleet.expect(tokens, [2 * BLOCK, 0], cache_salt=name)
+        engine.run(tokens, cache_salt=salt)
+    fleet.empty_first_gpu()
+    for name in salts:
+        fleet.expect(tokens, [4 * BLOCK, 0], cache_salt=name)
+        assert fleet.dynamo.credit(tokens, "gpu", cache_salt=name) == [0, 0]
+    assert fleet.dynamo.credit(tokens) == fleet.dynamo.credit(tokens, cache_salt="c") == [0, 0]
+
+    hashes = fleet.chain(tokens, cache_salt=salts["a"])
+    assert cache.delete([one.key for one in cache.keys() if one.hash in hashes]).ok
+    fleet.expect(tokens, [0, 0], cache_salt="a")
+    assert fleet.dynamo.credit(tokens, cache_salt="b") == [4 * BLOCK, 0]

@@ -19,6 +19,7 @@ class RouterDouble:
 
     def __init__(self, engine):
         self.engine, self.blocks = engine, {"GPU": {}, "STORAGE": {}}
+        self.extra_keys = []  # of the blocks of Cairn's events
         engine.scheduler.kv_event_publisher.publish = self._apply
 
     def _apply(self, batch):
@@ -30,6 +31,8 @@ class RouterDouble:
                 for hash in event.block_hashes:
                     self.blocks[event.medium].pop(hash, None)
             elif event.medium == "STORAGE" or event.block_size == BLOCK:
+                if event.medium == "STORAGE":
+                    self.extra_keys += event.extra_keys or ()
                 parents = [event.parent_block_hash, *event.block_hashes]
                 for n, hash in enumerate(event.block_hashes):
                     tokens = event.token_ids[n * BLOCK : (n + 1) * BLOCK]
@@ -104,6 +107,14 @@ def test_generated_tokens_are_announced_if_they_are_saved(start_router):
     request = router.engine.scheduler.requests[router.engine.add(tokens, max_tokens=10)]
     router.engine.drain()
     router.expect(list(request.all_token_ids), 2 * BLOCK)
+
+
+def test_a_salt_that_dynamo_reads_starts_each_of_its_events(start_router):
+    router, tokens, salt = start_router(), prompt(4 * BLOCK + 1), "dynamo-cache-salt:pepper"
+    for count in (2 * BLOCK, 4 * BLOCK):
+        router.engine.run(tokens[: count + 1], cache_salt=salt)
+        router.expect(tokens, count)
+    assert router.extra_keys == [(salt,), None] * 2
 
 
 def test_no_prompt_is_credited_with_the_blocks_of_a_salt_an_image_or_other_weights(

@@ -6,13 +6,14 @@ removals tells which lookups to repeat. All of that runs on a thread of its own.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import logging
 import threading
 import time
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Generic, TypeVar
 
 from .. import Cache, Error, Subscription
@@ -26,8 +27,7 @@ Event = TypeVar("Event")
 _POLL_S = 0.05
 _TIMEOUT_S = 2.0  # a server that is silent for so long counts as down
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.1, 12.8
-_NOTES_MAX = 4096  # that wait for the thread; beyond it the oldest are not announced
-_LOOKUPS_PER_TURN = 64
+_NOTES_MAX = 4096  # that wait for the thread; further prompts are not announced
 _TOKENS_PER_BATCH = 32768
 
 
@@ -65,7 +65,7 @@ class Announcer(Generic[Event]):
         if block_tokens < 1 or block_tokens % self._unit_tokens:
             raise ValueError(f"{block_tokens} tokens are no multiple of the layout's unit")
         # Shared with the thread:
-        self._notes: deque[Callable[[], None]] = deque(maxlen=_NOTES_MAX)
+        self._notes: deque[Callable[[], None]] = deque()
         self._batches: deque[list[Event]] = deque()  # at most one
         self._wake = threading.Event()
         self._must_repeat = self._is_closed = False
@@ -74,7 +74,7 @@ class Announcer(Generic[Event]):
         self._due: OrderedDict[Branch, None] = OrderedDict()  # for a lookup
         self._retries: dict[Branch, tuple[float, float]] = {}  # when, and after what pause
         self._feed: tuple[Cache, Subscription] | None = None
-        self._is_down = False
+        self._is_down = self._has_logged_fault = False
         self._thread = threading.Thread(target=self._run, name="cairn-events", daemon=True)
         self._thread.start()
 
@@ -89,15 +89,19 @@ class Announcer(Generic[Event]):
         """The engine has this prompt, so announce as much of it as the server can resume. With
         `may_grow`, other ranks may still be saving it, and the server is asked again for a while.
         The announcer's thread reads `chain` and calls `describe` later."""
-        self._notes.append(functools.partial(self._add, chain, describe, label, may_grow=may_grow))
+        self._offer(functools.partial(self._add, chain, describe, label, may_grow=may_grow))
 
     def note_save(self, chain: Sequence[bytes]) -> None:
         """More has been saved of a prompt that was noted."""
-        self._notes.append(lambda: self._look_up_soon(self._known.last_branch(chain)))
+        self._offer(lambda: self._look_up_soon(self._known.last_branch(chain)))
+
+    def _offer(self, note: Callable[[], None]) -> None:
+        if len(self._notes) < _NOTES_MAX:
+            self._notes.append(note)
 
     def forget(self, label: str) -> None:
         """Withdraws the prompts that were noted with this label, such as an adapter's weights."""
-        self._notes.append(lambda: self._known.forget(label))
+        self._notes.append(lambda: self._known.forget(label))  # a withdrawal is never dropped
 
     def announce_again(self) -> None:
         """Call it when the engine has published `AllBlocksCleared`, which covers these too."""
@@ -125,19 +129,37 @@ class Announcer(Generic[Event]):
         while not self._is_closed:
             self._wake.clear()
             for _ in range(len(self._notes)):
-                self._notes.popleft()()
+                with self._surviving_faults():
+                    self._notes.popleft()()
             self._start_retries()
-            # First the feed, so that it has every removal that comes after a lookup.
-            cache = self._read_feed() if self._known.branches else None
-            is_working = cache is not None and self._look_up(cache)
+            is_working = False
+            with self._surviving_faults():
+                # First the feed, so that it has every removal that comes after a lookup.
+                cache = self._read_feed() if self._known.branches else None
+                is_working = cache is not None and self._look_up(cache)
             self._make_batch()
             if not (is_working and self._due):
                 self._wake.wait(_POLL_S)
 
+    @contextlib.contextmanager
+    def _surviving_faults(self) -> Iterator[None]:
+        """If the thread died, routers would credit for ever all that it has announced."""
+        try:
+            yield
+        except Exception:
+            if not self._has_logged_fault:
+                self._log.exception("A fault keeps some of Cairn's events from routers")
+            self._has_logged_fault = True
+
     def _add(
         self, chain: Sequence[bytes], describe: Describe, label: str | None, *, may_grow: bool
     ) -> None:
-        branches = self._known.add(chain, describe, label)
+        def describe_if_able(block: int) -> bytes | None:
+            with self._surviving_faults():
+                return describe(block)
+            return None
+
+        branches = self._known.add(chain, describe_if_able, label)
         self._look_up_soon(branches)
         if may_grow:
             self._retries |= dict.fromkeys(branches, _first_retry())
@@ -168,7 +190,8 @@ class Announcer(Generic[Event]):
         except Error as error:
             if not self._is_down:
                 self._log.warning("Cairn announces nothing to routers now: %s", printable(error))
-                for branch in [one for one in self._known.branches if one.hit]:
+                # Each goes to the front of those to forget, so the oldest must go last.
+                for branch in [one for one in reversed(self._known.branches) if one.hit]:
                     self._known.set_hit(branch, 0)
             self._feed, self._is_down = None, True
             self._due.clear()
@@ -191,7 +214,8 @@ class Announcer(Generic[Event]):
 
     def _look_up(self, cache: Cache) -> bool:
         """Returns False after a failure, which may mean that the server is down."""
-        for _ in range(min(len(self._due), _LOOKUPS_PER_TURN)):
+        until = time.monotonic() + _POLL_S
+        while self._due and time.monotonic() < until:
             branch, _ = self._due.popitem(last=False)
             if branch not in self._known.branches:
                 continue
@@ -210,7 +234,10 @@ class Announcer(Generic[Event]):
             self._must_repeat = False
             self._known.announce_again()
         while not self._batches and self._known.has_changes:
-            changes = self._known.take_changes(max(_TOKENS_PER_BATCH // self._unit_tokens, 1))
-            if batch := [event for change in changes for event in self._encode(change)]:
+            batch: list[Event] = []
+            for change in self._known.take_changes(max(_TOKENS_PER_BATCH // self._unit_tokens, 1)):
+                with self._surviving_faults():
+                    batch += self._encode(change)
+            if batch:
                 self._batches.append(batch)
                 self._on_events()

@@ -11,6 +11,7 @@ since the garbage collector would stop the engine to visit them. This module doe
 
 from __future__ import annotations
 
+import heapq
 import itertools
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -82,6 +83,7 @@ class KnownPrefixes:
         self.branches: OrderedDict[Branch, None] = OrderedDict()
         self._owners: dict[bytes, Branch] = {}
         self._outdated: set[Branch] = set()  # whose `announced` may not be what is needed
+        self._queue: list[tuple[int, int, Branch]] = []  # a heap of those, by `_rank`
         self._repeated: set[Branch] = set()  # to be withdrawn in full first
 
     def last_branch(self, chain: Sequence[bytes]) -> list[Branch]:
@@ -165,7 +167,6 @@ class KnownPrefixes:
             branch.parent.children.remove(branch)
         if branch.announced == branch.start:
             self._outdated.discard(branch)
-            self._repeated.discard(branch)
 
     def behind(self, boundaries: Iterable[tuple[bytes, int]]) -> set[Branch]:
         """The branches whose prompts have any of these hashes. Each comes with its position, or
@@ -203,29 +204,46 @@ class KnownPrefixes:
     def announce_again(self) -> None:
         """For routers that may or may not have dropped everything."""
         self._repeated |= {branch for branch in self.branches if branch.announced > branch.start}
+        self._outdated |= self._repeated
+
+    def _goal(self, branch: Branch) -> int:
+        """Where its announced part should end."""
+        return branch.start if branch in self._repeated else max(branch.needed, branch.start)
+
+    def _rank(self, branch: Branch) -> int | None:
+        """Withdrawals come first, children before parents. Announcements follow, parents first."""
+        if (goal := self._goal(branch)) == branch.announced:
+            return None
+        return branch.start if goal > branch.announced else -1 - branch.start
+
+    def _enqueue(self, branch: Branch) -> None:
+        if (rank := self._rank(branch)) is not None:
+            heapq.heappush(self._queue, (rank, id(branch), branch))
 
     def take_changes(self, hashes_max: int) -> list[Change]:
-        """Either withdrawals, the last blocks first, or announcements, the first blocks first.
+        """Either withdrawals or announcements, so that no batch has both for one block.
         Without `hashes_max` a restart would hand the engine all its prefixes in one step."""
-        goals = {branch: max(branch.needed, branch.start) for branch in self._outdated}
-        goals |= {branch: branch.start for branch in self._repeated}
-        self._outdated = {one for one, goal in goals.items() if goal != one.announced}
-        due = [one for one in self._outdated if goals[one] < one.announced]
-        is_stored = not due
-        changes = []
-        for branch in sorted(due or self._outdated, key=lambda one: one.start, reverse=bool(due)):
-            step = max(-hashes_max, min(goals[branch] - branch.announced, hashes_max))
+        while self._outdated:
+            self._enqueue(self._outdated.pop())
+        changes: list[Change] = []
+        while self._queue and hashes_max:
+            if changes and changes[0].is_stored != (self._queue[0][0] >= 0):
+                break
+            rank, _, branch = heapq.heappop(self._queue)
+            if rank != self._rank(branch):
+                continue  # it has changed since, and was enqueued again if need be
+            step = max(-hashes_max, min(self._goal(branch) - branch.announced, hashes_max))
+            hashes_max -= abs(step)
             first, last = sorted((branch.announced, branch.announced + step))
             branch.announced += step
             if branch.announced == branch.start:
                 self._repeated.discard(branch)
+            self._enqueue(branch)
             records = branch.records[first - branch.start : last - branch.start]
             if blocks := list(filter(None, records)):
-                changes.append(Change(is_stored, blocks))
-            if (hashes_max := hashes_max - abs(step)) == 0:
-                break
+                changes.append(Change(step > 0, blocks))
         return changes
 
     @property
     def has_changes(self) -> bool:
-        return bool(self._outdated or self._repeated)
+        return bool(self._outdated or self._queue)

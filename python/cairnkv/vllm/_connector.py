@@ -115,7 +115,7 @@ class CairnConnector(kv.KVConnectorBase_V1, kv.SupportsHMA):  # type: ignore[mis
     ) -> None:
         self._scheduler.allocated(request, blocks.blocks, num_external_tokens)
         if self._events and not num_external_tokens:  # after a load, vLLM calls this again
-            self._events.note_request(self._scheduler._requests.get(request.request_id))
+            self._events.note_request(request, self._scheduler)
 
     def build_connector_meta(self, scheduler_output: SchedulerOutput) -> StepMetadata:
         metadata = self._scheduler.build_metadata(scheduler_output)
@@ -137,7 +137,7 @@ class CairnConnector(kv.KVConnectorBase_V1, kv.SupportsHMA):  # type: ignore[mis
         self, request: Request, block_ids: Any
     ) -> tuple[bool, dict[str, Any] | None]:
         if self._events and self._options.save_generated:
-            self._events.note_request(self._scheduler._requests.get(request.request_id))
+            self._events.note_request(request, self._scheduler)
         # vLLM may free the request's blocks, because running saves have their own references.
         return False, self._scheduler.finished(request)
 

@@ -15,6 +15,7 @@ from ..connector import Announcer, AnnouncerOptions, Change, Store
 from . import _settings as settings
 from ._groups import Geometry
 from ._messages import Reports, StepMetadata
+from ._scheduler import SchedulerSide
 from ._vllm import Config, Request, configs, kv_cache_utils, log
 
 _events: Any = import_module("vllm.distributed.kv_events")
@@ -23,6 +24,8 @@ _engine: Any = import_module("vllm.v1.engine")
 # Routers keep each medium apart. They drop an event that has an `ownership` or a `group_idx` that
 # they do not expect, so these events have neither.
 _MEDIUM = "STORAGE"
+# Dynamo puts this before each salt that it gives to vLLM, and reads only such salts in events.
+_DYNAMO_SALT_PREFIX = "dynamo-cache-salt:"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,9 +36,10 @@ class Options(AnnouncerOptions, settings.Options):
 
 
 def _plain_tokens(request: Request) -> int:
-    """How much of the prompt its tokens and its adapter alone identify. Routers pass over the rest
-    of what vLLM hashes, and would credit such blocks to any request with the same tokens."""
-    if request.cache_salt or request.prompt_embeds is not None:
+    """How much of the prompt routers can tell from all others. They would credit the blocks of
+    media, or of a salt that they do not read, to any request with the same tokens."""
+    has_unread_salt = request.cache_salt and not request.cache_salt.startswith(_DYNAMO_SALT_PREFIX)
+    if has_unread_salt or request.prompt_embeds is not None:
         return 0
     offsets = [item.mm_position.offset for item in request.mm_features or ()]
     return int(min([request.num_tokens, *offsets]))
@@ -114,17 +118,16 @@ class Events:
         has_work = self._was_cleared or self.announcer.pending > 0
         return has_work and not self._core.is_scheduler_paused()
 
-    def note_request(self, entry: Any) -> None:
-        """Takes the scheduler side's entry, or None for a request that does not use Cairn."""
-        if not (entry and entry.has_known_adapter):
+    def note_request(self, request: Request, scheduler: SchedulerSide) -> None:
+        if (stored := scheduler.stored_as(request)) is None:
             return
-        request = entry.request
+        whole_chain, adapter_digest = stored
         size, unit, count = self._block_tokens, self._geometry.unit_tokens, _plain_tokens(request)
-        if len(chain := entry.chain[: count // unit]) * unit < size:
+        if len(chain := whole_chain[: count // unit]) * unit < size:
             return
         lora = request.lora_request
-        adapter = (lora.adapter_id, lora.name) if lora else (None, None)
-        label = f"{entry.adapter.digest} {lora.name}" if lora else None
+        identity = (*((lora.adapter_id, lora.name) if lora else (None, None)), request.cache_salt)
+        label = f"{adapter_digest} {lora.name}" if lora else None
         if lora and label:
             # Routers know an adapter only by its name, which may have had other weights before.
             if (former := self._adapter_labels.get(lora.name, label)) != label:
@@ -136,7 +139,7 @@ class Events:
 
         def describe(block: int) -> bytes:
             own_tokens = tokens[block * size : (block + 1) * size]
-            return pickle.dumps((ends[block], ends[block + 1], adapter, own_tokens))
+            return pickle.dumps((ends[block], ends[block + 1], identity, own_tokens))
 
         self.announcer.note(chain, describe, label=label)
 
@@ -154,17 +157,20 @@ class Events:
 
     def _encode(self, change: Change) -> Iterator[Any]:
         as_published = kv_cache_utils.maybe_convert_block_hash
-        parents, ends, adapters, tokens = zip(*map(pickle.loads, change.records), strict=True)
+        parents, ends, identities, tokens = zip(*map(pickle.loads, change.records), strict=True)
         hashes = list(map(as_published, ends))
         if not change.is_stored:
             yield _events.BlockRemoved(block_hashes=hashes[::-1], medium=_MEDIUM)
             return
+        lora_id, lora_name, salt = identities[0]
         yield _events.BlockStored(
             block_hashes=hashes,
             parent_block_hash=parents[0] and as_published(parents[0]),
             token_ids=[token for block in tokens for token in block],
             block_size=self._block_tokens,
-            lora_id=adapters[0][0],
+            lora_id=lora_id,
             medium=_MEDIUM,
-            lora_name=adapters[0][1],
+            lora_name=lora_name,
+            # Not only at a prompt's start, as vLLM does, so that Dynamo need not remember the salt.
+            extra_keys=[(salt,), *[None] * (len(hashes) - 1)] if salt else None,
         )

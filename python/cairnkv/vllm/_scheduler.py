@@ -235,6 +235,13 @@ class SchedulerSide:
             self._lookups.drop(entry.lookup)
         entry.lookup = None
 
+    def stored_as(self, request: Request) -> tuple[list[bytes], str | None] | None:
+        """The request's chain and the digest of its adapter, or None if it does not use Cairn."""
+        entry = self._requests.get(request.request_id)
+        if entry is None or not entry.has_known_adapter:
+            return None
+        return entry.chain, entry.adapter.digest if entry.adapter else None
+
     def allocated(self, request: Request, tables: Any, tokens_to_load: int) -> None:
         entry = self._requests.get(request.request_id)
         if entry is None or request.request_id in self._loads:

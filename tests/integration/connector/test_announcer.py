@@ -4,13 +4,14 @@ import contextlib
 import logging
 import marshal
 import random
+import threading
 from dataclasses import replace
 
 import pytest
 from cairnkv.connector import Announcer, AnnouncerOptions, Layout, Store
-from cairnkv.connector._known_prefixes import KnownPrefixes
+from cairnkv.connector._known_prefixes import Branch, KnownPrefixes
 from prompts import ATTENTION, BLOCK, RECURRENT, Turn, counter, hybrid
-from servers import wait_until
+from servers import PATIENCE_S, wait_until
 
 LAYOUT = Layout(hybrid(shards=2))
 
@@ -19,6 +20,11 @@ def describer(chain, step=1, padding=0):
     """A block's record is its parent's hash and its own."""
     ends = [None, *chain[step - 1 :: step]]
     return lambda block: marshal.dumps((ends[block], ends[block + 1], bytes(padding)))
+
+
+def encode(change):
+    """Like an engine's, it fails on a record that `describer` has not made."""
+    return [change._replace(records=[marshal.dumps(marshal.loads(one)) for one in change.records])]
 
 
 class RouterDouble:
@@ -46,7 +52,7 @@ class EngineDouble:
         self.store.start_with(LAYOUT)
         self.cache = self.store.cache
         self.announcer = Announcer(
-            self.store, options, BLOCK, lambda one: [one], on_events=lambda: self.wakes.append(1)
+            self.store, options, BLOCK, encode, on_events=lambda: self.wakes.append(1)
         )
 
     def close(self):
@@ -139,6 +145,55 @@ def test_the_oldest_prompts_are_withdrawn_when_memory_runs_out(start_server, sta
     engine.expect((prompts[0], 4), (engine.serve(("c", 4), padding=100_000), 4))
 
 
+def test_an_outage_does_not_change_which_prompts_are_the_oldest(start_server, start_engine):
+    server = start_server(disk="64MiB")
+    engine = start_engine(server, kv_events_mib=1)
+    prompts = [(engine.serve((name, 4), padding=100_000), 4) for name in "ab"]
+    engine.expect(*prompts)
+    engine.cache.flush()
+    server.kill()
+    engine.expect()
+    server.start()
+    engine.expect(*prompts)
+    engine.expect(prompts[1], (engine.serve(("c", 4), padding=100_000), 4))
+
+
+def test_a_fault_in_one_prompt_is_logged_and_spares_the_others(start_server, start_engine, caplog):
+    engine = start_engine(start_server())
+    good = engine.serve(("good", 2))
+    engine.expect((good, 2))
+    broken, unencodable = Turn(engine.cache, ("a", 2), ("b", 2)), Turn(engine.cache, ("c", 2))
+    broken.serve()
+    unencodable.serve()
+    engine.announcer.note(broken.chain, describer(broken.chain[:3]))  # IndexError at the last block
+    engine.announcer.note(unencodable.chain, lambda _: b"?")
+    engine.announcer.note([[]], describer([]))
+    engine.expect((good, 2), (broken, 2))
+    engine.cache.purge()
+    engine.expect()
+    assert [one.exc_info[0] for one in caplog.records if one.exc_info] == [IndexError]
+
+
+def test_a_flood_of_prompts_loses_no_withdrawal(start_server, start_engine):
+    engine = start_engine(start_server())
+    old = engine.serve(("old", 2), label="old")
+    engine.expect((old, 2))
+    is_stuck, may_go_on = threading.Event(), threading.Event()
+
+    def describe_slowly(_):
+        is_stuck.set()
+        may_go_on.wait(PATIENCE_S)
+
+    engine.announcer.note([b"slow"], describe_slowly)
+    assert is_stuck.wait(PATIENCE_S)
+    for number in range(10_000):
+        engine.announcer.note_save(old.chain)
+        if number == 5000:
+            engine.announcer.forget("old")
+    may_go_on.set()
+    engine.expect()
+
+
 def test_prompts_can_be_withdrawn_by_their_label(start_server, start_engine):
     engine = start_engine(start_server())
     old = [engine.serve(("old", 2), (name, 1), label="old") for name in "ab"]
@@ -196,3 +251,24 @@ def test_the_router_ends_up_with_exactly_the_blocks_that_some_hit_covers(seed):
                 hash = chain[position - 1]
                 behind = {branch for branch in known.branches if hash in branch.chain()}
                 assert known.behind([(hash, position)]) == behind
+
+
+def test_the_work_of_announcing_and_withdrawing_grows_no_faster_than_the_prompts(monkeypatch):
+    visits, needed = [], Branch.needed.fget
+    monkeypatch.setattr(Branch, "needed", property(lambda one: visits.append(1) or needed(one)))
+
+    def count_visits(prompts):
+        known, announced = KnownPrefixes(1, 1 << 30), 0
+        for number in range(prompts):
+            chain = [b"system", b"%d" % number]
+            (branch,) = known.add(chain, describer(chain))
+            known.set_hit(branch, 2)
+        visits.clear()
+        for _ in range(2):
+            while known.has_changes:
+                announced += sum(len(one.records) for one in known.take_changes(5) if one.is_stored)
+            known.announce_again()
+        assert announced == 2 * (prompts + 1)
+        return len(visits)
+
+    assert count_visits(500) < 11 * count_visits(50)
