@@ -61,11 +61,13 @@ static enum cairn_status make_room(struct removal_feeds *feeds, const struct ten
             own_count += feed->source.tenant == tenant;
         }
     }
-    if (count < FEEDS_MAX && own_count < TENANT_FEEDS_MAX)
+    unsigned count_max = FEEDS_MAX - (own_count < TENANT_RESERVED_FEEDS ? 0 : RESERVED_FEEDS);
+    if (count < count_max && own_count < TENANT_FEEDS_MAX)
         return CAIRN_OK;
     return FAIL(error, CAIRN_LIMIT,
-                "clients can follow the removals of at most %d layouts of a tenant, and %d in all",
-                TENANT_FEEDS_MAX, FEEDS_MAX);
+                "clients already follow the removals of %u layouts of this tenant (at most %d), "
+                "and of %u in all (at most %u)",
+                own_count, TENANT_FEEDS_MAX, count, count_max);
 }
 
 static enum cairn_status start_feed(struct removal_feeds *feeds, struct feed_source source,

@@ -16,8 +16,11 @@
 
 #define FEED_REMOVALS_MAX 16384
 #define FEED_PAGE_REMOVALS_MAX 4096
-#define FEEDS_MAX 128
+#define FEEDS_MAX 256
 #define TENANT_FEEDS_MAX 32
+/* So that a few tenants cannot take all feeds, the last are only for a tenant's first ones. */
+#define RESERVED_FEEDS 128
+#define TENANT_RESERVED_FEEDS 2
 #define FEED_IDLE_MS 30000 /* after this time without a read, a feed no longer counts for those */
 
 struct tenant;

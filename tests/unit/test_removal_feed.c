@@ -113,11 +113,16 @@ static enum cairn_status follow(unsigned tenant_number, unsigned layout_number)
 TEST(feeds_are_limited_for_each_tenant_and_in_all_and_idle_ones_give_way)
 {
     fixture_start(16, 0);
-    unsigned tenants = FEEDS_MAX / TENANT_FEEDS_MAX;
+    unsigned tenants = (FEEDS_MAX - RESERVED_FEEDS) / TENANT_FEEDS_MAX;
     for (unsigned tenant = 0; tenant < tenants; tenant++) {
         for (unsigned layout = 0; layout < TENANT_FEEDS_MAX; layout++)
             ASSERT_OK(follow(tenant, layout));
         ASSERT_STATUS(follow(tenant, TENANT_FEEDS_MAX), CAIRN_LIMIT);
+    }
+    for (unsigned i = 0; i < RESERVED_FEEDS / TENANT_RESERVED_FEEDS; i++, tenants++) {
+        for (unsigned layout = 0; layout < TENANT_RESERVED_FEEDS; layout++)
+            ASSERT_OK(follow(tenants, layout));
+        ASSERT_STATUS(follow(tenants, TENANT_RESERVED_FEEDS), CAIRN_LIMIT);
     }
     ASSERT_STATUS(follow(tenants, 0), CAIRN_LIMIT);
     ASSERT_OK(follow(0, 0));
