@@ -210,7 +210,7 @@ def test_the_service_monitor_leads_to_the_metrics_of_every_pod(release, kubelet)
     (port,) = (one for one in service["spec"]["ports"] if one["name"] == endpoint["port"])
     source = endpoint["authorization"]["credentials"]
     token = api.call("GET", f"{kubelet.prefix}/secrets/{source['name']}")["data"][source["key"]]
-    header = {"Authorization": f"Bearer {base64.b64decode(token).decode().strip()}"}
+    header = {"Authorization": f"Bearer {base64.b64decode(token).decode()}"}  # untrimmed, as it is
     for pod in kubelet.pods:
         assert pod.fetch(port["targetPort"], endpoint["path"])[0] == 401
         assert 'layout="test"' in pod.fetch(port["targetPort"], endpoint["path"], header)[1]

@@ -9,6 +9,10 @@ from control_plane import CHART, as_flags, helm
 IMAGE = {"image": "cairn:test"}
 
 
+def render(**values):
+    return helm("template", "cairn", CHART, *as_flags(IMAGE | values))
+
+
 @pytest.mark.parametrize(
     "values",
     [
@@ -39,8 +43,7 @@ def test_a_wrong_value_is_named(values, message):
 
 
 def test_the_limits_follow_the_sizes():
-    sizes = {"ramGiB": 2048, "diskGiB": 30000, "maxEntries": 100 << 20}
-    rendered = helm("template", "cairn", CHART, *as_flags(IMAGE | sizes))
+    rendered = render(ramGiB=2048, diskGiB=30000, maxEntries=100 << 20)
     assert re.findall(r"--(?:ram|disk|max-entries)=(\S+)", rendered) == [
         "2097152MiB",
         "30720000MiB",
@@ -48,6 +51,17 @@ def test_the_limits_follow_the_sizes():
     ]
     assert set(re.findall(r"memory: (\d+)Mi", rendered)) == {str(2097152 + 20000 + 1536)}
     assert "storage: 33000Gi" in rendered
+
+
+def test_a_restarted_member_is_not_ready_before_dns_caches_have_expired():
+    (delay,) = re.findall(r"initialDelaySeconds: (\d+)", render())
+    assert int(delay) > 30 + 2  # CoreDNS's cache, and the clients' interval
+    assert "initialDelaySeconds" not in render(mode="node")
+
+
+def test_the_volume_claim_has_the_type_that_argo_cd_compares():
+    claim = r"volumeClaimTemplates:\s+- apiVersion: v1\s+kind: PersistentVolumeClaim\n"
+    assert re.search(claim, render())
 
 
 def test_the_chart_has_the_version_of_the_programs():

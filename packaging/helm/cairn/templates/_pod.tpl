@@ -126,6 +126,9 @@ spec:
         timeoutSeconds: 5
         periodSeconds: 5
       {{- if $isCluster }}
+        {{- /* The next pod may stop once this one is ready, but DNS may give clients this one's
+        former address for 30 s. Many releases ignore minReadySeconds for parallel pods. */}}
+        initialDelaySeconds: 35
       lifecycle:
         preStop:
           exec:

@@ -14,7 +14,10 @@ spec:
     matchLabels: {{- include "cairn.selector" . | nindent 6 }}
   template: {{- include "cairn.pod" . | nindent 4 }}
   volumeClaimTemplates:
-    - metadata:
+    {{- /* The API server adds the first two, and Argo CD would take that for a difference. */}}
+    - apiVersion: v1
+      kind: PersistentVolumeClaim
+      metadata:
         name: store
       spec:
         accessModes: [ReadWriteOnce]
