@@ -84,6 +84,11 @@ print(cache.get_keys([(KEYS[1], buffer)], wait=HOUR).ok, buffer.decode())
 def test_close_returns_wherever_an_interrupt_has_landed(shared_server):
     """Raises at each point in turn at which Python could run a signal handler."""
     code = """
+# A collection would run finalizers at points that differ between rounds. They swallow the
+# interrupt, and CPython 3.11 may then call a profile function that it has freed.
+import gc
+gc.disable()
+
 def interrupt_at(count):
     def profile(frame, event, argument):
         nonlocal count
