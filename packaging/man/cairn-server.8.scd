@@ -31,7 +31,8 @@ which overrides the line *log-level* of *cairn.conf*(5).
 	Write all objects to the disk, and stop.
 
 *SIGHUP*
-	Read the secrets, the quotas, the TLS certificate and the log level again.
+	Read the auth file, the TLS certificate, the metrics token and the log level
+	again.
 
 # EXIT STATUS
 
