@@ -82,7 +82,7 @@
     X(PINS,          48, READ,  STORE,    pins,          NEVER,  0, FINGERPRINT, CURSOR) \
     X(DRAIN,         49, ADMIN, STORE,    drain,         NEVER,  DRAIN_FLAG_BEGIN | DRAIN_FLAG_RETIRE | SCOPE_FLAG_DRY_RUN, FLAGS, MEMBER_IDS) \
     X(PIN_ENDS,      50, READ,  STORE,    pin_ends,      NEVER,  0, FINGERPRINT, CURSOR, HASH) \
-    X(PIN_AT_END,    51, ADMIN, STORE,    scope_job,     NEVER,  0, FINGERPRINT, ID, HASH)
+    X(PIN_AT_END,    51, ADMIN, STORE,    pin_at_end,    NEVER,  0, FINGERPRINT, ID, CURSOR, HASH)
 // clang-format on
 
 enum op {

@@ -46,4 +46,10 @@ void probe_chain_further(struct chain_probe *probed, struct fanout *fanout, enum
  * asks any of them later is led to the put's server. */
 void probe_chain_teach_forks(const struct fanout *fanout, const struct chain_probe *probed);
 
+/* For a member that has answered a probe. A retired one says so too. */
+static inline bool member_is_draining(const struct subrequest *sub)
+{
+    return sub->probe->survey.load_bytes == LOAD_OF_DRAINING;
+}
+
 #endif

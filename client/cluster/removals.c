@@ -21,6 +21,7 @@ struct removal {
     void *context;
     atomic_bool *has_removed; /* `remove` sets it if it has found anything */
     bool is_of_pins;          /* it has one round, since a second unpin would undo other pins */
+    bool is_unpin;
 };
 
 struct removal_round {
@@ -34,6 +35,35 @@ static enum cairn_status remove_at(struct call *call, struct subrequest *sub, vo
     call->boot_id = sub->peers->boot_id;
     enum cairn_status status = round->removal->remove(call, sub, round->removal->context);
     return status == CAIRN_OK && sub->cache ? probe_member(call, sub, &round->request) : status;
+}
+
+static enum cairn_status unpin_if_draining(struct call *call, struct subrequest *sub, void *context)
+{
+    struct removal_round *round = context;
+    call->boot_id = sub->peers->boot_id;
+    enum cairn_status status = probe_member(call, sub, &round->request);
+    return status == CAIRN_OK && member_is_draining(sub)
+               ? round->removal->remove(call, sub, round->removal->context)
+               : status;
+}
+
+static enum cairn_status unpin_at_serving(struct call *call, struct subrequest *sub, void *context)
+{
+    enum cairn_status status = remove_at(call, sub, context);
+    return status == CAIRN_OK && member_is_draining(sub)
+               ? FAIL(&call->error, CAIRN_INCOMPLETE,
+                      "its drain has just begun, and may have moved the pin; repeat this")
+               : status;
+}
+
+/* The draining members go first, so that no drain moves the pin to a member that has had its turn
+ * (copy/pins.c). */
+static void unpin_in_order(struct fanout *fanout, struct removal_round *round)
+{
+    fanout_run(fanout, PATIENCE_FULL, unpin_if_draining, round);
+    FOR_EACH_SUBREQUEST (sub, fanout)
+        sub->is_due = sub->status == CAIRN_OK && sub->probe && !member_is_draining(sub);
+    fanout_run(fanout, PATIENCE_FULL, unpin_at_serving, round);
 }
 
 static enum cairn_status fail_for_absence(const struct comparison *comparison)
@@ -99,8 +129,11 @@ static enum cairn_status remove_from_all(struct comparison *comparison,
     FOR_EACH_SUBREQUEST (sub, fanout)
         sub->is_due = answer_of_member(sub) && !status_is_absence(sub->status);
     fanout->cache = removal->cache;
-    fanout_run(fanout, PATIENCE_FULL, remove_at,
-               &(struct removal_round){.removal = removal, .request = {.view = fanout->view}});
+    struct removal_round round = {.removal = removal, .request = {.view = fanout->view}};
+    if (removal->is_unpin)
+        unpin_in_order(fanout, &round);
+    else
+        fanout_run(fanout, PATIENCE_FULL, remove_at, &round);
     if (status == CAIRN_OK)
         status = find_refusal(comparison, &refusal);
     if (status != CAIRN_OK) {
@@ -245,7 +278,8 @@ enum cairn_status cluster_change_scope(struct call *call, const struct scope_arg
                                                    .remove = change_at,
                                                    .context = &state,
                                                    .has_removed = &state.has_removed,
-                                                   .is_of_pins = change->op != OP_PURGE_SCOPE});
+                                                   .is_of_pins = change->op != OP_PURGE_SCOPE,
+                                                   .is_unpin = change->op == OP_UNPIN});
     if (change->tally)
         *change->tally = (struct cairn_tally){.objects = state.objects, .bytes = state.bytes};
     if (status != CAIRN_OK)

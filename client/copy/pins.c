@@ -23,8 +23,11 @@ static enum cairn_status copy_pinned(const struct copy_item *item, struct item_o
  * ---- Pins without a name ----
  *
  * Such a pin covers the prefixes up to its ends, and an unpin finds those by a digest of its scope
- * (storage/disk/pin_ends.h). So each end moves by itself, and keeps that digest. Copying a prefix
- * can take long, so the source is asked again just before its pin is set.
+ * (storage/disk/pin_ends.h). So each end moves by itself, and keeps that digest.
+ *
+ * An end moves in three steps: take the target's fence, see that the source still has the end, and
+ * pin under that fence. An unpin reaches the source before the target (cluster/removals.c). So the
+ * second step sees it, or it voids the third, or it comes later and finds the pin.
  */
 
 struct listed_pin_end {
@@ -35,6 +38,7 @@ struct listed_pin_end {
 struct pin_end_page {
     struct request_body request; /* the reply sets its cursor */
     struct writer ends;
+    uint64_t fence;
 };
 
 static enum cairn_status fetch_ends(struct call *call, struct subrequest *sub, void *context)
@@ -47,6 +51,7 @@ static enum cairn_status fetch_ends(struct call *call, struct subrequest *sub, v
         return status == CAIRN_INVALID ? CAIRN_UNAVAILABLE : status;
     page->request.cursor = read_u64(&rpc.reply);
     struct slice ends = read_string(&rpc.reply);
+    page->fence = read_u64(&rpc.reply);
     page->ends.bytes = 0;
     write_raw(&page->ends, ends.data, ends.bytes);
     status = rpc_end(&rpc, call);
@@ -61,11 +66,9 @@ static bool read_end(struct reader *in, struct listed_pin_end *end)
     return !in->failed;
 }
 
-static enum cairn_status send_end(struct call *call, struct subrequest *sub, void *context)
+static enum cairn_status send_end(struct call *call, struct subrequest *sub, void *body)
 {
-    const struct listed_pin_end *end = context;
-    return rpc_call(call, sub->cache, OP_PIN_AT_END,
-                    &(struct request_body){.id = end->name, .hash = end->hash});
+    return rpc_call(call, sub->cache, OP_PIN_AT_END, body);
 }
 
 static enum cairn_status pin_end_at(const struct copy_item *item, size_t target)
@@ -73,8 +76,10 @@ static enum cairn_status pin_end_at(const struct copy_item *item, size_t target)
     struct copy_route *route = item->route;
     const struct listed_pin_end *wanted = item->context;
     struct pin_end_page page = {.request.hash = wanted->hash};
-    enum cairn_status status =
-        site_run(route->from, route->source, route->from_cache, fetch_ends, &page);
+    enum cairn_status status = site_run(route->to, target, route->to_cache, fetch_ends, &page);
+    struct request_body pin = {.id = wanted->name, .cursor = page.fence, .hash = wanted->hash};
+    if (status == CAIRN_OK)
+        status = site_run(route->from, route->source, route->from_cache, fetch_ends, &page);
     bool is_pinned = false;
     struct listed_pin_end end;
     for (struct reader in = reader_of(writer_slice(&page.ends)); read_end(&in, &end);)
@@ -82,7 +87,7 @@ static enum cairn_status pin_end_at(const struct copy_item *item, size_t target)
     writer_free(&page.ends);
     if (status != CAIRN_OK || !is_pinned)
         return status == CAIRN_OK ? CAIRN_MISS : status;
-    return site_run(route->to, target, route->to_cache, send_end, item->context);
+    return site_run(route->to, target, route->to_cache, send_end, &pin);
 }
 
 static enum cairn_status move_end(struct copy_route *route, struct listed_pin_end *end,

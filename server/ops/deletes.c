@@ -2,6 +2,7 @@
 #include "server/ops/deletes.h"
 
 #include "base/text.h"
+#include "server/cluster/peers.h"
 #include "server/log.h"
 #include "server/store/command.h"
 
@@ -114,6 +115,7 @@ static enum cairn_status run_job(struct store_command *command)
     struct disk_wait *wait = command->state;
     bool is_purge = op == OP_PURGE || op == OP_PURGE_SCOPE;
     waiter->applied = on_applied;
+    command->session->context->unpin_count += op == OP_UNPIN && !scope.is_dry_run;
     enum cairn_status status =
         is_purge ? store_purge(command->store, command->keyspace, scope, waiter, &command->error)
                  : store_pin(command->store, command->keyspace, scope, op != OP_UNPIN, waiter,
@@ -129,6 +131,18 @@ static enum cairn_status run_job(struct store_command *command)
     else
         log_purge(wait, "");
     return CAIRN_PENDING;
+}
+
+/* A drain's pin must not come after the unpin that was meant for it. Unpins reach draining members
+ * first, so this one may have had its turn before the pin's source. */
+static enum cairn_status run_pin_at_end(struct store_command *command)
+{
+    const struct store_context *context = command->session->context;
+    if (peers_own_state(context->peers) != MEMBER_SERVING)
+        return FAIL(&command->error, CAIRN_UNAVAILABLE, "the server is leaving its cluster");
+    if (command->body->cursor != unpin_fence(context))
+        return FAIL(&command->error, CAIRN_VOIDED, "an unpin or a restart has overtaken the pin");
+    return run_job(command);
 }
 
 /* A loss is an answer and no error, since the client must know that its receipts are settled. */
@@ -155,4 +169,6 @@ static enum cairn_status run_flush(struct store_command *command)
 const struct op_handler delete_handler = {.run = run_delete, DISK_WAIT_STEPS};
 const struct op_handler scope_job_handler = {
     .run = run_job, .state_bytes = sizeof(struct disk_wait), .cancel = cancel_job};
+const struct op_handler pin_at_end_handler = {
+    .run = run_pin_at_end, .state_bytes = sizeof(struct disk_wait), .cancel = cancel_job};
 const struct op_handler flush_handler = {.run = run_flush, DISK_WAIT_STEPS};

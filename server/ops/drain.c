@@ -108,6 +108,7 @@ static enum cairn_status run_pin_ends(struct store_command *command)
     write_u64(command->reply, cursor);
     write_u32(command->reply, (uint32_t)ends.bytes);
     write_raw(command->reply, ends.data, ends.bytes);
+    write_u64(command->reply, unpin_fence(command->session->context));
     writer_free(&ends);
     return status;
 }

@@ -28,7 +28,14 @@ struct store_context {
     struct stalls stalls;
     struct recordings recordings;
     struct placement_state placement;
+    uint64_t unpin_count;
 };
+
+/* It changes with each UNPIN and each restart. PIN_ENDS gives it, and PIN_AT_END must name it. */
+static inline uint64_t unpin_fence(const struct store_context *context)
+{
+    return context->info->boot_id + context->unpin_count;
+}
 
 struct store_session {
     struct store_context *context;

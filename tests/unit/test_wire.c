@@ -120,9 +120,9 @@ TEST_ROUNDS(a_request_is_pinned_and_parses_only_whole, COUNT_OF(REQUESTS))
 
 TEST_ROUNDS(a_request_of_a_drain_is_pinned, 3)
 {
-    static const char *const HEX[] = {"05000000 01000000" HASH_HEX,
-                                      LAYOUT_HEX "0c00000000000000 08 626f756e64617279",
-                                      LAYOUT_HEX "0e00000000000000 08 626f756e64617279"};
+    static const char *const HEX[] = {
+        "05000000 01000000" HASH_HEX, LAYOUT_HEX "0c00000000000000 08 626f756e64617279",
+        LAYOUT_HEX "0e00000000000000 0c00000000000000 08 626f756e64617279"};
     struct request_body body = BODY;
     struct writer out = {0};
     body.member_ids = (struct slice){HASH, 8};

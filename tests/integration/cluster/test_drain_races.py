@@ -13,6 +13,7 @@ from protocol import Op
 from servers import EXIT_FAILURE, Tool, wait_until
 
 PURGE_SCOPE, PURGE_TAGS, PURGE_TENANT, DRY_RUN = 30, 37, 38, 4
+UNPIN, PIN_AT_END = 32, 51
 MOMENTS = ["before the fence", "before the read", "read", "granted", "published", "retired"]
 
 
@@ -135,6 +136,52 @@ def test_a_drain_sets_no_pin_that_was_undone_while_it_copied_the_prefix(fleet):
     drain.finish()
     status = fleet.connect(servers[1].reachable_address()).status()
     assert (status["objects"], status["pinned_objects"]) == (4, 0)
+
+
+def pinned_behind_gates(fleet):
+    """Two members and their gates, and the options that name a pin on the first."""
+    servers = fleet.members(2, ram="8MiB")
+    gates = [fleet.own(Gate(server)) for server in servers]
+    scope = "--layout=test", "--to", stored_on(fleet, servers[0]).chain[-1].hex()
+    Tool("cairnctl", list_of(gates)).run("pin", *scope)
+    return servers, gates, scope
+
+
+def objects_and_pinned(fleet, server):
+    status = fleet.connect(server.reachable_address()).status()
+    return status["objects"], status["pinned_objects"]
+
+
+def test_an_unpin_voids_its_pin_on_the_way_to_the_target(fleet):
+    servers, gates, scope = pinned_behind_gates(fleet)
+    pin = gates[1].hold(PIN_AT_END)
+    drain = fleet.own(Background(list_of(gates), "drain", gates[0].address))
+    wait_until(lambda: pin.is_holding, "the pin is on its way")
+    Tool("cairnctl", list_of(gates)).run("unpin", *scope)
+    pin.release()
+    drain.finish()
+    assert objects_and_pinned(fleet, servers[1]) == (4, 0)
+
+
+@pytest.mark.parametrize("is_draining", [True, False])
+def test_an_unpin_that_is_slow_to_reach_the_source_undoes_the_pin_or_says_so(fleet, is_draining):
+    servers, gates, scope = pinned_behind_gates(fleet)
+    finish, at_source = gates[1].hold(Op.FINISH), gates[0].hold(UNPIN, is_real(16))
+    command = list_of(gates), "drain", gates[0].address
+    if is_draining:
+        drain = fleet.own(Background(*command))
+        wait_until(lambda: finish.is_holding, "the copy is granted")
+    unpin = fleet.own(Background(list_of(gates), "unpin", *scope))
+    wait_until(lambda: at_source.is_holding, "the unpin is on its way")
+    finish.release()
+    (drain if is_draining else fleet.own(Background(*command))).finish()
+    at_source.release()
+    if is_draining:
+        unpin.finish()
+    else:
+        assert "may have moved the pin; repeat this" in unpin.finish(EXIT_FAILURE)[1]
+        Tool("cairnctl", list_of(gates)).run("unpin", *scope)
+    assert objects_and_pinned(fleet, servers[1]) == (4, 0)
 
 
 @pytest.mark.parametrize("moment", range(4), ids=MOMENTS[:4])
