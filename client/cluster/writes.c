@@ -10,6 +10,9 @@
 #include "client/cluster/operations.h"
 #include "client/single/rpc.h"
 
+/* How far a bare put looks down a key's order for a member that stays. */
+#define OWNER_ROUNDS_MAX 4
+
 static enum cairn_status propose(struct call *call, struct subrequest *sub, void *context)
 {
     struct request_body *body = context;
@@ -88,30 +91,58 @@ static enum cairn_status put_chained(struct fanout *fanout, struct transfer_args
     return status;
 }
 
-/* In a large cluster, a draining member keeps its keys, since readers may ask nobody else. */
-static bool avoids_key(const struct fanout *fanout, const struct subrequest *sub)
-{
-    return sub->probe->survey.load_bytes == LOAD_OF_DRAINING &&
-           fanout->view->serving_count <= SMALL_CLUSTER_MAX;
-}
-
-/* The member that has the key already, so that the first put wins. Otherwise the key's owner. */
-static struct subrequest *target_of_key(const struct fanout *fanout, size_t index, uint64_t key)
+/* Of the members that have answered, the first in the key's order, or NULL. */
+static struct subrequest *first_for_key(const struct fanout *fanout, uint64_t key, bool may_drain)
 {
     const struct weighted_id *weighted_ids = fanout->view->weighted_ids;
     struct subrequest *best = NULL;
     FOR_EACH_SUBREQUEST (sub, fanout) {
-        if (sub->status != CAIRN_OK)
-            continue;
-        if (sub->marks && sub->marks[index] == MARK_PRESENT)
-            return sub;
-        if (best && avoids_key(fanout, sub))
-            continue;
-        if (!best || avoids_key(fanout, best) ||
-            rendezvous_precedes(&weighted_ids[sub->slot], &weighted_ids[best->slot], key))
+        if (sub->status == CAIRN_OK && (may_drain || !member_is_draining(sub)) &&
+            (!best ||
+             rendezvous_precedes(&weighted_ids[sub->slot], &weighted_ids[best->slot], key)))
             best = sub;
     }
     return best;
+}
+
+/* The member that has the key already, so that the first put wins. Otherwise the one that will own
+ * the key when the draining members have left. */
+static struct subrequest *target_of_key(const struct fanout *fanout, size_t index, uint64_t key)
+{
+    FOR_EACH_SUBREQUEST (sub, fanout) {
+        if (sub->status == CAIRN_OK && sub->marks && sub->marks[index] == MARK_PRESENT)
+            return sub;
+    }
+    struct subrequest *staying = first_for_key(fanout, key, false);
+    return staying ? staying : first_for_key(fanout, key, true);
+}
+
+/* Adds the members that would own the keys without those that have failed or are draining. Returns
+ * whether any of them is new. */
+static bool add_next_owners(struct fanout *fanout, const struct batch_args *request)
+{
+    const struct cluster_view *view = fanout->view;
+    size_t asked = fanout->count;
+    size_t count = view->serving_count;
+    struct weighted_id *rest = asked < count ? reallocarray(NULL, count, sizeof *rest) : NULL;
+    if (!rest)
+        return false;
+    memcpy(rest, view->weighted_ids, count * sizeof *rest);
+    FOR_EACH_SUBREQUEST (sub, fanout) {
+        if (sub->status != CAIRN_OK || member_is_draining(sub))
+            rest[sub->slot].weight = 0;
+    }
+    count = 0;
+    for (size_t slot = 0; slot < view->serving_count; slot++) {
+        if (rest[slot].weight > 0)
+            rest[count++] = rest[slot];
+    }
+    for (size_t i = 0; count < view->serving_count && i < request->count; i++) {
+        size_t owner = rendezvous_owner(rest, count, object_key(request, &request->objects[i]));
+        fanout_add(fanout, view_find(view, rest[owner].id));
+    }
+    free(rest);
+    return fanout->count > asked;
 }
 
 static enum cairn_status ask_owners(struct fanout *fanout, struct transfer_args *args,
@@ -121,12 +152,35 @@ static enum cairn_status ask_owners(struct fanout *fanout, struct transfer_args 
     search_add_likely(search, fanout);
     /* A second member stands in for a dead owner, and learns of a new one for later deletes. */
     fanout_add(fanout, (fanout->subs->slot + (fanout->count == 1)) % view->serving_count);
-    run_admitted(fanout, PATIENCE_HALF, probe_member, &(struct probe_request){.view = view});
+    unsigned round = 0;
+    do
+        run_admitted(fanout, PATIENCE_HALF, probe_member, &(struct probe_request){.view = view});
+    while (++round < OWNER_ROUNDS_MAX && fanout_any(fanout) == CAIRN_OK &&
+           add_next_owners(fanout, &args->request));
     pending_put_remove(&args->pending);
     FOR_EACH_SUBREQUEST (sub, fanout)
         sub->is_due = sub->status == CAIRN_OK && view->serving_count > 1;
     run_admitted(fanout, PATIENCE_HALF, search_member, search);
     return fanout_any(fanout);
+}
+
+/* The readers of a large cluster may ask nobody but a key's owner. So an owner that is draining
+ * gets the object too. It may retire at any time, and its failure is not the put's. */
+static void put_on_draining_owners(struct fanout *fanout, struct transfer_args *args)
+{
+    const struct batch_args *request = &args->request;
+    bool is_any_draining = false;
+    FOR_EACH_SUBREQUEST (sub, fanout)
+        is_any_draining |= sub->status == CAIRN_OK && member_is_draining(sub);
+    if (!is_any_draining || fanout->view->serving_count <= SMALL_CLUSTER_MAX)
+        return;
+    for (size_t i = 0; i < request->count; i++) {
+        uint64_t key = object_key(request, &request->objects[i]);
+        struct subrequest *owner = first_for_key(fanout, key, true);
+        if (member_is_draining(owner) && !member_is_draining(target_of_key(fanout, i, key)))
+            subrequest_assign(owner, request, i);
+    }
+    run_admitted(fanout, PATIENCE_HALF, move_chosen, args);
 }
 
 static enum cairn_status put_bare(struct fanout *fanout, struct transfer_args *args)
@@ -138,6 +192,8 @@ static enum cairn_status put_bare(struct fanout *fanout, struct transfer_args *a
                                    ? ask_owners(fanout, args, &search)
                                    : FAIL_NO_MEMORY(&call->error);
     search_end(&search);
+    if (status == CAIRN_OK)
+        put_on_draining_owners(fanout, args);
     for (size_t i = 0; status == CAIRN_OK && i < request->count; i++) {
         struct subrequest *target =
             target_of_key(fanout, i, object_key(request, &request->objects[i]));

@@ -7,7 +7,7 @@
 #include "client/copy/leaver.h"
 #include "client/copy/pass.h"
 
-/* Clients of release 0.1 may never stop putting onto the member. */
+/* Puts and deletes may never stop reaching the member. */
 #define PASSES_MAX 4
 #define WATCH_MS 500
 #define RETRY_MS 250
@@ -184,7 +184,37 @@ static enum cairn_status fail_for_room(struct member_drain *drain)
                 drain->pass.outcomes.refusal_reason.text);
 }
 
-/* CAIRN_AGAIN if objects have arrived meanwhile. */
+static bool has_unavailable_drive(const json_t *status)
+{
+    const json_t *drives = json_object_get(status, "drive_list");
+    bool is_found = false;
+    for (size_t i = 0; i < json_array_size(drives); i++)
+        is_found |= strcmp(field_text(json_array_get(drives, i), "state"), "unavailable") == 0;
+    return is_found;
+}
+
+/* An object on an unavailable drive misses like one that is gone, but it is still listed. The drive
+ * may be back by now, so only another pass can tell the two apart. */
+static enum cairn_status check_missed(struct member_drain *drain)
+{
+    struct cairn_tally missed = {0};
+    VECTOR_FOREACH (route, &drain->pass.routes) {
+        missed.objects += route->missed.objects;
+        missed.bytes += route->missed.bytes;
+    }
+    if (missed.objects == 0)
+        return CAIRN_OK;
+    if (!has_unavailable_drive(leaver_of(drain)->status))
+        return CAIRN_AGAIN;
+    drain->job.progress->done.objects -= missed.objects;
+    drain->job.progress->done.bytes -= missed.bytes;
+    return FAIL(drain->job.error, CAIRN_DISK_ERROR,
+                "the member has %s on a drive that is unavailable; bring the drive back, or do "
+                "without them with --within",
+                size_format(missed.bytes).text);
+}
+
+/* CAIRN_AGAIN if objects have arrived or gone meanwhile. */
 static enum cairn_status run_pass(struct member_drain *drain)
 {
     struct copy_pass *pass = &drain->pass;
@@ -213,9 +243,10 @@ static enum cairn_status run_pass(struct member_drain *drain)
         return fail_for_room(drain);
     if ((status = check_targets(drain)) != CAIRN_OK || (status = keep_draining(drain)) != CAIRN_OK)
         return status;
-    return has_received(before, leaver_of(drain)->status) && ++drain->complete_passes < PASSES_MAX
-               ? CAIRN_AGAIN
-               : CAIRN_OK;
+    if ((status = check_missed(drain)) == CAIRN_OK &&
+        has_received(before, leaver_of(drain)->status))
+        status = CAIRN_AGAIN;
+    return status == CAIRN_AGAIN && ++drain->complete_passes >= PASSES_MAX ? CAIRN_OK : status;
 }
 
 /* Another drain of the same member may have ended first. */

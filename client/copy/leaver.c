@@ -1,6 +1,7 @@
 /* Finds the member that an operator has named, and changes its state. */
 #include "client/copy/leaver.h"
 
+#include "base/endpoint.h"
 #include "client/cluster/absences.h"
 #include "client/single/rpc.h"
 
@@ -12,6 +13,15 @@ static bool is_same_place(const struct member_record *named, const char *address
            strcmp(location, strchr(named->addresses->text, ':')) == 0;
 }
 
+/* Members on other hosts may advertise the same text, so only the server there can say who it is.
+ */
+static bool is_host_local(const struct address *address)
+{
+    struct endpoint endpoint;
+    return address->scheme == SCHEME_UNIX || strcmp(address->name, "localhost") == 0 ||
+           (endpoint_parse(&endpoint, address->name) && endpoint_is_loopback(&endpoint));
+}
+
 static struct subrequest *find_named(const struct comparison *comparison,
                                      const struct member_record *named)
 {
@@ -21,7 +31,8 @@ static struct subrequest *find_named(const struct comparison *comparison,
         bool is_named =
             record->id == named->id || (answer_of_member(sub) && sub->peers->id == named->id);
         for (size_t i = 0; i < record->address_count; i++)
-            is_named |= is_same_place(named, record->addresses[i].text);
+            is_named |= !is_host_local(&record->addresses[i]) &&
+                        is_same_place(named, record->addresses[i].text);
         if (is_named && answer_of_member(sub))
             return sub;
         absent = is_named ? sub : absent;

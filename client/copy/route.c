@@ -89,6 +89,14 @@ static void note_done(struct copy_route *route, uint32_t index)
     object->is_done = true;
 }
 
+static void note_missed(struct copy_route *route, uint32_t index)
+{
+    const struct inventory_object *object = object_at(route, index);
+    route->missed.objects += !object->is_done;
+    route->missed.bytes += object->is_done ? 0 : object->stored_bytes;
+    note_done(route, index);
+}
+
 /* Takes the first of the objects, within the limit on bytes. Returns their stored bytes. */
 static uint64_t fill(struct copy_batch *batch, const uint32_t *indexes, size_t count,
                      uint64_t bytes_max)
@@ -164,7 +172,7 @@ enum cairn_status route_drop_present(struct copy_route *route, size_t target,
     return status;
 }
 
-/* Leaves in the batch what the source has delivered. What it has lost needs no copy. */
+/* Leaves in the batch what the source has delivered. */
 static enum cairn_status ask_source(struct copy_batch *batch, enum op op)
 {
     struct copy_route *route = batch->route;
@@ -176,7 +184,7 @@ static enum cairn_status ask_source(struct copy_batch *batch, enum op op)
     for (size_t i = 0; status == CAIRN_OK && i < batch->count; i++) {
         enum cairn_status outcome = batch->objects[i].status;
         if (outcome == CAIRN_MISS || outcome == CAIRN_CORRUPT) {
-            note_done(route, batch->indexes[i]);
+            note_missed(route, batch->indexes[i]);
         } else if (outcome != CAIRN_OK) {
             status = FAIL(route->from->job->error, CAIRN_DISK_ERROR,
                           "the source cannot deliver an object: %s", cairn_status_text(outcome));
