@@ -103,7 +103,7 @@ static const struct metric {
     {"cairn_connections_refused_total{cause=\"limit\"}", AT(refused_connections),
      "Connections refused at the limit, or for a wrong secret"},
     {"cairn_connections_refused_total{cause=\"secret\"}", AT(refused_proofs)},
-    {"cairn_reload_failed", AT(reload_failed), "1 if the last SIGHUP found a bad file"},
+    {"cairn_reload_failed", AT(reload_failed), "1 if the last reload found a bad file"},
     /* clang-format on */
 };
 
