@@ -113,7 +113,7 @@ class EngineAdapters:
         self._reserved: dict[int, float] = {}  # by id, until when
         self._call(ranks.forget)  # from here on, the workers watch their loads
         self._execute, executor.execute_model = executor.execute_model, self._watch_step
-        self._call_workers, executor.collective_rpc = executor.collective_rpc, self._watch_call
+        calls.watch(executor, self._note_call)
 
     @classmethod
     def of_this_engine(cls) -> EngineAdapters | None:
@@ -179,20 +179,9 @@ class EngineAdapters:
             executor, function, args=arguments, non_block=non_block
         )
 
-    def _watch_call(
-        self,
-        method: Any,
-        timeout: float | None = None,
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
-        *more: Any,
-        **keywords: Any,
-    ) -> Any:
-        if method not in calls.OF_A_BATCH and not calls.is_cairns(method):
-            self._note_call(method, args, kwargs or {})
-        return self._call_workers(method, timeout, args, kwargs, *more, **keywords)
-
     def _note_call(self, method: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        if method in calls.OF_A_BATCH or calls.is_cairns(method):
+            return
         self._was_called = True
         if not self._queue or self._queue[-1] is not None:
             self._queue.append(None)

@@ -1,6 +1,6 @@
 """What the calls that an engine's executor passes to its workers can do to the weights."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ..connector._outages import printable
@@ -22,6 +22,24 @@ _HARMLESS = {
     *("compute_weight_checksums", "has_incomplete_weight_update", "shutdown"),
     *("add_lora", "remove_lora", "pin_lora", "list_loras"),
 }
+
+
+def watch(executor: Any, note: Callable[[Any, Sequence[Any], Mapping[str, Any]], None]) -> None:
+    """From now on, `note` gets each call's method and arguments before the workers do."""
+    call_workers = executor.collective_rpc
+
+    def watched(
+        method: Any,
+        timeout: float | None = None,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        *more: Any,
+        **keywords: Any,
+    ) -> Any:
+        note(method, args, kwargs or {})
+        return call_workers(method, timeout, args, kwargs, *more, **keywords)
+
+    executor.collective_rpc = watched
 
 
 def keeps_weights(method: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:

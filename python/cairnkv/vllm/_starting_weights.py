@@ -32,22 +32,13 @@ class StartingWeights:
 
     def __init__(self, executor: Any) -> None:
         self.are_in_use = True
-        self._call_workers, executor.collective_rpc = executor.collective_rpc, self._watch
+        calls.watch(executor, self._note_call)
 
-    def _watch(
-        self,
-        method: Any,
-        timeout: float | None = None,
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
-        *more: Any,
-        **keywords: Any,
-    ) -> Any:
-        if self.are_in_use and not calls.keeps_weights(method, args, kwargs or {}):
+    def _note_call(self, method: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        if self.are_in_use and not calls.keeps_weights(method, args, kwargs):
             self.are_in_use = False
             log.warning(
                 "The call %s may change vLLM's weights, so Cairn loads and saves nothing until "
                 "the engine is restarted. CairnConnector can follow new weights.",
                 calls.name_of(method),
             )
-        return self._call_workers(method, timeout, args, kwargs, *more, **keywords)
