@@ -61,7 +61,8 @@ static enum cairn_status write_namespace(const struct chain_job *job, struct wri
 {
     static const char TAG[] = "sglang-cache-namespace-v1";
     const struct cairn_prompt *prompt = job->prompt;
-    bool has_key = prompt->extra_key || prompt->adapter;
+    /* SGLang takes an empty key or salt for none. */
+    bool has_key = (prompt->extra_key && *prompt->extra_key) || prompt->adapter;
     if (!has_key && prompt->salt_bytes == 0)
         return CAIRN_OK;
     if (prompt->salt_bytes >= strlen(MEDIA_SALT) &&

@@ -1,17 +1,24 @@
 """Cairn computes a prompt's chain as SGLang does."""
 
 import contextlib
+import copy
 import itertools
 from array import array
 
 import cairnkv
 import pytest
+from chat_bodies import BODIES, QUESTION, TEMPLATES
 from engines import answer, moved_pages, run_engine, watch_transfers, write_hybrid
 from ranks import Rank, Setup, extra_config
 from servers import Tool, wait_until
+from sglang.srt.entrypoints.openai.protocol import ChatCompletionRequest
+from sglang.srt.entrypoints.openai.serving_chat import OpenAIServingChat
 from sglang.srt.lora.lora_registry import LoRARef
+from sglang.srt.managers.io_struct import GenerateReqInput
 from sglang.srt.mem_cache.radix_cache import RadixKey
 from sglang.srt.mem_cache.utils import get_storage_hash_str
+from sglang.srt.parser.jinja_template_utils import detect_jinja_template_content_format
+from transformers import ByT5Tokenizer
 
 TOKENS = [number % 240 + 10 for number in range(321)]
 
@@ -29,12 +36,49 @@ def test_chains_are_those_of_sglangs_hasher(client, page, is_eagle):
     groups = [{"kind": "attention", "block_tokens": page, "bytes": 1}]
     cache = client.open({"name": "n", "identity": identity, "unit_tokens": page, "groups": groups})
     for salt, key, path in itertools.product((None, "sält"), (None, "", "key"), (None, "/b=c")):
-        extra = (key or "") + LoRARef.deterministic_id("a", path) if path else key
+        request = GenerateReqInput(input_ids=TOKENS, extra_key=key)
+        request.normalize_batch_and_arguments()
+        extra = request.extra_key
+        extra = (extra or "") + LoRARef.deterministic_id("a", path) if path else extra
         whole = RadixKey(array("q", TOKENS), extra, is_eagle, cache_salt=salt).page_aligned(page)
         chain, _ = cache.prompt_chain(TOKENS, salt, key, lora=path and f"a={path}")
         assert [one.hex() for one in chain] == get_storage_hash_str(whole, page_size=page)
     with pytest.raises(cairnkv.Error, match="did not start with this adapter"):
         cache.prompt_chain(TOKENS, lora="later=/b")
+
+
+class UnsetDouble:
+    """A part of an engine without options, for a model that needs no code of its own."""
+
+    def __init__(self, **fields):
+        vars(self).update(fields)
+
+    def __getattr__(self, name):
+        return None
+
+
+class ChatWithoutEngine(UnsetDouble, OpenAIServingChat):
+    pass
+
+
+def test_messages_and_tools_are_rendered_as_by_sglang():
+    tokenizer = ByT5Tokenizer()  # each byte is a token
+    for template in TEMPLATES.values():
+        tokenizer.chat_template = template
+        form = detect_jinja_template_content_format(template)
+        chat = ChatWithoutEngine(
+            tokenizer_manager=UnsetDouble(tokenizer=tokenizer),
+            template_manager=UnsetDouble(jinja_template_content_format=form),
+            _tokenizer_auto_adds_specials=True,
+        )
+        for body in [*BODIES, {"messages": QUESTION, "input_ids": [70, 71]}]:
+            ours = cairnkv.tokenize(body, tokenizer, engine="sglang").tokens
+            request = ChatCompletionRequest(model="any", **copy.deepcopy(body))
+            theirs = chat._process_messages(request, is_multimodal=False).prompt_ids
+            assert tokenizer.decode(ours) == tokenizer.decode(theirs)
+    body = {"messages": QUESTION, "thinking": {"type": "disabled"}}
+    with pytest.raises(cairnkv.Error, match='makes of "thinking"'):
+        cairnkv.tokenize(body, tokenizer, engine="sglang")
 
 
 def test_explain_agrees_with_the_controllers_lookup(server, client):

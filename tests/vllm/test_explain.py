@@ -1,13 +1,18 @@
 """Cairn computes a prompt's tokens and chain as vLLM does."""
 
+import copy
 import itertools
+import json
 import re
+import types
 
 import cairnkv
 import pytest
 import vllm
 from adapters import adapter_in, with_adapters, write_adapter
 from cairnkv.vllm._adapters import chain_for
+from cairnkv_commands import tokenizer as command
+from chat_bodies import BODIES, QUESTION, TEMPLATES
 from engines import prompt
 from servers import Tool
 from vllm import SamplingParams
@@ -81,30 +86,6 @@ def test_a_seed_and_a_drafts_lookahead_are_followed(start_engine, server, client
     assert client.find_request("request-2")[0]["client_name"] == "decode-0"
 
 
-CALL = {"id": "c", "type": "function", "function": {"name": "sum", "arguments": '{"a": 1}'}}
-PARTS = [{"type": "text", "text": "one"}, {"type": "text", "text": "two"}]
-BODY = {
-    "messages": [
-        {"role": "system", "content": "Be brief."},
-        {"role": "developer", "content": PARTS},
-        {"role": "user", "content": PARTS},
-        {"role": "assistant", "content": None, "tool_calls": [CALL], "reasoning": "hm"},
-        {"role": "tool", "content": PARTS, "tool_call_id": "c"},
-        {"role": "user", "content": "go on"},
-    ],
-    "tools": [
-        {"function": {"parameters": {"type": "object"}, "name": "sum"}, "type": "function"},
-        {"type": "function", "function": {"name": "f", "description": "d", "strict": True}},
-    ],
-    "chat_template_kwargs": {"mood": "calm"},
-}
-TEMPLATE = """{{ tools | tojson }}{{ mood }}{% for message in messages %}{{ message.role }}:
-CONTENT{{ message.reasoning_content }}{% for call in message.tool_calls or [] %}
-{{ call.function.arguments | tojson }}{% endfor %}{% endfor %}{{ add_generation_prompt }}"""
-LOOP = """{% if message.content is string %}{{ message.content }}
-{% else %}{% for part in message.content %}<{{ part.text }}>{% endfor %}{% endif %}"""
-
-
 @pytest.fixture(scope="module")
 def tokenizer():
     """Each byte is a token."""
@@ -114,26 +95,41 @@ def tokenizer():
 
 
 @pytest.mark.skipif(vllm.__version_tuple__ < (0, 36), reason="its renderer has other names")
-@pytest.mark.parametrize("content", ["{{ message.content }}", LOOP])
-def test_messages_and_tools_are_rendered_as_by_vllm(checkpoint, tokenizer, content):
+def test_messages_and_tools_are_rendered_as_by_vllm(checkpoint, tokenizer):
     import models
     from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
     from vllm.renderers import hf
 
-    template = TEMPLATE.replace("CONTENT", content)
-    ours = cairnkv.tokenize(BODY, tokenizer, engine="vllm", chat_template=template)
     model = models.Setup(checkpoint, "unix:unused").config().model_config
-    request = ChatCompletionRequest(model="any", **BODY)
-    tools = [tool.model_dump() for tool in request.tools]
-    form = hf.resolve_chat_template_content_format(
-        template, tools, "auto", tokenizer, model_config=model
-    )
-    messages = hf.parse_chat_messages(request.messages, model, form)[0]
-    settings = request.build_chat_params().chat_template_kwargs
-    text = hf.safe_apply_chat_template(
-        model, tokenizer, messages, tools=tools, chat_template=template, tokenize=False, **settings
-    )
-    assert tokenizer.decode(ours.tokens) == text
+    renderer = types.SimpleNamespace(chat_template_config=None)  # of an engine without options
+    for template, body in itertools.product(TEMPLATES.values(), BODIES):
+        ours = cairnkv.tokenize(body, tokenizer, engine="vllm", chat_template=template)
+        request = ChatCompletionRequest(model="any", **copy.deepcopy(body))
+        tools = request.tools and [tool.model_dump() for tool in request.tools]
+        form = hf.resolve_chat_template_content_format(
+            template, tools, "auto", tokenizer, model_config=model
+        )
+        messages = hf.parse_chat_messages(request.messages, model, form)[0]
+        resolved = hf.HfRenderer.resolve_chat_params(renderer, request.build_chat_params())
+        settings = resolved.chat_template_kwargs | {"chat_template": template, "tokenize": False}
+        text = hf.safe_apply_chat_template(model, tokenizer, messages, tools=tools, **settings)
+        assert tokenizer.decode(ours.tokens) == text + "</s>" * request.add_special_tokens
+
+
+def test_the_command_tells_what_the_tokens_do_not_show(tokenizer, tmp_path, capsys):
+    def said(fields, *options, status=0):
+        (tmp_path / "body").write_text(json.dumps({"messages": QUESTION} | fields))
+        words = [f"--messages={tmp_path}/body", f"--tokenizer={tmp_path}/base", *options]
+        assert command.main(words) == status
+        return capsys.readouterr().err
+
+    tokenizer.save_pretrained(tmp_path / "base")
+    (tmp_path / "base/chat_template.jinja").write_text("{{ messages[0].content }}")
+    assert said({"model": "maker/base"}) == ""
+    assert "'style' names a LoRA adapter" in said({"model": "style"})
+    assert "give --lora" in said({"lora_path": "style"}, status=1)
+    assert said({"model": "style", "lora_path": "style"}, "--has-lora") == ""
+    assert "reads the date" in said({"chat_template": "{{ strftime_now('%d %b') }}"})
 
 
 def test_bodies_are_read_as_people_have_them_and_media_are_refused(tokenizer):

@@ -92,6 +92,16 @@ def test_a_command_is_the_program_itself_with_the_usual_signals(system):
     )
 
 
+def test_explain_finds_the_wheels_tokenizer_which_is_not_in_the_path(system, fleet, tmp_path):
+    (tmp_path / "layout.json").write_text(json.dumps(hybrid()))
+    (tmp_path / "body.json").write_text('{"prompt": "Hello", "lora_path": "style"}')
+    explain = CTL, "explain", "--layout=layout.json", "--messages=body.json", "--tokenizer=any"
+    explain += "--server", fleet.own(WheelServer(system)).start().address("unix")
+    assert "so give --lora" in system.run(*explain, cwd=tmp_path, status=1)
+    said = system.run(*explain, "--lora=style=/style", cwd=tmp_path, status=1)
+    assert re.search(rf"No module named 'transformers'. Run: {VENV}/bin/python\S* -m pip", said)
+
+
 def test_io_uring_works_where_it_does_for_this_systems_build(system):
     expected = run_program("cairnctl", "doctor", "io-uring").stdout.decode()
     assert system.run(CTL, "doctor", "io-uring") == expected

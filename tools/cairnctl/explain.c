@@ -134,7 +134,8 @@ static enum cairn_status explain_prompt(struct invocation *run, struct layout *l
                                     .path = messages_path ? messages_path : text_path,
                                     .is_chat = messages_path != NULL,
                                     .chat_template = chat_template,
-                                    .engine = scheme.text};
+                                    .engine = scheme.text,
+                                    .has_adapter = adapter != NULL};
     enum cairn_status status = chain_path
                                    ? prompt_read_chain(chain_path, &items, &chain, &run->error)
                                : token_list ? prompt_read_tokens(token_list, &items, &run->error)
@@ -178,8 +179,9 @@ static void print_report(const json_t *report)
     if (!json_is_true(json_object_get(report, "layout_is_known")))
         puts("No engine has opened this layout here.");
     if (!chain_path && !adapter && json_is_true(json_object_get(report, "start_is_unknown")))
-        puts("If the request had a LoRA adapter, give --lora. If it had media, this answer is "
-             "void.");
+        output_paragraph("If the request had a LoRA adapter, give --lora. If a gateway added or "
+                         "changed its salt, give the engine's with --salt. If it had media, "
+                         "explain cannot compute its hashes.");
     if (tokenizer)
         printf("The prompt has %" PRIu64 " tokens. Check that against the reply's prompt_tokens.\n",
                field_count(report, "prompt_tokens"));

@@ -15,15 +15,16 @@
 /* It reads the file as its standard input. Returns an errno. */
 static int start(const struct tokenizer_input *input, int from, int to, pid_t *child)
 {
-    const char *words[] = {PROGRAM,
-                           input->is_chat ? "--messages=-" : "--text=-",
-                           "--tokenizer",
-                           input->tokenizer,
-                           "--engine",
-                           input->engine,
-                           input->chat_template ? "--chat-template" : NULL,
-                           input->chat_template,
-                           NULL};
+    const char *words[10] = {PROGRAM,       input->is_chat ? "--messages=-" : "--text=-",
+                             "--tokenizer", input->tokenizer,
+                             "--engine",    input->engine};
+    size_t count = 6;
+    if (input->has_adapter)
+        words[count++] = "--has-lora";
+    if (input->chat_template) {
+        words[count++] = "--chat-template";
+        words[count++] = input->chat_template;
+    }
     posix_spawn_file_actions_t actions;
     int failure = posix_spawn_file_actions_init(&actions);
     if (failure != 0)
@@ -49,10 +50,11 @@ static enum cairn_status run(const struct tokenizer_input *input, int from, json
         *request = json_loadf(output, JSON_ALLOW_NUL, NULL);
     output ? fclose(output) : close(ends[0]);
     if (failure != 0)
-        return FAIL(error, CAIRN_SYSTEM_ERROR,
-                    "run " PROGRAM ": %s. Text needs it in the PATH, so install it with "
-                    "pip install 'cairnkv[tokenizer]', or give --tokens",
-                    strerror(failure));
+        return FAIL(
+            error, CAIRN_SYSTEM_ERROR,
+            "run " PROGRAM ": %s. It comes with Cairn's Python package, so install that "
+            "wheel with its extra [tokenizer] and put its bin/ in the PATH. Or give --tokens",
+            strerror(failure));
     int outcome = 0;
     while (waitpid(child, &outcome, 0) < 0 && errno == EINTR)
         continue;

@@ -14,6 +14,7 @@ struct tokenizer_input {
     bool is_chat;              /* the file has JSON, and not the prompt's text */
     const char *chat_template; /* a file, or NULL */
     const char *engine;        /* whose way of applying a template to follow; may be "" */
+    bool has_adapter;          /* the user has named the request's LoRA adapter */
 };
 
 /* Appends each token as a uint32_t. `request` is for json_decref(), and has the "cache_salt" and

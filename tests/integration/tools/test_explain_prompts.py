@@ -103,7 +103,7 @@ def test_text_needs_the_tokenizer_program(client, ctl):
     client.open(hybrid(identity=VLLM))
     assert "need --tokenizer" in ctl.error("explain", "--text=-", status=EXIT_USAGE)
     said = ctl.error("explain", "--text=-", "--tokenizer=any", PATH="/nonexistent")
-    assert "pip install 'cairnkv[tokenizer]'" in said
+    assert "wheel with its extra [tokenizer]" in said
 
 
 @pytest.mark.parametrize(
