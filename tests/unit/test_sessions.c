@@ -17,6 +17,12 @@ enum member_state peers_own_state(const struct peers *peers)
     return MEMBER_SERVING;
 }
 
+static uint64_t read_no_time(struct clock *clock)
+{
+    (void)clock;
+    return 0;
+}
+
 /* As for a long lookup, the first request keeps the others waiting. */
 static enum cairn_status run_double(struct store_command *command)
 {
@@ -55,7 +61,8 @@ TEST(a_session_that_closes_as_it_resumes_returns_all_its_requests_before_a_stop)
     static const struct operation PING = {.handler = &HANDLER_DOUBLE, .timing = TIMED_NEVER};
     ck_assert(loop_open(&loop));
     struct store_context context = {.loop = &loop};
-    struct store_config config = {.pool_bytes = MIB, .entries_max = 1};
+    struct clock clock = {.monotonic_ns = read_no_time, .unix_s = read_no_time};
+    struct store_config config = {.pool_bytes = MIB, .entries_max = 1, .clock = &clock};
     ck_assert_int_eq(store_create(&config, &context.store, &(struct error){0}), CAIRN_OK);
     activity_init(&context.activity);
     struct store_session *session =
