@@ -48,7 +48,19 @@ def test_dynamo_credits_what_the_server_can_resume(server, tmp_path, tp_size):
         wait_until(lambda: engine.flush_cache().success, "the engine's cache is empty", 60)
         return cached
 
+    def await_subscriber(engine):
+        """ZeroMQ drops what is published before Dynamo has connected, which may take seconds."""
+        probes = []
+
+        def is_heard():
+            probes.append([len(probes) + 10, 1, 2])
+            answer(engine, probes[-1], new_tokens=1, cache_salt="probe")
+            return any(dynamo.credit(one, "gpu", cache_salt="probe") != [0] for one in probes)
+
+        wait_until(is_heard, "Dynamo has subscribed", 60)
+
     def first_run(engine):
+        await_subscriber(engine)
         save(engine, 100, cache_salt="pepper")
         expect(100, cache_salt="pepper")
         expect(0)
@@ -63,6 +75,7 @@ def test_dynamo_credits_what_the_server_can_resume(server, tmp_path, tp_size):
 
     def second_run(engine):
         """A new engine knows the first 300 tokens only because it has loaded them."""
+        await_subscriber(engine)
         assert save(engine, 401) == 300
         expect(401)
 
