@@ -246,7 +246,8 @@ class WorkerDouble:
     def _forward(self, sequence, count, drafts):
         """Returns the sampled tokens. Rejected drafts leave wrong bytes behind the accepted."""
         start, accepted = sequence.computed, min(next(self._acceptances), drafts)
-        end = sequence.computed = start + count - drafts + accepted
+        # In a pipeline, vLLM 0.33 schedules drafts before it knows the token that they follow.
+        end = sequence.computed = start + max(count - drafts, 1) + accepted
         for name, kind in self.kinds.items():
             if kind != "recurrent":
                 self._write(name, sequence, start, end)
