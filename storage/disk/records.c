@@ -199,8 +199,8 @@ static bool parse_named_pin(struct stored_record *record, struct reader *key, st
         pin_name_check(record->pin_name, &(struct error){{0}}) != CAIRN_OK)
         return false;
     struct record_key digest = key_of_name((struct record_key){0}, record->pin_name);
-    return key->left == digest.bytes &&
-           memcmp(read_raw(key, digest.bytes).data, digest.data, digest.bytes) == 0;
+    struct slice found = read_raw(key, digest.bytes);
+    return found.data && key->left == 0 && memcmp(found.data, digest.data, digest.bytes) == 0;
 }
 
 static struct extent read_extent(struct reader *in)
