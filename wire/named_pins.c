@@ -32,7 +32,7 @@ void read_named_pin(struct reader *in, struct cairn_named_pin *pin)
     pin->objects = read_u64(&fields);
     pin->bytes = read_u64(&fields);
     read_chain(&fields, &boundaries);
-    if (fields.failed || pin_name_check(name, &(struct error){{0}}) != CAIRN_OK ||
+    if (fields.failed || !name.data || pin_name_check(name, &(struct error){{0}}) != CAIRN_OK ||
         boundaries.count == 0 || boundaries.count > CAIRN_PIN_BOUNDARIES_MAX) {
         reader_fail(in);
         return;
