@@ -9,6 +9,8 @@
 
 /* Puts and deletes may never stop reaching the member. */
 #define PASSES_MAX 4
+/* A member may stop while it is told, as one does that has been drained at the same time. */
+#define ANNOUNCEMENTS_MAX 4
 #define WATCH_MS 500
 #define RETRY_MS 250
 /* Of a time limit: copying ends two such parts early, and flushing one. */
@@ -291,7 +293,9 @@ static enum cairn_status run_passes(struct member_drain *drain)
 
 static enum cairn_status announce(struct member_drain *drain)
 {
-    enum cairn_status status = leaver_announce_retirement(&drain->leaver, &drain->control);
+    enum cairn_status status = CAIRN_UNAVAILABLE;
+    for (int i = 0; i < ANNOUNCEMENTS_MAX && status == CAIRN_UNAVAILABLE; i++)
+        status = leaver_announce_retirement(&drain->leaver, &drain->control);
     if (status != CAIRN_OK)
         error_prefix(drain->job.error,
                      "the member is retired, but deletes may wait for it once it stops; repeat "

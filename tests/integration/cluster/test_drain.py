@@ -39,7 +39,7 @@ from servers import (
 )
 from service import HTTP, metrics
 
-TENANTS, SURVEY, SET_PIN, DRAIN, DRY_RUN = 26, 40, 45, 49, 4
+TENANTS, SURVEY, FORGET_PEERS, SET_PIN, DRAIN, DRY_RUN = 26, 40, 44, 45, 49, 4
 SMALL = hybrid(KIB)
 KEYS = keys(40)
 
@@ -387,6 +387,17 @@ def test_two_members_drain_at_once(fleet):
     for drain in [fleet.own(Background(list_of(members), "drain", one)) for one in addresses]:
         drain.finish()
     assert all(restorable(alone(fleet, other).open(SMALL), prompts))
+
+
+def test_a_member_that_stops_while_it_is_told_of_a_retirement_fails_no_drain(fleet):
+    leaver, stopping, other = fleet.members(3)
+    gate = fleet.own(Gate(stopping))
+    news = gate.hold(FORGET_PEERS)
+    drain = fleet.own(Background(list_of([leaver, gate, other]), "drain", leaver.address("tcp")))
+    wait_until(lambda: news.is_holding, "the retirement is announced")
+    stopping.kill()
+    news.release()
+    drain.finish()
 
 
 def test_the_prefixes_of_most_worth_move_first(fleet):
