@@ -1,8 +1,41 @@
-"""Runs cairnctl in the background, for the tests of drain and copy."""
+"""What the tests of drain and copy share."""
 
 import subprocess
 
+from prompts import KIB, Turn, hybrid, keys
 from servers import PATIENCE_S, program, server_environment
+
+TENANTS, SURVEY, FORGET_PEERS, SET_PIN, DRAIN, DRY_RUN = 26, 40, 44, 45, 49, 4
+SMALL = hybrid(KIB)
+KEYS = keys(40)
+
+
+def alone(fleet, member, **options):
+    return fleet.connect(member.reachable_address(), **options)
+
+
+def objects_on(fleet, member):
+    return alone(fleet, member).status()["objects"]
+
+
+def chats(cache, count=6, blocks=3, name="chat"):
+    prompts = [Turn(cache, ("system", 2), ((name, number), blocks)) for number in range(count)]
+    for prompt in prompts:
+        prompt.serve()
+    return prompts
+
+
+def restorable(cache, prompts):
+    """Which of the prompts this cache restores whole."""
+    return [Turn(cache, *one.parts).restore() == one.tokens for one in prompts]
+
+
+def states(client):
+    return sorted(member["state"] for member in client.members())
+
+
+def described(cache):
+    return {one.key: (one.end_token, one.parent, one.tag, one.stored_at_s) for one in cache.keys()}
 
 
 class Background:
