@@ -18,12 +18,18 @@ struct copy_progress {
     enum copy_phase phase;
     unsigned pass; /* from 1 */
     uint64_t elapsed_ms;
-    /* Of this pass. An object is done once a target has it, or the source has it no more. */
+    /* Of this pass. Until its listing is whole, `listed` is what the sources have reported. */
     struct cairn_tally listed;
-    struct cairn_tally done;
+    struct cairn_tally done;   /* the part that a target is known to have */
     uint64_t pins;             /* the named ones, and the ends of the others */
     struct cairn_tally copied; /* in all passes */
 };
+
+static inline void tally_add(struct cairn_tally *sum, struct cairn_tally more)
+{
+    sum->objects += more.objects;
+    sum->bytes += more.bytes;
+}
 
 struct copy_settings {
     uint64_t bytes_per_s;

@@ -23,12 +23,15 @@ struct member_drain {
     struct site control; /* with the secret's own tenant */
     struct leaver leaver;
     size_t slot;     /* the leaver's, in `control` */
-    json_t *marked;  /* its status when it was last told to drain */
+    json_t *marked;  /* its latest status since it was told to drain */
     bool has_begun;  /* it has been told so */
     bool is_alone;   /* the last pass found no target, so retiring would only lose the objects */
     uint64_t end_ns; /* of the time limit, or NEVER_NS */
     uint64_t reserve_ns;
     unsigned complete_passes;
+    /* Of the last pass that went through all objects: */
+    json_t *status_before_whole_pass;
+    struct copy_progress whole_pass;
     /* Of the present pass: */
     struct site *tenants;
     size_t tenant_count;
@@ -53,11 +56,10 @@ static enum cairn_status keep_draining(struct member_drain *drain)
     const json_t *now = leaver_of(drain)->status;
     if (status != CAIRN_OK)
         return status;
-    if (drain->marked && is_same_text(now, drain->marked, "boot_id"))
-        return strcmp(field_text(now, "state"), "serving") != 0
-                   ? CAIRN_OK
-                   : FAIL(drain->job.error, CAIRN_INVALID, "the drain was called off");
-    status = leaver_change_state(&drain->leaver, &drain->control, DRAIN_FLAG_BEGIN);
+    if (!drain->marked || !is_same_text(now, drain->marked, "boot_id"))
+        status = leaver_change_state(&drain->leaver, &drain->control, DRAIN_FLAG_BEGIN);
+    else if (strcmp(field_text(now, "state"), "serving") == 0)
+        status = FAIL(drain->job.error, CAIRN_INVALID, "the drain was called off");
     if (status == CAIRN_OK) {
         json_decref(drain->marked);
         drain->marked = json_incref(leaver_of(drain)->status);
@@ -140,11 +142,34 @@ static void end_pass(struct member_drain *drain)
     drain->tenants = NULL;
 }
 
+static uint64_t counter_growth(const json_t *before, const json_t *after, const char *name)
+{
+    return field_count(json_object_get(after, "counters"), name) -
+           field_count(json_object_get(before, "counters"), name);
+}
+
 static bool has_received(const json_t *before, const json_t *after)
 {
-    return field_count(json_object_get(before, "counters"), "puts") !=
-               field_count(json_object_get(after, "counters"), "puts") ||
-           !is_same_text(before, after, "boot_id");
+    return counter_growth(before, after, "puts") != 0 || !is_same_text(before, after, "boot_id");
+}
+
+/* A pass that is cut short has not yet confirmed all that an earlier one has moved. */
+static void count_whole_pass(struct member_drain *drain)
+{
+    struct copy_progress *progress = drain->job.progress;
+    const json_t *before = drain->status_before_whole_pass;
+    const json_t *now = drain->marked;
+    if (!before || !is_same_text(before, now, "boot_id"))
+        return;
+    struct cairn_tally listed = drain->whole_pass.listed;
+    listed.objects += counter_growth(before, now, "puts");
+    listed.bytes += counter_growth(before, now, "put_bytes");
+    if (progress->pass == drain->whole_pass.pass ||
+        listed.objects - drain->whole_pass.done.objects <
+            progress->listed.objects - progress->done.objects) {
+        progress->listed = listed;
+        progress->done = drain->whole_pass.done;
+    }
 }
 
 static bool is_used(const struct member_drain *drain, uint64_t id)
@@ -200,16 +225,12 @@ static bool has_unavailable_drive(const json_t *status)
 static enum cairn_status check_missed(struct member_drain *drain)
 {
     struct cairn_tally missed = {0};
-    VECTOR_FOREACH (route, &drain->pass.routes) {
-        missed.objects += route->missed.objects;
-        missed.bytes += route->missed.bytes;
-    }
+    VECTOR_FOREACH (route, &drain->pass.routes)
+        tally_add(&missed, route->missed);
     if (missed.objects == 0)
         return CAIRN_OK;
     if (!has_unavailable_drive(leaver_of(drain)->status))
         return CAIRN_AGAIN;
-    drain->job.progress->done.objects -= missed.objects;
-    drain->job.progress->done.bytes -= missed.bytes;
     return FAIL(drain->job.error, CAIRN_DISK_ERROR,
                 "the member has %s on a drive that is unavailable; bring the drive back, or do "
                 "without them with --within",
@@ -227,6 +248,7 @@ static enum cairn_status run_pass(struct member_drain *drain)
         (status = keep_draining(drain)) != CAIRN_OK)
         return status;
     json_auto_t *before = json_incref(leaver_of(drain)->status);
+    pass_begin(pass, reported_contents(before));
     if ((status = add_tenants(drain)) != CAIRN_OK || (status = pass_run(pass)) != CAIRN_OK ||
         (status = pass_flush(pass)) != CAIRN_OK)
         return status;
@@ -245,6 +267,9 @@ static enum cairn_status run_pass(struct member_drain *drain)
         return fail_for_room(drain);
     if ((status = check_targets(drain)) != CAIRN_OK || (status = keep_draining(drain)) != CAIRN_OK)
         return status;
+    json_decref(drain->status_before_whole_pass);
+    drain->status_before_whole_pass = json_incref(before);
+    drain->whole_pass = *drain->job.progress;
     if ((status = check_missed(drain)) == CAIRN_OK &&
         has_received(before, leaver_of(drain)->status))
         status = CAIRN_AGAIN;
@@ -333,6 +358,7 @@ static enum cairn_status drain_member(struct member_drain *drain)
         error_prefix(job->error, "no other member can take its objects");
     if (status == CAIRN_LATE && drain->has_begun && !drain->is_alone) {
         job->deadline_ns = drain->end_ns - drain->reserve_ns;
+        count_whole_pass(drain);
         pass_flush(&drain->pass);
         job->settings->warn("the time is up, so the member retires with what is left");
         status = CAIRN_OK;
@@ -373,6 +399,7 @@ enum cairn_status cairn_drain(const struct copy_endpoint *cluster, const char *m
     progress->elapsed_ms = (monotonic_ns() - drain.job.started_ns) / NS_PER_MS;
     end_pass(&drain);
     json_decref(drain.marked);
+    json_decref(drain.status_before_whole_pass);
     site_close(&drain.control);
     return status;
 }

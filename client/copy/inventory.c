@@ -61,8 +61,7 @@ static void add_boundaries(struct inventory *inventory, const struct cairn_bound
 }
 
 /* A node's objects come together, on one page. */
-static void add_objects(struct inventory *inventory, const struct cairn_page *page,
-                        struct cairn_tally *listed)
+static void add_objects(struct inventory *inventory, const struct cairn_page *page)
 {
     for (const struct cairn_info *info = page->infos; info < page->infos + page->count; info++) {
         uint32_t index = inventory_find(inventory, (struct slice){info->hash, info->hash_bytes});
@@ -84,8 +83,7 @@ static void add_objects(struct inventory *inventory, const struct cairn_page *pa
         node->priority.is_pinned |= info->flags & (CAIRN_INFO_PINNED | CAIRN_INFO_NAMED_PIN);
         node->priority.gets = MAX(node->priority.gets, info->gets);
         node->priority.stored_at_s = MAX(node->priority.stored_at_s, (uint32_t)info->stored_at_s);
-        listed->objects++;
-        listed->bytes += object.stored_bytes;
+        inventory->stored_bytes += object.stored_bytes;
     }
 }
 
@@ -147,7 +145,7 @@ static enum cairn_status add_pages(struct inventory *inventory, struct site *sit
             add_boundaries(inventory, page);
             list.cursor = ((const struct cairn_boundary_page *)page)->cursor;
         } else {
-            add_objects(inventory, page, &site->job->progress->listed);
+            add_objects(inventory, page);
             list.cursor = ((const struct cairn_page *)page)->cursor;
         }
         free(page);

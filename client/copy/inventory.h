@@ -14,7 +14,8 @@ struct inventory_object {
     uint32_t node;
     uint16_t shard;
     uint8_t group;
-    bool is_done;
+    bool is_done : 1;
+    bool is_missed : 1;
 };
 
 enum node_place {
@@ -51,11 +52,11 @@ struct inventory_node {
 struct inventory {
     VECTOR(struct inventory_node) nodes; /* by end token, so parents come first */
     VECTOR(struct inventory_object) objects;
+    uint64_t stored_bytes; /* of all objects */
     uint32_t *by_hash;
     struct writer hashes;
 };
 
-/* Adds what it lists to the job's progress. */
 enum cairn_status inventory_load(struct inventory *inventory, struct site *site, size_t slot,
                                  struct cairn_cache *cache);
 void inventory_free(struct inventory *inventory);

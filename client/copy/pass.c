@@ -26,6 +26,22 @@ struct copy_plan {
     VECTOR(uint32_t) bare_nodes;
 };
 
+struct cairn_tally reported_contents(const json_t *report)
+{
+    return (struct cairn_tally){
+        .objects = field_count(report, "objects"),
+        .bytes = MAX(field_count(report, "ram_bytes"), field_count(report, "disk_bytes"))};
+}
+
+void pass_begin(struct copy_pass *pass, struct cairn_tally reported)
+{
+    struct copy_progress *progress = pass->job->progress;
+    progress->phase = COPY_LISTING;
+    progress->pass++;
+    progress->listed = reported;
+    progress->done = (struct cairn_tally){0};
+}
+
 enum cairn_status pass_add_routes(struct copy_pass *pass, struct site *from, size_t source,
                                   struct site *to, const json_t *layouts)
 {
@@ -186,22 +202,22 @@ static enum cairn_status copy_items(struct copy_pass *pass, const struct copy_pl
 
 enum cairn_status pass_run(struct copy_pass *pass)
 {
-    struct copy_progress *progress = pass->job->progress;
     struct copy_plan plan = {0};
+    struct cairn_tally listed = {0};
     enum cairn_status status = CAIRN_OK;
-    progress->phase = COPY_LISTING;
-    progress->pass++;
-    progress->listed = progress->done = (struct cairn_tally){0};
     VECTOR_FOREACH (route, &pass->routes) {
         status = inventory_load(&route->inventory, route->from, route->source, route->from_cache);
         if (status != CAIRN_OK)
             break;
+        listed.objects += route->inventory.objects.count;
+        listed.bytes += route->inventory.stored_bytes;
         add_prefixes(&plan, route);
         add_bare_runs(&plan, route);
     }
     if (plan.items.failed || plan.bare_nodes.failed)
         status = FAIL_NO_MEMORY(pass->job->error);
     if (status == CAIRN_OK) {
+        pass->job->progress->listed = listed;
         sort_items(&plan);
         status = copy_items(pass, &plan);
     }

@@ -17,6 +17,11 @@ struct copy_pass {
     struct item_outcomes pin_outcomes;
 };
 
+/* Of a server's status, or of an entry of its layouts. The bytes are rounded up to whole pages. */
+struct cairn_tally reported_contents(const json_t *report);
+
+/* `reported` stands for what the sources have, in case the time is up before it is all listed. */
+void pass_begin(struct copy_pass *pass, struct cairn_tally reported);
 /* Adds a route for each of the entries of cairn_server_layouts() that has objects. */
 enum cairn_status pass_add_routes(struct copy_pass *pass, struct site *from, size_t source,
                                   struct site *to, const json_t *layouts);

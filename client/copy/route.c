@@ -91,10 +91,12 @@ static void note_done(struct copy_route *route, uint32_t index)
 
 static void note_missed(struct copy_route *route, uint32_t index)
 {
-    const struct inventory_object *object = object_at(route, index);
-    route->missed.objects += !object->is_done;
-    route->missed.bytes += object->is_done ? 0 : object->stored_bytes;
-    note_done(route, index);
+    struct inventory_object *object = object_at(route, index);
+    if (object->is_done || object->is_missed)
+        return;
+    route->missed.objects++;
+    route->missed.bytes += object->stored_bytes;
+    object->is_missed = true;
 }
 
 /* Takes the first of the objects, within the limit on bytes. Returns their stored bytes. */

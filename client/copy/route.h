@@ -29,7 +29,7 @@ struct copy_route {
     struct cairn_cache *to_cache;
     struct route_target *targets; /* by the slots of `to` */
     struct inventory inventory;
-    struct cairn_tally missed; /* listed, and then not found on the source; they count as done */
+    struct cairn_tally missed; /* listed, and then not found on the source */
 };
 
 /* Some of a route's objects, as indexes into its inventory. */

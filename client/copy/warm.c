@@ -14,12 +14,16 @@ static bool is_among(const json_t *layouts, const json_t *entry)
 
 /* Each server says itself which of the layouts it has, and with which sizes. */
 static enum cairn_status add_source(struct copy_pass *pass, struct site *from, size_t slot,
-                                    struct site *to, const json_t *wanted)
+                                    struct site *to, const json_t *wanted,
+                                    struct cairn_tally *reported)
 {
     json_auto_t *layouts = NULL;
     enum cairn_status status = site_report(from, slot, OP_LAYOUTS, &layouts);
     for (size_t i = json_array_size(layouts); i-- > 0;) {
-        if (!is_among(wanted, json_array_get(layouts, i)))
+        const json_t *entry = json_array_get(layouts, i);
+        if (is_among(wanted, entry))
+            tally_add(reported, reported_contents(entry));
+        else
             json_array_remove(layouts, i);
     }
     return status == CAIRN_OK ? pass_add_routes(pass, from, slot, to, layouts) : status;
@@ -28,12 +32,13 @@ static enum cairn_status add_source(struct copy_pass *pass, struct site *from, s
 static enum cairn_status plan_routes(struct copy_pass *pass, struct site *from, struct site *to,
                                      const json_t *layouts)
 {
+    struct cairn_tally reported = {0};
     enum cairn_status status = CAIRN_OK;
     for (size_t slot = 0; status == CAIRN_OK && slot < from->count; slot++) {
         const struct site_server *server = &from->servers[slot];
         struct error warning;
         if (server->status) {
-            status = add_source(pass, from, slot, to, layouts);
+            status = add_source(pass, from, slot, to, layouts, &reported);
         } else if (server->standing == STANDING_DOWN) {
             error_set(&warning, "a member of the source is left out: %s", server->error.text);
             pass->job->settings->warn(warning.text);
@@ -41,6 +46,7 @@ static enum cairn_status plan_routes(struct copy_pass *pass, struct site *from, 
     }
     for (size_t i = 0; status == CAIRN_OK && i < pass->routes.count; i++)
         status = route_take_fences(&pass->routes.items[i]);
+    pass_begin(pass, reported);
     return status;
 }
 

@@ -1,21 +1,19 @@
 """Which member a drain retires and when, and what the cluster's clients see of that."""
 
+import itertools
+import json
+
 import cairnkv
 import pytest
 from cairnkv.connector import Announcer, AnnouncerOptions, Layout, Store
 from clusters import await_present, list_of
-from drains import Background
+from drains import DRAIN, KEYS, TENANTS, Background, alone
 from gates import Gate
 from prompts import BLOBS, BLOCK, KIB, RECURRENT, Turn, get_keys, hybrid, keys, put_keys
 from protocol import Op
 from servers import Tool, wait_until
 
-DRAIN, RETIRE = 49, 2048
-KEYS = keys(40)
-
-
-def alone(fleet, member):
-    return fleet.connect(member.reachable_address())
+RETIRE = 2048
 
 
 def test_a_socket_names_the_member_that_listens_there_and_none_on_another_host(fleet):
@@ -37,35 +35,77 @@ def test_a_socket_names_the_member_that_listens_there_and_none_on_another_host(f
     assert "start it, or give it up" in tool.error(*command)
 
 
-@pytest.mark.parametrize("returns", ["during the pass", "later", "never"])
+class LostDrive:
+    """Two members behind gates. The first lacks a drive, which has `hidden` of its objects."""
+
+    def __init__(self, fleet, directory):
+        self.drive, self.away = directory / "drive", directory / "away"
+        self.drive.mkdir()
+        self.leaver = fleet.member(f"--extent-dir={self.drive}", disk="64MiB")
+        self.other = fleet.member()
+        self.cache = alone(fleet, self.leaver).open(BLOBS)
+        assert put_keys(self.cache, KEYS, 64 * KIB).ok
+        self.leaver.stop()
+        self.drive.rename(self.away)
+        self.leaver.start()
+        self.hidden = self.cache.exists(KEYS).count("miss")
+        assert self.hidden > 0
+        self.gates = [fleet.own(Gate(server)) for server in (self.leaver, self.other)]
+        self.address, self.command = list_of(self.gates), ("drain", self.gates[0].address)
+
+
+@pytest.mark.parametrize("returns", ["during the pass", "later"])
 def test_the_objects_on_an_unavailable_drive_are_not_taken_for_gone(fleet, tmp_path, returns):
-    drive, away = tmp_path / "drive", tmp_path / "away"
-    drive.mkdir()
-    servers = leaver, other = fleet.member(f"--extent-dir={drive}", disk="64MiB"), fleet.member()
-    cache = alone(fleet, leaver).open(BLOBS)
-    assert put_keys(cache, KEYS, 64 * KIB).ok
-    leaver.stop()
-    drive.rename(away)
-    leaver.start()
-    hidden = cache.exists(KEYS).count("miss")
-    assert hidden > 0
-    gates = [fleet.own(Gate(server)) for server in servers]
-    tool, command = Tool("cairnctl", list_of(gates)), ("drain", gates[0].address)
-    if returns == "never":
-        assert tool.json(*command, "--within=1")["left_objects"] > 0
-        assert alone(fleet, leaver).status()["state"] == "retired"
-        return
+    case = LostDrive(fleet, tmp_path)
     if returns == "later":
-        assert "on a drive that is unavailable" in tool.error("--timeout=1", *command)
-        assert alone(fleet, other).status()["objects"] == len(KEYS) - hidden
-    flush = gates[1].hold(Op.FLUSH)
-    drain = fleet.own(Background(list_of(gates), *command))
+        error = Tool("cairnctl", case.address).error("--timeout=2", *case.command)
+        assert "on a drive that is unavailable" in error
+        assert alone(fleet, case.other).status()["objects"] == len(KEYS) - case.hidden
+    flush = case.gates[1].hold(Op.FLUSH)
+    drain = fleet.own(Background(case.address, *case.command))
     wait_until(lambda: flush.is_holding, "the rest is copied")
-    away.rename(drive)
-    wait_until(lambda: cache.exists(KEYS).ok, "the drive is back")
+    case.away.rename(case.drive)
+    wait_until(lambda: case.cache.exists(KEYS).ok, "the drive is back")
     flush.release()
     drain.finish()
-    assert get_keys(alone(fleet, other).open(BLOBS), KEYS, 64 * KIB).ok
+    assert get_keys(alone(fleet, case.other).open(BLOBS), KEYS, 64 * KIB).ok
+
+
+def test_a_drain_reports_what_it_loses_at_whichever_step_its_time_is_up(fleet, tmp_path):
+    """It repeats its pass while the drive is away. All cases run at once, since each waits."""
+    steps = [(TENANTS, 1), (Op.LIST, 1), (Op.FLUSH, 1), (TENANTS, 2), (Op.LIST, 2), (Op.STAT, 2)]
+    cases, holds = [], []
+    for op, number in steps:
+        directory = tmp_path / f"{op}-{number}"
+        directory.mkdir()
+        cases.append(case := LostDrive(fleet, directory))
+        seen = itertools.count(1)
+        gate = case.gates[op == Op.FLUSH]
+        holds.append(gate.hold(op, lambda _, seen=seen, last=number: next(seen) == last))
+    drains = [
+        fleet.own(Background(case.address, "--json", *case.command, "--within=5")) for case in cases
+    ]
+    for step, case, hold, drain in zip(steps, cases, holds, drains, strict=True):
+        result = json.loads(drain.finish()[0])
+        lost = len(KEYS) - alone(fleet, case.other).status()["objects"]
+        assert len(KEYS) == result["total_objects"] >= result["left_objects"] >= lost > 0, step
+        # Before that step, the time may be up with a put on its way.
+        assert result["left_objects"] == lost or not hold.is_holding, step
+        assert result["left_bytes"] >= lost * 64 * KIB, step
+        assert alone(fleet, case.leaver).status()["state"] == "retired"
+
+
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_a_copy_reports_what_it_has_not_listed_or_could_not_read(fleet, tmp_path, is_listed):
+    case = LostDrive(fleet, tmp_path)
+    if not is_listed:
+        case.gates[0].hold(Op.LIST)
+    limit = "--within=60" if is_listed else "--within=1"
+    result = Tool("cairnctl", case.gates[0].address).json(
+        "copy", "--to", case.gates[1].address, limit
+    )
+    left = case.hidden if is_listed else len(KEYS)
+    assert (result["total_objects"], result["left_objects"]) == (len(KEYS), left)
 
 
 def test_a_large_cluster_finds_the_bare_objects_that_are_put_while_a_member_leaves(fleet):
