@@ -3,7 +3,8 @@ add_library(cairn_client STATIC
     call/call.c call/call_pool.c call/liveness.c
     memory/dma.c memory/gpu_packing.c memory/mapping.c memory/memory_registry.c memory/packing.c
     memory/staging.c
-    net/address_check.c net/connection.c net/credentials.c net/dial.c net/pipeline.c
+    net/address_check.c net/client_secret.c net/connection.c net/credentials.c net/dial.c
+    net/pipeline.c
     transport/mapped.c transport/rails.c transport/rdma.c transport/routes.c transport/stream.c
     transport/transport.c
     api/batches.c api/buffers.c api/cache.c api/calls.c api/client.c api/dispatch.c api/id_history.c

@@ -42,7 +42,8 @@ static enum cairn_status start_backend(struct cairn_client *client, const char *
         return status;
     bool may_use_tls = to.is_cluster ? cluster_may_use_tls(&to.cluster)
                                      : to.server.addresses[0].scheme == SCHEME_TLS;
-    status = credentials_load(&context->credentials, &context->config, may_use_tls, error);
+    status = credentials_load(&context->credentials, &context->config, context->working_directory,
+                              may_use_tls, error);
     /* They were borrowed. */
     context->config.secret_file = context->config.tls_ca_file = context->config.tenant = NULL;
     context->config.name = NULL;

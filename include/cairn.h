@@ -96,7 +96,7 @@ struct cairn_config {
     uint32_t flags;          /* CAIRN_CONNECT_* */
     uint32_t timeout_ms;     /* each call's deadline; 0: 60 s */
     uint32_t threads;        /* threads that move one call's bytes; 0: one a core, at most 8 */
-    const char *secret_file; /* NULL: $CAIRN_SECRET_FILE, else $CAIRN_SECRET, else none */
+    const char *secret_file; /* may change later; NULL: $CAIRN_SECRET_FILE, else $CAIRN_SECRET */
     const char *tls_ca_file; /* NULL: $CAIRN_TLS_CA_FILE, else the system's authorities */
     const char *tenant;      /* NULL: the secret's own. Any other needs the role operator. */
     /* For reports and logs: up to 79 ASCII characters, without spaces. NULL: $CAIRN_CLIENT_NAME,

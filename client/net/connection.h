@@ -19,6 +19,7 @@ struct client_connection {
     const struct address *address;
     struct endpoint endpoint;
     struct hello_reply server;
+    uint64_t secret_id;                /* of the secret that it has offered, or 0 */
     const struct transport *transport; /* NULL until one is attached */
     struct rdma_target *target;        /* the RDMA queue pair, or NULL */
 

@@ -9,15 +9,6 @@
 #include <stdlib.h>
 #include <sys/utsname.h>
 
-static enum cairn_status read_secret(struct credentials *credentials, const char *given,
-                                     struct error *error)
-{
-    char path[PATH_MAX];
-    if (user_path_expand(given, path, error) != CAIRN_OK)
-        return FAIL(error, CAIRN_INVALID, USER_PATH_REFUSAL);
-    return credential_from_file(&credentials->credential, path, error);
-}
-
 static enum cairn_status load_authority(struct credentials *credentials, const char *given,
                                         struct error *error)
 {
@@ -56,21 +47,23 @@ static enum cairn_status take_name(struct credentials *credentials, const char *
 }
 
 enum cairn_status credentials_load(struct credentials *credentials,
-                                   const struct cairn_config *config, bool needs_tls,
-                                   struct error *error)
+                                   const struct cairn_config *config, const char *working_directory,
+                                   bool needs_tls, struct error *error)
 {
     const char *path =
         config->secret_file ? config->secret_file : environment_variable("CAIRN_SECRET_FILE");
     const char *secret = path ? NULL : environment_variable("CAIRN_SECRET");
     const char *authority =
         config->tls_ca_file ? config->tls_ca_file : environment_variable("CAIRN_TLS_CA_FILE");
+    client_secret_init(&credentials->secret);
+    struct credential *credential = &credentials->secret.newest.credential;
     /* The path is left out, since a secret given in its place by mistake would show. */
-    if (path && read_secret(credentials, path, error) != CAIRN_OK) {
+    if (path &&
+        client_secret_load(&credentials->secret, path, working_directory, error) != CAIRN_OK) {
         error_prefix(error, "%s", config->secret_file ? "the secret's file" : "CAIRN_SECRET_FILE");
         return CAIRN_INVALID;
     }
-    if (secret &&
-        credential_from_text(&credentials->credential, secret, strlen(secret), error) != CAIRN_OK) {
+    if (secret && credential_from_text(credential, secret, strlen(secret), error) != CAIRN_OK) {
         error_prefix(error, "CAIRN_SECRET");
         return CAIRN_INVALID;
     }

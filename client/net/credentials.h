@@ -5,18 +5,18 @@
 
 #include "base/names.h"
 #include "base/tls.h"
-#include "wire/auth.h"
+#include "client/net/client_secret.h"
 
 struct credentials {
-    struct credential credential;         /* an id of 0: there is no secret */
+    struct client_secret secret;
     char tenant[AUTH_NAME_BYTES_MAX + 1]; /* "": the secret's own */
     char name[CLIENT_NAME_BYTES_MAX + 1];
     struct tls_context *tls; /* NULL unless the address is tls:// */
 };
 
 enum cairn_status credentials_load(struct credentials *credentials,
-                                   const struct cairn_config *config, bool needs_tls,
-                                   struct error *error);
+                                   const struct cairn_config *config, const char *working_directory,
+                                   bool needs_tls, struct error *error);
 void credentials_clear(struct credentials *credentials);
 
 #endif

@@ -107,10 +107,10 @@ static enum cairn_status reach(const struct dialer *dialer, struct client_connec
 }
 
 /* If either side has a secret, both must prove that they know it. */
-static enum cairn_status prove_secret(const struct credentials *credentials,
+static enum cairn_status prove_secret(struct client_secret *secret,
+                                      const struct credential *credential,
                                       struct client_connection *conn, struct call *call)
 {
-    const struct credential *credential = &credentials->credential;
     const struct nonce *challenge = &conn->server.challenge;
     if (!conn->server.has_challenge)
         return credential->id == 0
@@ -122,6 +122,7 @@ static enum cairn_status prove_secret(const struct credentials *credentials,
     if (credential->id == 0)
         return FAIL(&call->error, CAIRN_DENIED,
                     "the server asks for a secret; set CAIRN_SECRET_FILE or CAIRN_SECRET");
+    conn->secret_id = credential->id;
     struct request_body body = {.id = credential->id};
     if (!nonce_create(&body.nonce) ||
         !proof_create(&body.proof, credential, PROVER_CLIENT, challenge, &body.nonce))
@@ -132,9 +133,9 @@ static enum cairn_status prove_secret(const struct credentials *credentials,
         return status;
     struct proof theirs;
     read_into(&reply, &theirs, sizeof theirs);
-    return proof_is_right(&theirs, credential, PROVER_SERVER, challenge, &body.nonce)
-               ? CAIRN_OK
-               : FAIL(&call->error, CAIRN_DENIED, "the server does not know the secret");
+    if (!proof_is_right(&theirs, credential, PROVER_SERVER, challenge, &body.nonce))
+        return FAIL(&call->error, CAIRN_DENIED, "the server does not know the secret");
+    return client_secret_accept(secret, credential->id, read_string(&reply), &call->error);
 }
 
 static enum cairn_status greet(const struct dialer *dialer, struct client_connection *conn,
@@ -167,7 +168,7 @@ static enum cairn_status greet(const struct dialer *dialer, struct client_connec
     if (status == CAIRN_OK && hello.tenant.bytes > 0 && !(conn->server.features & FEATURE_TENANT))
         return FAIL(&call->error, CAIRN_UNSUPPORTED,
                     "the server is too old to let a client choose its tenant");
-    return status == CAIRN_OK ? prove_secret(credentials, conn, call) : status;
+    return status;
 }
 
 static enum cairn_status reach_socket(struct client_connection *conn, struct call *call,
@@ -217,6 +218,69 @@ static struct client_connection *connection_create(const struct address *address
     return conn;
 }
 
+/* Reaches the endpoint or, for NULL, the first address that answers from the connection's on. */
+static enum cairn_status reach_and_greet(const struct dialer *dialer,
+                                         const struct endpoint *endpoint,
+                                         struct client_connection *conn, struct call *call)
+{
+    const struct address *last = &dialer->addresses[dialer->address_count - 1];
+    if (endpoint)
+        conn->endpoint = *endpoint;
+    enum cairn_status status =
+        endpoint ? open_socket(conn, call)
+                 : (dialer->has_default_addresses ? reach_default : reach)(dialer, conn, call);
+    while (!endpoint && status == CAIRN_UNAVAILABLE && conn->address < last) {
+        conn->address++;
+        status = reach(dialer, conn, call);
+    }
+    return status == CAIRN_OK ? greet(dialer, conn, call) : status;
+}
+
+/* A server closes the connection whose secret it refuses, so a new one takes its place. */
+static enum cairn_status try_other_secret(const struct dialer *dialer,
+                                          const struct endpoint *endpoint,
+                                          const struct credential *credential,
+                                          struct client_connection **conn, struct call *call)
+{
+    struct client_connection *fresh = connection_create((*conn)->address);
+    if (!fresh)
+        return FAIL_NO_MEMORY(&call->error);
+    connection_close(*conn);
+    *conn = fresh;
+    struct error refusal = call->error;
+    enum cairn_status status = reach_and_greet(dialer, endpoint, fresh, call);
+    if (status == CAIRN_OK)
+        status = prove_secret(&dialer->credentials->secret, credential, fresh, call);
+    if (status == CAIRN_DENIED)
+        call->error = refusal;
+    return status;
+}
+
+/* It may replace the connection, and leaves one to close after a failure too. */
+static enum cairn_status establish(const struct dialer *dialer, const struct endpoint *endpoint,
+                                   struct client_connection **conn, struct call *call)
+{
+    enum cairn_status status = reach_and_greet(dialer, endpoint, *conn, call);
+    if (status != CAIRN_OK)
+        return status;
+    struct client_secret *secret = &dialer->credentials->secret;
+    struct credential credential;
+    struct error file_error;
+    bool is_file_usable = client_secret_newest(secret, &credential, &file_error) == CAIRN_OK;
+    status = prove_secret(secret, &credential, *conn, call);
+    if (status == CAIRN_DENIED && (*conn)->secret_id != 0 &&
+        client_secret_other(secret, credential.id, &credential))
+        status = try_other_secret(dialer, endpoint, &credential, conn, call);
+    explicit_bzero(&credential, sizeof credential);
+    if (status == CAIRN_DENIED && !is_file_usable)
+        error_prefix(&call->error,
+                     "the secret's file has no secret now (%s), and the last one is refused",
+                     file_error.text);
+    if (status == CAIRN_OK)
+        call->error.text[0] = '\0';
+    return status;
+}
+
 enum cairn_status dial_endpoint(const struct dialer *dialer, const struct address *address,
                                 const struct endpoint *endpoint, struct call *call,
                                 struct client_connection **opened)
@@ -224,10 +288,7 @@ enum cairn_status dial_endpoint(const struct dialer *dialer, const struct addres
     struct client_connection *conn = connection_create(address);
     if (!conn)
         return FAIL_NO_MEMORY(&call->error);
-    conn->endpoint = *endpoint;
-    enum cairn_status status = open_socket(conn, call);
-    if (status == CAIRN_OK)
-        status = greet(dialer, conn, call);
+    enum cairn_status status = establish(dialer, endpoint, &conn, call);
     if (status == CAIRN_OK)
         *opened = conn;
     else
@@ -243,16 +304,8 @@ static enum cairn_status open_from(const struct dialer *dialer, const struct add
     struct client_connection *conn = connection_create(first);
     if (!conn)
         return FAIL_NO_MEMORY(&call->error);
-    enum cairn_status status =
-        (dialer->has_default_addresses ? reach_default : reach)(dialer, conn, call);
-    while (status == CAIRN_UNAVAILABLE && conn->address < last) {
-        conn->address++;
-        status = reach(dialer, conn, call);
-    }
-    if (status == CAIRN_OK)
-        status = greet(dialer, conn, call);
+    enum cairn_status status = establish(dialer, NULL, &conn, call);
     if (status == CAIRN_OK) {
-        call->error.text[0] = '\0';
         *opened = conn;
         return CAIRN_OK;
     }

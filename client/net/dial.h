@@ -15,7 +15,7 @@ struct dialer {
     bool is_member;             /* of a cluster, whose addresses were not chosen by the user */
     uint64_t member_id;         /* that the server must have; 0: any */
     const char *certified_name; /* that its certificate must have; NULL: the address's */
-    const struct credentials *credentials;
+    struct credentials *credentials;
     uint64_t client_id;
     const char *working_directory; /* for sockets with relative paths */
 };

@@ -93,6 +93,8 @@ static void *watch(void *argument)
         /* A refusal is an answer too: calls then fail at once by themselves. */
         liveness_note_answer(&pool->liveness);
         check_address(heartbeat, &conn);
+        if (conn && !was_connected)
+            session_retire_outdated(pool, conn);
         if (conn || status == CAIRN_UNAVAILABLE)
             session_retire(pool, conn ? conn->server.boot_id : 0);
         end_fallback(pool);

@@ -46,6 +46,23 @@ void session_retire(struct session_pool *pool, uint64_t spared_boot_id)
     retire(pool, NULL, spared_boot_id);
 }
 
+static bool may_join(const struct session *session, const struct client_connection *conn)
+{
+    return session && session->boot_id == conn->server.boot_id &&
+           session->secret_id == conn->secret_id;
+}
+
+void session_retire_outdated(struct session_pool *pool, const struct client_connection *conn)
+{
+    pthread_mutex_lock(&pool->mutex);
+    struct session *outdated = may_join(pool->current, conn) ? NULL : pool->current;
+    if (outdated)
+        pool->current = NULL;
+    pthread_mutex_unlock(&pool->mutex);
+    if (outdated)
+        session_unref(outdated);
+}
+
 void session_give_up(const struct client_connection *conn)
 {
     retire(conn->session->pool, conn->session, 0);
@@ -88,6 +105,7 @@ static enum cairn_status start_session(struct session_pool *pool, struct client_
         return FAIL_NO_MEMORY(&call->error);
     *session = (struct session){.pool = pool,
                                 .boot_id = conn->server.boot_id,
+                                .secret_id = conn->secret_id,
                                 .state = {.memory = pool->memory,
                                           .may_fall_back = pool->dialer.is_member,
                                           .mutex = &pool->mutex},
@@ -151,9 +169,9 @@ static struct client_connection *take_idle(struct session_pool *pool, const stru
 static enum cairn_status join_session(struct session_pool *pool, struct client_connection *conn,
                                       struct call *call)
 {
-    session_retire(pool, conn->server.boot_id);
+    session_retire_outdated(pool, conn);
     pthread_mutex_lock(&pool->mutex);
-    if (pool->current && pool->current->boot_id == conn->server.boot_id) {
+    if (may_join(pool->current, conn)) {
         conn->session = pool->current;
         conn->session->refs++;
     }

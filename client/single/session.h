@@ -24,6 +24,7 @@ enum connection_use {
 struct session {
     struct session_pool *pool;
     uint64_t boot_id;
+    uint64_t secret_id; /* another secret may have other rights, such as no mapping */
     struct transport_state state;
     /* Under the pool's mutex: */
     unsigned refs; /* the pool's, and one for each connection in use */
@@ -52,6 +53,8 @@ void session_return(struct client_connection *conn);
 const struct transport *session_transport(struct session_pool *pool);
 /* Retires the current session, unless it is with the server of `spared_boot_id`. */
 void session_retire(struct session_pool *pool, uint64_t spared_boot_id);
+/* Retires the current session, unless it has the server and the secret of this new connection. */
+void session_retire_outdated(struct session_pool *pool, const struct client_connection *conn);
 /* Retires the connection's session, if it is still the current one. */
 void session_give_up(const struct client_connection *conn);
 

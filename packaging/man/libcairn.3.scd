@@ -40,7 +40,8 @@ _/usr/share/doc/cairn/docs/c-api.md_ has a whole example.
 	takes the default socket of a server of its user, of root or of cairn.service.
 
 *CAIRN_SECRET_FILE*, *CAIRN_SECRET*
-	A file with the secret, or else the secret itself
+	A file with the secret, or else the secret itself. The file is read again
+	for each new connection.
 
 *CAIRN_CLIENT_NAME*
 	The client's name in the server's reports and log, in place of PROGRAM@HOST

@@ -119,6 +119,8 @@ enum cairn_status handshake_prove(struct handshake *handshake, struct net_reques
         !is_own_tenant && !auth_file_has_tenant(&credentials->auth, caller->tenant_name);
     memcpy(caller->secret_name, secret->name, sizeof caller->secret_name);
     write_raw(&request->message.reply, &ours, sizeof ours);
+    write_string(&request->message.reply,
+                 *caller->tenant_name ? caller->tenant_name : DEFAULT_TENANT);
     return CAIRN_OK;
 }
 

@@ -126,7 +126,8 @@ def test_a_proof_is_good_for_its_own_connection_alone(guarded):
         challenge = challenge_of(first)
         body = proof_body("writer", challenge)
         key_of_writer = sign(secret_of("writer").encode(), b"cairn key")
-        assert first.ask(Op.PROVE, body).body == sign(key_of_writer, b"S" + challenge + bytes(32))
+        servers_proof = sign(key_of_writer, b"S" + challenge + bytes(32))
+        assert first.ask(Op.PROVE, body).body == servers_proof + b"\3\0\0\0red"
         first.ask(Op.PING)
         second.send(frame(Op.PROVE, body))
         assert second.await_farewell() == (Code.DENIED, "the secret is wrong")
