@@ -12,7 +12,7 @@ add_library(cairn_client STATIC
     api/removal_pages.c
     single/awaits.c single/flush.c single/heartbeat.c single/objects.c single/reports.c single/rpc.c
     single/packed_slice.c single/session.c single/single.c single/transfer.c
-    single/removal_feed.c
+    single/feed_watches.c single/removal_feed.c
     cluster/absences.c cluster/admission.c cluster/awaits.c cluster/cluster.c cluster/copy_prefix.c
     cluster/discovery.c cluster/fanout.c cluster/flush.c cluster/known_forks.c
     cluster/listings.c cluster/locate_objects.c

@@ -532,9 +532,9 @@ struct cairn_removals {
     const struct cairn_removal *removals; /* each server's are in order, the oldest first */
 };
 
-/* Gives the removals after those of `previous`, which is the last call's result, or NULL to begin
- * now. It waits for none, and only a count of 0 means that no more are ready. After a failure, call
- * it with the same `previous`. Free each result with cairn_free(). */
+/* Gives the removals after `previous`, the last result, or NULL to begin now. It waits for none,
+ * and only a count of 0 means that no more are ready. With CAIRN_NO_WAIT, for polling, it asks
+ * no idle server. After a failure, use the same `previous`. Free each result with cairn_free(). */
 CAIRN_API enum cairn_status cairn_read_removals(struct cairn_cache *cache,
                                                 const struct cairn_removals *previous,
                                                 const struct cairn_options *options,

@@ -113,6 +113,11 @@ enum cairn_status store_list_boundaries(struct store *store, struct keyspace *ke
 /* Gives the next page of the keyspace's feed of removals, which it starts if there is none. */
 enum cairn_status store_read_removals(struct store *store, struct keyspace *keyspace,
                                       struct removal_reading *reading, struct error *error);
+/* `done` runs once a read at the waiter's position would tell something, unless the wait is
+ * cancelled first. False if a read would do so now: there is no wait then. */
+bool store_await_removal(struct store *store, struct keyspace *keyspace,
+                         struct feed_waiter *waiter);
+void store_cancel_await_removal(struct feed_waiter *waiter);
 
 /* The same for the ends of pins (disk/pin_ends.h), or for those at `hash` if that is not empty. */
 enum cairn_status store_list_pin_ends(struct store *store, struct keyspace *keyspace,

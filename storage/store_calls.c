@@ -183,6 +183,17 @@ enum cairn_status store_read_removals(struct store *store, struct keyspace *keys
                              reading, error);
 }
 
+bool store_await_removal(struct store *store, struct keyspace *keyspace, struct feed_waiter *waiter)
+{
+    return removal_feed_await(keyspace->removal_feed, &OWNED(store)->scheduler, waiter);
+}
+
+void store_cancel_await_removal(struct feed_waiter *waiter)
+{
+    scheduler_assert_thread(waiter->scheduler);
+    removal_feed_cancel_await(waiter);
+}
+
 enum cairn_status store_list_pin_ends(struct store *store, struct keyspace *keyspace,
                                       struct slice hash, uint64_t *cursor, pin_end_fn *describe,
                                       void *context, struct error *error)

@@ -10,7 +10,7 @@ struct client_await {
     struct call *call;
     /* Runs once, on any thread. With CAIRN_OK the call goes ahead with what is there. */
     void (*done)(struct client_await *await, enum cairn_status status);
-    struct cairn_cache *cache;
+    struct cairn_cache *cache; /* NULL for a watch (single/feed_watches.h): no call waits for it */
     const struct cairn_chain *chain; /* NULL: the objects are named by hash */
     enum op op;
     VECTOR(struct request_body) requests; /* awaited one after the other */

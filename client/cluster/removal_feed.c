@@ -19,6 +19,15 @@ static enum cairn_status read_member(struct call *call, struct subrequest *sub, 
     return status;
 }
 
+static bool is_idle(struct cluster *cluster, const struct member *member, struct feed_cursor cursor)
+{
+    pthread_mutex_lock(&cluster->mutex);
+    bool is_admitted = member->admission.boot_id != 0 && member->admission.status == CAIRN_OK;
+    const struct server_client *client = member->client;
+    pthread_mutex_unlock(&cluster->mutex);
+    return is_admitted && client && feed_is_idle(&client->feed_watches, cursor);
+}
+
 static enum cairn_status read_members(struct fanout *fanout, const struct removals_args *args)
 {
     size_t count = fanout->view->serving_count;
@@ -26,10 +35,20 @@ static enum cairn_status read_members(struct fanout *fanout, const struct remova
     if (!answers)
         return FAIL_NO_MEMORY(&fanout->call->error);
     fanout_add_first(fanout, count);
-    FOR_EACH_SUBREQUEST (sub, fanout)
-        answers[sub->slot].cursor = removal_page_cursor(args->previous, sub->member->record.id);
+    bool is_any_due = false;
+    FOR_EACH_SUBREQUEST (sub, fanout) {
+        struct feed_cursor cursor = removal_page_cursor(args->previous, sub->member->record.id);
+        answers[sub->slot].cursor = cursor;
+        if ((fanout->call->options.flags & CAIRN_NO_WAIT) &&
+            is_idle(cluster_of(fanout->call), sub->member, cursor)) {
+            sub->is_due = false;
+            sub->status = CAIRN_OK;
+        }
+        is_any_due |= sub->is_due;
+    }
     struct cluster_reading reading = {.answers = answers};
-    run_admitted(fanout, PATIENCE_BRIEF, read_member, &reading);
+    if (is_any_due)
+        run_admitted(fanout, PATIENCE_BRIEF, read_member, &reading);
     size_t answered = 0;
     FOR_EACH_SUBREQUEST (sub, fanout) {
         if (sub->status == CAIRN_OK)

@@ -11,6 +11,8 @@
 #include <unistd.h>
 
 #define CONNECT_MS 1500
+/* Watches are never cancelled and may end late, so they need not wake the thread at each step. */
+#define WATCH_STEP_MS 1000
 
 /* All that only the thread touches. */
 struct await_loop {
@@ -72,9 +74,19 @@ static void fail_all(struct await_loop *loop, enum cairn_status status, const st
     }
 }
 
+static void plan_sweep(struct await_loop *loop, const struct client_await *await, uint64_t now_ns)
+{
+    if (await->cache)
+        loop->next_sweep_ns = MIN(loop->next_sweep_ns, now_ns + WAIT_STEP_MS * NS_PER_MS);
+}
+
 static void take_arrivals(struct await_loop *loop)
 {
+    uint64_t now_ns = monotonic_ns();
+    struct client_await *await;
     pthread_mutex_lock(&loop->awaits->mutex);
+    TAILQ_FOREACH (await, &loop->awaits->arrivals, entry)
+        plan_sweep(loop, await, now_ns);
     TAILQ_CONCAT(&loop->unsent, &loop->awaits->arrivals, entry);
     pthread_mutex_unlock(&loop->awaits->mutex);
 }
@@ -91,15 +103,17 @@ static void end_overdue(struct await_loop *loop, struct await_list *list, uint64
         struct call *call = await->call;
         if (call_is_cancelled(call) || now_ns >= MIN(call->wait_until_ns, call->deadline_ns))
             finish(loop, await, call_check(call));
+        else
+            plan_sweep(loop, await, now_ns);
     }
 }
 
 static void sweep(struct await_loop *loop)
 {
     uint64_t now_ns = monotonic_ns();
+    loop->next_sweep_ns = now_ns + WATCH_STEP_MS * NS_PER_MS;
     end_overdue(loop, &loop->unsent, now_ns);
     end_overdue(loop, &loop->sent, now_ns);
-    loop->next_sweep_ns = now_ns + WAIT_STEP_MS * NS_PER_MS;
     struct error error;
     if (!is_empty(loop) && liveness_check(&loop->awaits->pool->liveness, &error) != CAIRN_OK)
         fail_all(loop, CAIRN_UNAVAILABLE, &error);
@@ -125,13 +139,16 @@ static void reconnect(struct await_loop *loop)
 
 static void send_await(struct await_loop *loop, struct client_await *await)
 {
-    await->follows_open |= !cache_is_open_at(await->cache, loop->pipeline.conn->server.boot_id);
-    struct request_body open = cache_open_request(await->cache);
     struct request_body body = await->requests.items[await->done_count];
-    body.fingerprint = await->cache->layout->fingerprint;
+    bool is_queued = true;
+    if (await->cache) {
+        await->follows_open |= !cache_is_open_at(await->cache, loop->pipeline.conn->server.boot_id);
+        struct request_body open = cache_open_request(await->cache);
+        is_queued = !await->follows_open || pipeline_send(&loop->pipeline, OP_OPEN, 0, &open);
+        body.fingerprint = await->cache->layout->fingerprint;
+    }
     await->id = ++loop->pipeline.conn->last_id;
-    bool is_queued = (!await->follows_open || pipeline_send(&loop->pipeline, OP_OPEN, 0, &open)) &&
-                     pipeline_send(&loop->pipeline, await->op, await->id, &body);
+    is_queued = is_queued && pipeline_send(&loop->pipeline, await->op, await->id, &body);
     TAILQ_REMOVE(&loop->unsent, await, entry);
     TAILQ_INSERT_TAIL(&loop->sent, await, entry);
     HASH_ADD(by_id, loop->sent_by_id, id, sizeof await->id, await);
@@ -148,7 +165,7 @@ static void on_reply(void *context, uint64_t id, enum cairn_status status,
     if (!await)
         return;
     mark_unsent(loop, await);
-    if (status == CAIRN_UNKNOWN_LAYOUT && !await->follows_open) {
+    if (status == CAIRN_UNKNOWN_LAYOUT && await->cache && !await->follows_open) {
         await->follows_open = true;
         return;
     }

@@ -4,6 +4,7 @@
 
 #include "client/api/backend.h"
 #include "client/single/awaits.h"
+#include "client/single/feed_watches.h"
 #include "client/single/heartbeat.h"
 
 struct server_client {
@@ -12,6 +13,7 @@ struct server_client {
     struct session_pool sessions;
     struct heartbeat heartbeat;
     struct await_thread awaits;
+    struct feed_watches feed_watches;
 };
 
 /* For a call that such a backend performs. */

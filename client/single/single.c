@@ -162,6 +162,7 @@ enum cairn_status server_client_create(struct client_context *context, const str
     server->sessions.dialer.client_id = context->receipts.client_id;
     server->sessions.dialer.working_directory = context->working_directory;
     await_thread_init(&server->awaits, &server->sessions, &server->backend.is_shut_down);
+    server->feed_watches.awaits = &server->awaits;
     enum cairn_status status = heartbeat_start(&server->heartbeat, error);
     if (status == CAIRN_OK)
         *created = server;

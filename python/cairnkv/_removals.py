@@ -43,8 +43,16 @@ class Subscription:
         """Returns the next removals, oldest first, without waiting for any. Only an empty result
         means that no more are ready. After an `Error`, the next read goes on from the same place.
         """
+        return self._read(arguments.options(timeout))
+
+    def poll(self, *, timeout: float | None = None) -> Removals:
+        """Like `read()`, for a loop: it asks no server that is idle. A server reports its next
+        removal by itself, so one of this very moment may be left for the next call."""
+        return self._read(arguments.options(timeout, flags=lib.CAIRN_NO_WAIT))
+
+    def _read(self, options: CData) -> Removals:
         page = ffi.new("struct cairn_removals **")
-        self._cache._call(lib.cairn_read_removals, self._page, arguments.options(timeout), page)
+        self._cache._call(lib.cairn_read_removals, self._page, options, page)
         self._page = ffi.gc(page[0], lib.cairn_free)
         removals = Removals(
             Removal(one.group, one.shard, ffi.buffer(one.hash, one.hash_bytes)[:], one.end_token)

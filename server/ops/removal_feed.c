@@ -14,6 +14,7 @@ static enum cairn_status run_removals(struct store_command *command)
     write_u64(command->reply, reading->feed_id);
     write_u64(command->reply, reading->position);
     write_u8(command->reply, reading->has_lost);
+    write_u8(command->reply, reading->has_more);
     write_u32(command->reply, (uint32_t)reading->removals.count);
     return status;
 }

@@ -9,14 +9,51 @@ struct removal_feed {
     uint64_t end;      /* the position of the next removal */
     uint64_t read_end; /* `end` at the last read, so no reader is further */
     uint64_t read_ns;
+    LIST_HEAD(, feed_waiter) waiters; /* all are at `end` */
     LIST_ENTRY(removal_feed) link;
     struct cairn_removal ring[FEED_REMOVALS_MAX];
 };
+
+static void finish_waiter(struct resumable *job, struct scheduler *scheduler)
+{
+    struct feed_waiter *waiter = CONTAINER_OF(job, struct feed_waiter, wake);
+    scheduler_spend(scheduler, 1);
+    waiter->done(waiter);
+}
+
+bool removal_feed_await(struct removal_feed *feed, struct scheduler *scheduler,
+                        struct feed_waiter *waiter)
+{
+    if (!feed || feed->id != waiter->feed_id || feed->end != waiter->position)
+        return false;
+    waiter->scheduler = scheduler;
+    waiter->wake.step = finish_waiter;
+    LIST_INSERT_HEAD(&feed->waiters, waiter, link);
+    return true;
+}
+
+void removal_feed_cancel_await(struct feed_waiter *waiter)
+{
+    if (waiter->wake.is_listed)
+        scheduler_cancel(waiter->scheduler, &waiter->wake);
+    else
+        LIST_REMOVE(waiter, link);
+}
+
+/* They are answered within the budgets of the next turns. */
+static void wake_waiters(struct removal_feed *feed)
+{
+    struct feed_waiter *waiter;
+    LIST_FOREACH (waiter, &feed->waiters, link)
+        scheduler_add(waiter->scheduler, &waiter->wake);
+    LIST_INIT(&feed->waiters);
+}
 
 void removal_feed_end(struct removal_feed *feed)
 {
     if (!feed)
         return;
+    wake_waiters(feed);
     *feed->source.feed = NULL;
     LIST_REMOVE(feed, link);
     free(feed);
@@ -37,6 +74,7 @@ void removal_feed_add(struct removal_feed *feed, const struct object *object)
         removal_feed_end(feed);
         return;
     }
+    wake_waiters(feed);
     const struct node *node = object_node(object);
     struct cairn_removal *removal = &feed->ring[feed->end++ % FEED_REMOVALS_MAX];
     *removal = (struct cairn_removal){
@@ -83,6 +121,7 @@ static enum cairn_status start_feed(struct removal_feeds *feeds, struct feed_sou
     feed->source = source;
     feed->id = id;
     feed->end = 0;
+    LIST_INIT(&feed->waiters);
     LIST_INSERT_HEAD(feeds, feed, link);
     return CAIRN_OK;
 }
@@ -108,5 +147,6 @@ enum cairn_status removal_feed_read(struct removal_feeds *feeds, struct feed_sou
         return FAIL_NO_MEMORY(error);
     while (reading->removals.count < count)
         VECTOR_PUSH(&reading->removals, feed->ring[reading->position++ % FEED_REMOVALS_MAX]);
+    reading->has_more = reading->position < feed->end;
     return CAIRN_OK;
 }

@@ -39,6 +39,10 @@ struct feed_source {
 enum cairn_status removal_feed_read(struct removal_feeds *feeds, struct feed_source source,
                                     uint64_t now_ns, struct removal_reading *reading,
                                     struct error *error);
+/* As store_await_removal(). `feed` may be NULL. */
+bool removal_feed_await(struct removal_feed *feed, struct scheduler *scheduler,
+                        struct feed_waiter *waiter);
+void removal_feed_cancel_await(struct feed_waiter *waiter);
 /* For an object that is about to stop being served. */
 void removal_feed_add(struct removal_feed *feed, const struct object *object);
 /* Takes NULL too. */

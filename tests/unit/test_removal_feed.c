@@ -95,6 +95,45 @@ TEST(an_object_that_only_leaves_ram_is_no_removal_unless_its_drive_has_failed)
     ck_assert_int_eq(read_page(&reader), -1);
 }
 
+static unsigned woken_count;
+
+static void count_woken(struct feed_waiter *waiter)
+{
+    (void)waiter;
+    woken_count++;
+}
+
+static bool await_at_reader(struct feed_waiter *waiter)
+{
+    *waiter = (struct feed_waiter){
+        .feed_id = reader.feed_id, .position = reader.position, .done = count_woken};
+    return store_await_removal(fixture.store, fixture.keyspace, waiter);
+}
+
+TEST(waiters_are_woken_over_several_turns_and_can_leave_at_any_time)
+{
+    static struct feed_waiter waiters[3 * TURN_UNITS_DEFAULT];
+    fixture_start(256, 0);
+    ck_assert(!await_at_reader(waiters));
+    read_page(&reader);
+    for (size_t i = 0; i < COUNT_OF(waiters); i++)
+        ck_assert(await_at_reader(&waiters[i]));
+    store_cancel_await_removal(&waiters[1]);
+    ASSERT_OK(put(RANGE(1, 1, 1)));
+    ck_assert_uint_eq(woken_count, 0);
+
+    removal_feed_end(fixture.keyspace->removal_feed);
+    store_cancel_await_removal(&waiters[2]);
+    store_run(fixture.store);
+    ck_assert(woken_count > 0 && woken_count <= TURN_UNITS_DEFAULT);
+    fixture_settle();
+    ck_assert_uint_eq(woken_count, COUNT_OF(waiters) - 2);
+
+    read_page(&reader);
+    put_and_delete(1);
+    ck_assert(!await_at_reader(waiters));
+}
+
 static enum cairn_status follow(unsigned tenant_number, unsigned layout_number)
 {
     char text[128];

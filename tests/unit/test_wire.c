@@ -80,6 +80,7 @@ static const char *const REQUESTS[] = {
     "",
     ("05000000 0e00000000000000" LAYOUT_HEX),
     (LAYOUT_HEX "0e00000000000000 0c00000000000000"),
+    (LAYOUT_HEX "0e00000000000000 0c00000000000000"),
 };
 
 /* Parses a copy of just that size, so that a sanitizer sees any read past it. What parses must be
@@ -312,7 +313,7 @@ TEST(the_fields_of_named_pins_are_pinned)
 
 TEST(other_operations_are_unknown)
 {
-    ck_assert(!op_is_known(0) && !op_is_known(COUNT_OF(REQUESTS) + 1));
+    ck_assert(!op_is_known(0) && !op_is_known(OP_PURGE_TENANT + 1) && !op_is_known(UINT16_MAX));
 }
 
 TEST(a_request_with_a_changed_byte_is_refused_or_means_just_that)

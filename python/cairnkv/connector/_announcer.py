@@ -206,7 +206,7 @@ class Announcer(Generic[Event]):
     def _read_removals(self, subscription: Subscription) -> bool:
         until = time.monotonic() + _POLL_S
         while True:
-            removals = subscription.read(timeout=_TIMEOUT_S)
+            removals = subscription.poll(timeout=_TIMEOUT_S)
             unit = self._unit_tokens
             self._look_up_soon(self._known.behind((r.hash, r.end_token // unit) for r in removals))
             if removals.has_lost or not removals or time.monotonic() > until:
