@@ -150,7 +150,8 @@ uint64_t store_run(struct store *store)
         prefetch_resume(claims_begin_prefetch(&store->claims), &store->holds);
         load_submit(&store->loader);
         uint64_t pins_ns = pin_upkeep_run(&store->jobs, now_ns);
-        if (scheduler_has_jobs(&store->scheduler) || store->evictor.needs_turn ||
+        bool has_untrimmed = arena_trim(store->index.arena);
+        if (scheduler_has_jobs(&store->scheduler) || store->evictor.needs_turn || has_untrimmed ||
             store->index.unfreed.count > 0)
             return now_ns;
         if (commits->failing && !commits->running)

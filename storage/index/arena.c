@@ -39,6 +39,7 @@ struct arena {
     uint64_t used_bytes;
     uint64_t writable_bytes;
     VECTOR(handle_t) spare; /* the chunks that were released */
+    size_t trimmed_count;   /* the first of them, which arena_trim() has passed */
 };
 
 static void *prefault(void *argument)
@@ -110,8 +111,11 @@ void arena_destroy(struct arena *arena)
 
 static struct arena_chunk *take_chunk(struct arena *arena)
 {
-    if (arena->spare.count > 0)
-        return handle_item(arena, arena->spare.items[--arena->spare.count]);
+    if (arena->spare.count > 0) {
+        handle_t chunk = VECTOR_POP(&arena->spare);
+        arena->trimmed_count = MIN(arena->trimmed_count, arena->spare.count);
+        return handle_item(arena, chunk);
+    }
     uint8_t *end = (uint8_t *)arena + arena->used_bytes;
     uint8_t *next = (uint8_t *)arena + arena->writable_bytes;
     bool is_huge = arena->writable_bytes >= SMALL_PAGES_BYTES;
@@ -132,13 +136,18 @@ static bool is_in_use(const struct arena *arena, const void *chunk)
     return chunk == arena || ((const struct arena_chunk *)chunk)->slab;
 }
 
-/* The kernel takes back whole pages, and on Arm one page may hold several chunks. */
-static void release_chunk(struct arena_chunk *chunk)
+/* Its pages stay for now. A recovery scatters each prompt over many chunks, so the last few prompts
+ * to go empty nearly all of them. */
+static void release_chunk(struct arena *arena, struct arena_chunk *chunk)
 {
-    struct arena *arena = chunk->slab->arena;
     LIST_REMOVE(chunk, link);
     VECTOR_PUSH(&arena->spare, handle_of(chunk));
     chunk->slab = NULL;
+}
+
+/* The kernel takes back whole pages, and on Arm one page may hold several chunks. */
+static void trim_chunk(const struct arena *arena, struct arena_chunk *chunk)
+{
     size_t bytes = MAX(CHUNK_BYTES, (size_t)getpagesize());
     uint8_t *start = (uint8_t *)chunk - (uintptr_t)chunk % bytes;
     for (size_t at = 0; at < bytes; at += CHUNK_BYTES) {
@@ -146,6 +155,13 @@ static void release_chunk(struct arena_chunk *chunk)
             return;
     }
     madvise(start, bytes, MADV_DONTNEED);
+}
+
+bool arena_trim(struct arena *arena)
+{
+    for (int i = 0; i < ARENA_TRIMS_MAX && arena->trimmed_count < arena->spare.count; i++)
+        trim_chunk(arena, handle_item(arena, arena->spare.items[arena->trimmed_count++]));
+    return arena->trimmed_count < arena->spare.count;
 }
 
 void slab_init(struct slab *slab, struct arena *arena, size_t item_bytes, void *owner)
@@ -159,9 +175,9 @@ void slab_init(struct slab *slab, struct arena *arena, size_t item_bytes, void *
 void slab_clear(struct slab *slab)
 {
     while (!LIST_EMPTY(&slab->partial))
-        release_chunk(LIST_FIRST(&slab->partial));
+        release_chunk(slab->arena, LIST_FIRST(&slab->partial));
     while (!LIST_EMPTY(&slab->full))
-        release_chunk(LIST_FIRST(&slab->full));
+        release_chunk(slab->arena, LIST_FIRST(&slab->full));
 }
 
 static bool is_full(const struct arena_chunk *chunk)
@@ -211,5 +227,5 @@ void slab_return(void *item)
     /* The last chunk with room stays, or one item could come and go with a system call each. */
     bool is_last = LIST_FIRST(&slab->partial) == chunk && !LIST_NEXT(chunk, link);
     if (--chunk->used_count == 0 && !is_last)
-        release_chunk(chunk);
+        release_chunk(slab->arena, chunk);
 }

@@ -12,11 +12,13 @@
 
 #include "base/macros.h"
 
+#include <stdbool.h>
 #include <sys/queue.h>
 
 #define ARENA_UNIT_BYTES 8
 #define ARENA_BYTES (UINT64_C(1) << 35)
 #define CHUNK_BYTES (32 * KIB)
+#define ARENA_TRIMS_MAX 16 /* each is a system call, which may have to split a huge page */
 
 typedef uint32_t handle_t; /* 0: none */
 
@@ -36,6 +38,10 @@ struct slab {
 struct arena *arena_create(void);
 /* Its slabs must have been cleared. */
 void arena_destroy(struct arena *arena);
+
+/* Gives the pages of up to ARENA_TRIMS_MAX empty chunks back to the kernel. Returns whether more
+ * are left. */
+bool arena_trim(struct arena *arena);
 
 /* Has a short-lived thread fault the pages in, because clearing a huge page can take milliseconds.
  * The range keeps its contents, and may be unmapped meanwhile. It may do nothing. */

@@ -187,6 +187,18 @@ TEST(no_turn_frees_a_whole_prompts_boundaries)
     }
 }
 
+TEST(an_idle_store_takes_turns_until_it_has_given_all_empty_chunks_back)
+{
+    struct slab slab;
+    start(2048);
+    slab_init(&slab, fixture.store->index.arena, CHUNK_BYTES / 2, NULL);
+    for (int i = 0; i < 10 * ARENA_TRIMS_MAX; i++)
+        REQUIRE(slab_take(&slab));
+    slab_clear(&slab);
+    fixture_run();
+    ck_assert(!arena_trim(fixture.store->index.arena));
+}
+
 TEST(the_lower_of_a_tenants_age_and_the_stores_counts)
 {
     start(2048);

@@ -16,6 +16,7 @@ static uint64_t numbers[NODES][CAIRN_HASH_BYTES_MAX / sizeof(uint64_t)];
 
 /* These two are a double of a kernel with larger pages than this one, once a test asks for it. */
 static size_t large_page_bytes;
+static unsigned advice_count;
 
 int getpagesize(void)
 {
@@ -24,6 +25,7 @@ int getpagesize(void)
 
 int madvise(void *addr, size_t len, int advice)
 {
+    advice_count++;
     errno = EINVAL;
     return (uintptr_t)addr % getpagesize() != 0
                ? -1
@@ -51,7 +53,7 @@ static bool is_resident(const void *item)
     return state & 1;
 }
 
-TEST(items_are_distinct_and_zeroed_and_empty_chunks_are_given_back)
+TEST(items_are_distinct_and_zeroed_and_empty_chunks_are_given_back_a_few_at_a_time)
 {
     static uint64_t *items[NODES];
     struct slab slab;
@@ -68,10 +70,23 @@ TEST(items_are_distinct_and_zeroed_and_empty_chunks_are_given_back)
             REQUIRE(items[i][0] == i + 1 && items[i][2] == i + 1);
             slab_return(items[i]);
         }
+        ck_assert(is_resident(items[NODES / 2]));
+        for (bool has_more = true; has_more;) {
+            advice_count = 0;
+            has_more = arena_trim(arena);
+            ck_assert_uint_le(advice_count, ARENA_TRIMS_MAX);
+        }
         ck_assert(!is_resident(items[NODES / 2]));
     }
     slab_clear(&slab);
     arena_destroy(arena);
+}
+
+static void clear_and_trim(struct slab *slab)
+{
+    slab_clear(slab);
+    while (arena_trim(arena))
+        continue;
 }
 
 TEST_ROUNDS(a_page_of_several_chunks_is_given_back_with_the_last_of_them, 2)
@@ -89,10 +104,10 @@ TEST_ROUNDS(a_page_of_several_chunks_is_given_back_with_the_last_of_them, 2)
             items[i][0] = items[i][WORDS - 1] = i + 1;
         }
         size_t kept = fill % 2;
-        slab_clear(&slabs[!kept]);
+        clear_and_trim(&slabs[!kept]);
         for (size_t i = kept; i < ITEMS; i += 2)
             ck_assert(items[i][0] == i + 1 && items[i][WORDS - 1] == i + 1);
-        slab_clear(&slabs[kept]);
+        clear_and_trim(&slabs[kept]);
         for (size_t i = 0; i < ITEMS; i++) {
             bool shares_the_arenas_page = (char *)items[i] < (char *)arena + getpagesize();
             ck_assert(shares_the_arenas_page || !is_resident(items[i]));
