@@ -170,6 +170,10 @@ enum cairn_status store_release_pin(struct store *store, struct keyspace *keyspa
                                     const struct pin_request *request,
                                     struct cairn_named_pin *result, struct flush_waiter *waiter,
                                     struct error *error);
+/* Describes the pin of that name, if there is one. Returns the name's fence, which changes with
+ * each request to set, renew or release it, even one that finds no pin. */
+uint64_t store_find_pin(struct store *store, struct keyspace *keyspace, struct slice name,
+                        named_pin_fn *describe, void *context);
 /* Like store_list(). */
 enum cairn_status store_list_pins(struct store *store, struct keyspace *keyspace, uint64_t *cursor,
                                   named_pin_fn *describe, void *context, struct error *error);

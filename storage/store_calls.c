@@ -254,6 +254,12 @@ enum cairn_status store_release_pin(struct store *store, struct keyspace *keyspa
     return named_pins_release(&OWNED(store)->jobs, keyspace, request->name, result, waiter, error);
 }
 
+uint64_t store_find_pin(struct store *store, struct keyspace *keyspace, struct slice name,
+                        named_pin_fn *describe, void *context)
+{
+    return named_pins_find(&OWNED(store)->index, keyspace, name, describe, context);
+}
+
 enum cairn_status store_list_pins(struct store *store, struct keyspace *keyspace, uint64_t *cursor,
                                   named_pin_fn *describe, void *context, struct error *error)
 {

@@ -83,7 +83,9 @@
     X(PINS,          48, READ,  STORE,    pins,          NEVER,  0, FINGERPRINT, CURSOR) \
     X(DRAIN,         49, ADMIN, STORE,    drain,         NEVER,  DRAIN_FLAG_BEGIN | DRAIN_FLAG_RETIRE | SCOPE_FLAG_DRY_RUN, FLAGS, MEMBER_IDS) \
     X(PIN_ENDS,      50, READ,  STORE,    pin_ends,      NEVER,  0, FINGERPRINT, CURSOR, HASH) \
-    X(PIN_AT_END,    51, ADMIN, STORE,    pin_at_end,    NEVER,  0, FINGERPRINT, ID, CURSOR, HASH)
+    X(PIN_AT_END,    51, ADMIN, STORE,    pin_at_end,    NEVER,  0, FINGERPRINT, ID, CURSOR, HASH) \
+    X(FIND_PIN,      52, READ,  STORE,    find_pin,      NEVER,  0, FINGERPRINT, PIN_NAME) \
+    X(MOVE_PIN,      55, ADMIN, STORE,    named_pin,     NEVER,  0, FINGERPRINT, CURSOR, PIN_NAME, DURATION_S, TOKENS, CHAIN)
 // clang-format on
 
 enum op {

@@ -1,8 +1,8 @@
 /* Lists a route's pins on its source, and sets each on the target of its prefix. */
 #include "client/copy/pins.h"
 
-#include "client/single/operations.h"
 #include "client/single/rpc.h"
+#include "wire/named_pins.h"
 
 /* NO_NODE for a prefix that is newer than the inventory, which is left to the next pass. */
 static uint32_t find_node(const struct copy_route *route, struct slice hash)
@@ -114,53 +114,111 @@ static enum cairn_status move_ends(struct copy_route *route, struct item_outcome
     return status;
 }
 
-/* ---- Named pins. Once a target has one, its gateway's renewals and release reach it too. ---- */
+/*
+ * ---- Named pins ----
+ *
+ * They take the same three steps, with the fence of their name. A gateway's call visits the target
+ * once more after it has reached the source (cluster/named_pins.c). So the second step sees the
+ * change, or that visit voids the third, or it comes later and changes the pin on the target.
+ */
 
-/* A pin of that name on the target is this one, or a later one that its gateway has set. It may
- * have missed a renewal. The quota was checked when the gateway asked. */
-static enum cairn_status send_named(struct call *call, struct subrequest *sub, void *context)
+struct named_move {
+    struct cairn_named_pin pin; /* as the source last described it */
+    bool has_other_prefix;      /* than the one that was copied for it */
+};
+
+struct found_pin {
+    const char *name;
+    uint64_t fence;
+    bool exists;
+    struct cairn_named_pin pin;
+};
+
+static struct slice name_slice(const char *name)
 {
-    const struct cairn_named_pin *pin = context;
-    struct cairn_named_pin found;
-    struct pin_args args = {.op = OP_SET_PIN,
-                            .cache = sub->cache,
-                            .name = pin->name,
-                            .duration_s = pin->remaining_s,
-                            .chain = &(struct cairn_chain){.hashes = pin->boundaries,
-                                                           .hash_bytes = pin->hash_bytes,
-                                                           .count = pin->boundary_count},
-                            .tokens = pin->tokens,
-                            .pin = &found};
-    call->options.flags |= CAIRN_IF_ABSENT | CAIRN_NO_QUOTA;
-    enum cairn_status status = server_change_pin(call, &args);
-    if (status != CAIRN_OK || found.remaining_s >= pin->remaining_s)
+    return (struct slice){(const uint8_t *)name, strlen(name)};
+}
+
+static enum cairn_status find_named(struct call *call, struct subrequest *sub, void *context)
+{
+    struct found_pin *found = context;
+    struct request_body body = {.pin_name = name_slice(found->name)};
+    struct rpc rpc;
+    enum cairn_status status = rpc_start(&rpc, call, sub->cache, OP_FIND_PIN, &body);
+    if (status != CAIRN_OK)
         return status;
-    args.op = OP_RENEW_PIN;
-    return server_change_pin(call, &args);
+    found->fence = read_u64(&rpc.reply);
+    if ((found->exists = read_u32(&rpc.reply) > 0))
+        read_named_pin(&rpc.reply, &found->pin);
+    return rpc_end(&rpc, call);
+}
+
+static enum cairn_status send_named(struct call *call, struct subrequest *sub, void *body)
+{
+    return rpc_call(call, sub->cache, OP_MOVE_PIN, body);
+}
+
+static bool has_same_boundaries(const struct cairn_named_pin *a, const struct cairn_named_pin *b)
+{
+    return a->hash_bytes == b->hash_bytes && a->boundary_count == b->boundary_count &&
+           memcmp(a->boundaries, b->boundaries, (size_t)a->hash_bytes * a->boundary_count) == 0;
 }
 
 static enum cairn_status pin_named_at(const struct copy_item *item, size_t target)
 {
     struct copy_route *route = item->route;
-    return site_run(route->to, target, route->to_cache, send_named, item->context);
+    struct named_move *move = item->context;
+    const struct cairn_named_pin *pin = &move->pin;
+    struct found_pin on_target = {.name = pin->name};
+    struct found_pin on_source = {.name = pin->name};
+    enum cairn_status status = site_run(route->to, target, route->to_cache, find_named, &on_target);
+    if (status == CAIRN_OK)
+        status = site_run(route->from, route->source, route->from_cache, find_named, &on_source);
+    if (status != CAIRN_OK || !on_source.exists)
+        return status == CAIRN_OK ? CAIRN_MISS : status;
+    move->has_other_prefix |= !has_same_boundaries(pin, &on_source.pin);
+    move->pin = on_source.pin;
+    struct request_body body = {.cursor = on_target.fence,
+                                .pin_name = name_slice(pin->name),
+                                .duration_s = pin->remaining_s,
+                                .tokens = pin->tokens,
+                                .chain = {.hashes = pin->boundaries,
+                                          .hash_bytes = pin->hash_bytes,
+                                          .count = pin->boundary_count}};
+    return move->has_other_prefix ? CAIRN_MISS
+                                  : site_run(route->to, target, route->to_cache, send_named, &body);
 }
 
-static enum cairn_status move_named(struct copy_route *route, struct cairn_named_pin pin,
+static enum cairn_status copy_named(struct copy_route *route, struct named_move *move,
                                     bool only_prefix, struct item_outcomes *outcomes)
 {
+    const struct cairn_named_pin *pin = &move->pin;
     uint32_t nodes[CAIRN_PIN_BOUNDARIES_MAX];
-    for (size_t i = 0; i < pin.boundary_count; i++) {
-        nodes[i] =
-            find_node(route, (struct slice){pin.boundaries + i * pin.hash_bytes, pin.hash_bytes});
+    for (size_t i = 0; i < pin->boundary_count; i++) {
+        nodes[i] = find_node(
+            route, (struct slice){pin->boundaries + i * pin->hash_bytes, pin->hash_bytes});
         if (nodes[i] == NO_NODE)
             return CAIRN_OK;
     }
     return copy_pinned(&(struct copy_item){.route = route,
                                            .nodes = nodes,
-                                           .count = pin.boundary_count,
+                                           .count = pin->boundary_count,
                                            .pin = only_prefix ? NULL : pin_named_at,
-                                           .context = &pin},
+                                           .context = move},
                        outcomes);
+}
+
+/* It follows a pin that its gateway has meanwhile set on another prefix of the source. */
+static enum cairn_status move_named(struct copy_route *route, struct cairn_named_pin pin,
+                                    bool only_prefix, struct item_outcomes *outcomes)
+{
+    struct named_move move = {.pin = pin};
+    enum cairn_status status;
+    do {
+        move.has_other_prefix = false;
+        status = copy_named(route, &move, only_prefix, outcomes);
+    } while (status == CAIRN_OK && move.has_other_prefix);
+    return status;
 }
 
 /* Advances the cursor. */

@@ -1,4 +1,4 @@
-/* SET_PIN, RENEW_PIN, RELEASE_PIN and PINS. */
+/* SET_PIN, RENEW_PIN, RELEASE_PIN and PINS, and a drain's FIND_PIN and MOVE_PIN. */
 #include "wire/named_pins.h"
 #include "server/store/command.h"
 
@@ -24,7 +24,8 @@ static struct pin_quota quota_of(const struct store_session *session)
 static enum cairn_status run_change(struct store_command *command)
 {
     const struct request_body *body = command->body;
-    bool is_exempt = body->flags & PIN_FLAG_NO_QUOTA;
+    uint16_t op = command->request->header.op;
+    bool is_exempt = body->flags & PIN_FLAG_NO_QUOTA || op == OP_MOVE_PIN;
     if (is_exempt && command->session->caller.role < ROLE_ADMIN)
         return FAIL(&command->error, CAIRN_DENIED,
                     "a pin beyond the quota needs the role admin, and the secret has the role %s",
@@ -36,11 +37,12 @@ static enum cairn_status run_change(struct store_command *command)
                                   .quota = is_exempt ? PIN_QUOTA_NONE : quota_of(command->session),
                                   .tokens = body->tokens,
                                   .boundaries = body->chain,
-                                  .spares_namesake = body->flags & PIN_FLAG_IF_ABSENT};
-    uint16_t op = command->request->header.op;
-    enum cairn_status status = (op == OP_SET_PIN     ? store_set_pin
+                                  .spares_namesake = body->flags & PIN_FLAG_IF_ABSENT,
+                                  .is_moved = op == OP_MOVE_PIN,
+                                  .fence = body->cursor - command->session->context->info->boot_id};
+    enum cairn_status status = (op == OP_RELEASE_PIN ? store_release_pin
                                 : op == OP_RENEW_PIN ? store_renew_pin
-                                                     : store_release_pin)(
+                                                     : store_set_pin)(
         command->store, command->keyspace, &request, &wait->pin, &wait->waiter, &command->error);
     return status == CAIRN_OK ? CAIRN_PENDING : status;
 }
@@ -65,19 +67,38 @@ static void add_pin(void *context, const struct cairn_named_pin *pin)
     page->count++;
 }
 
+/* Frees the page. */
+static enum cairn_status reply_with_page(struct store_command *command, uint64_t number,
+                                         struct pin_page *page)
+{
+    enum cairn_status status = page->pins.failed ? FAIL_NO_MEMORY(&command->error) : CAIRN_OK;
+    write_u64(command->reply, number);
+    write_u32(command->reply, page->count);
+    write_raw(command->reply, page->pins.data, page->pins.bytes);
+    writer_free(&page->pins);
+    return status;
+}
+
 static enum cairn_status run_pins(struct store_command *command)
 {
     struct pin_page page = {0};
     uint64_t cursor = command->body->cursor;
     enum cairn_status status = store_list_pins(command->store, command->keyspace, &cursor, add_pin,
                                                &page, &command->error);
-    if (page.pins.failed)
-        status = FAIL_NO_MEMORY(&command->error);
-    write_u64(command->reply, cursor);
-    write_u32(command->reply, page.count);
-    write_raw(command->reply, page.pins.data, page.pins.bytes);
-    writer_free(&page.pins);
-    return status;
+    return status == CAIRN_OK ? reply_with_page(command, cursor, &page) : status;
 }
 
 const struct op_handler pins_handler = {.run = run_pins};
+
+/* With the boot id, no fence outlasts a restart. */
+static enum cairn_status run_find(struct store_command *command)
+{
+    if (pin_name_check(command->body->pin_name, &command->error) != CAIRN_OK)
+        return CAIRN_INVALID;
+    struct pin_page page = {0};
+    uint64_t fence =
+        store_find_pin(command->store, command->keyspace, command->body->pin_name, add_pin, &page);
+    return reply_with_page(command, command->session->context->info->boot_id + fence, &page);
+}
+
+const struct op_handler find_pin_handler = {.run = run_find};

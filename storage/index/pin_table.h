@@ -23,6 +23,7 @@
 
 #define NEVER_S UINT64_MAX
 #define PIN_ENTRY_MAPS 256 /* a map that grows stalls for as long as it is large */
+#define PIN_FENCES 16384   /* so many that other names' requests seldom void a drain's pin */
 
 /* Amounts that count against the limits on pins. They wrap, so they can also be differences. */
 struct pin_growth {
@@ -69,7 +70,8 @@ struct pin_entry {
 /* The entries of all keyspaces. All zeros has none. */
 struct pin_entries {
     struct pin_entry *maps[PIN_ENTRY_MAPS];
-    uint64_t due_s; /* no table is due earlier */
+    uint64_t due_s;              /* no table is due earlier */
+    uint32_t fences[PIN_FENCES]; /* each counts the requests for the names that hash to it */
 };
 
 /* All zeros is an empty one. */

@@ -6,6 +6,7 @@
 #include "storage/ops/named_pins.h"
 
 #include "base/text.h"
+#include "base/xxh3.h"
 #include "storage/ops/flush.h"
 #include "storage/ops/pin_cover.h"
 #include "storage/ops/pin_limits.h"
@@ -28,6 +29,8 @@ struct named_pin_job {
     struct pin_quota quota;
     uint32_t duration_s;
     bool spares_namesake;
+    const uint32_t *fence; /* NULL unless a drain moves the pin */
+    uint64_t expected_fence;
     struct named_pin *pin;
     struct named_pin *namesake; /* or NULL */
     struct pin_growth added;
@@ -106,6 +109,32 @@ static void discard(struct keyspace_job *job, struct named_pin *pin)
     job->step = uncover;
 }
 
+static void restart_timer(struct disk_tier *disk, struct keyspace *keyspace, struct named_pin *pin,
+                          uint32_t duration_s)
+{
+    named_pin_start_timer(disk->index, pin, duration_s);
+    pin_table_note_expiry(&keyspace->named_pins, &disk->index->pin_entries, pin);
+    commit_queue_save_named_pin(&disk->commits, keyspace, pin);
+}
+
+/* ---- Fences ---- */
+
+/* A count of all names' requests would not do, since busy gateways would void every move. */
+static uint32_t *fence_of(struct index *index, struct slice name)
+{
+    uint64_t hash = XXH3_64bits_withSeed(name.data, name.bytes, index->config->seed);
+    return &index->pin_entries.fences[hash % PIN_FENCES];
+}
+
+/* A renewal or a release can overtake the job, so the step that changes the pin must call this. */
+static enum cairn_status check_fence(struct named_pin_job *own)
+{
+    return !own->fence || *own->fence == own->expected_fence
+               ? CAIRN_OK
+               : FAIL(&own->job.error, CAIRN_VOIDED,
+                      "a change of the pin, or a restart, has overtaken its move");
+}
+
 /* ---- Limits ---- */
 
 static enum cairn_status check_request(const struct pin_request *request, struct error *error)
@@ -172,6 +201,8 @@ static void conclude(struct keyspace_job *job)
     /* Other keyspaces' jobs have run since this one began. */
     if ((job->status = check_count(own)) == CAIRN_OK)
         job->status = check_size(own);
+    if (job->status == CAIRN_OK)
+        job->status = check_fence(own);
     if (job->status == CAIRN_OK && job->keyspace->is_retired)
         job->status = FAIL(&job->error, CAIRN_MISS, "the layout has been purged");
     if (job->status == CAIRN_OK && !named_pin_list(job->disk, own->pin, own->namesake))
@@ -242,13 +273,26 @@ static void cover(struct keyspace_job *job)
         own->walk = pin_walk_begin(own->namesake);
 }
 
+/* A moved pin's namesake is a later pin of its gateway, or else an earlier copy, which may have
+ * missed a renewal while this server was absent. */
+static void spare_namesake(struct named_pin_job *own)
+{
+    struct keyspace_job *job = &own->job;
+    if (own->fence && describe_pin(job->disk->index, own->namesake).remaining_s < own->duration_s &&
+        (job->status = check_fence(own)) == CAIRN_OK) {
+        restart_timer(job->disk, job->keyspace, own->namesake, own->duration_s);
+        job->answer = AFTER_COMMIT;
+    }
+    report(own, own->namesake);
+}
+
 static void begin_setting(struct keyspace_job *job)
 {
     struct named_pin_job *own = job_of(job);
     own->namesake = find_namesake(own);
     bool is_spared = own->spares_namesake && is_live(job->disk->index, own->namesake);
     if (is_spared)
-        report(own, own->namesake);
+        spare_namesake(own);
     if (is_spared || (job->status = check_count(own)) != CAIRN_OK) {
         discard(job, own->pin);
         return;
@@ -280,6 +324,8 @@ enum cairn_status named_pins_set(struct keyspace_jobs *jobs, struct keyspace *ke
         return FAIL(error, CAIRN_LIMIT, "a pin is set at no more than %d boundaries",
                     PIN_REQUEST_HASHES_MAX);
     struct named_pin_job *own = NULL;
+    uint32_t *fence = fence_of(jobs->disk->index, request->name);
+    *fence += !request->is_moved;
     enum cairn_status status = pin_name_check(request->name, error);
     if (status == CAIRN_OK)
         status = check_request(request, error);
@@ -293,7 +339,9 @@ enum cairn_status named_pins_set(struct keyspace_jobs *jobs, struct keyspace *ke
     }
     own->quota = request->quota;
     own->duration_s = request->duration_s;
-    own->spares_namesake = request->spares_namesake;
+    own->spares_namesake = request->spares_namesake || request->is_moved;
+    own->fence = request->is_moved ? fence : NULL;
+    own->expected_fence = request->fence;
     own->job.step = begin_setting;
     keyspace_jobs_add(jobs, &own->job, keyspace, (struct scope){0}, waiter);
     return CAIRN_OK;
@@ -310,12 +358,11 @@ enum cairn_status named_pins_renew(struct disk_tier *disk, struct keyspace *keys
     enum cairn_status status = pin_name_check(request->name, error);
     if (status != CAIRN_OK || (status = check_request(request, error)) != CAIRN_OK)
         return status;
+    ++*fence_of(disk->index, request->name);
     struct named_pin *pin = pin_table_find(&keyspace->named_pins, request->name);
     if (!is_live(disk->index, pin))
         return fail_for_name(error);
-    named_pin_start_timer(disk->index, pin, request->duration_s);
-    pin_table_note_expiry(&keyspace->named_pins, &disk->index->pin_entries, pin);
-    commit_queue_save_named_pin(&disk->commits, keyspace, pin);
+    restart_timer(disk, keyspace, pin, request->duration_s);
     *result = describe_pin(disk->index, pin);
     flush_await_commit(disk, waiter);
     return CAIRN_OK;
@@ -341,6 +388,7 @@ enum cairn_status named_pins_release(struct keyspace_jobs *jobs, struct keyspace
 {
     struct named_pin_job *own;
     enum cairn_status status = pin_name_check(name, error);
+    ++*fence_of(jobs->disk->index, name);
     /* A cluster's client asks every member, and must not wait for the jobs of those without it. */
     if (status == CAIRN_OK && !pin_table_find(&keyspace->named_pins, name))
         status = fail_for_name(error);
@@ -350,6 +398,17 @@ enum cairn_status named_pins_release(struct keyspace_jobs *jobs, struct keyspace
     own->job.step = begin_releasing;
     keyspace_jobs_add(jobs, &own->job, keyspace, (struct scope){0}, waiter);
     return CAIRN_OK;
+}
+
+uint64_t named_pins_find(struct index *index, const struct keyspace *keyspace, struct slice name,
+                         named_pin_fn *describe, void *context)
+{
+    const struct named_pin *pin = pin_table_find(&keyspace->named_pins, name);
+    if (is_live(index, pin)) {
+        struct cairn_named_pin described = describe_pin(index, pin);
+        describe(context, &described);
+    }
+    return *fence_of(index, name);
 }
 
 enum cairn_status named_pins_list(struct index *index, const struct keyspace *keyspace,

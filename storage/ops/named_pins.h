@@ -21,6 +21,8 @@ enum cairn_status named_pins_renew(struct disk_tier *disk, struct keyspace *keys
 enum cairn_status named_pins_release(struct keyspace_jobs *jobs, struct keyspace *keyspace,
                                      struct slice name, struct cairn_named_pin *result,
                                      struct flush_waiter *waiter, struct error *error);
+uint64_t named_pins_find(struct index *index, const struct keyspace *keyspace, struct slice name,
+                         named_pin_fn *describe, void *context);
 enum cairn_status named_pins_list(struct index *index, const struct keyspace *keyspace,
                                   uint64_t *cursor, named_pin_fn *describe, void *context,
                                   struct error *error);

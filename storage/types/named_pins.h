@@ -24,6 +24,10 @@ struct pin_request {
     uint32_t tokens;               /* where the hit ends; 0: as late as the boundaries allow */
     struct cairn_chain boundaries; /* the hashes at which the hit's last objects may end */
     bool spares_namesake;          /* a pin that has this name stays as it is */
+    /* A drain's pin spares its namesake, but makes it last at least as long. It is CAIRN_VOIDED
+     * unless store_find_pin() would still give this fence. */
+    bool is_moved;
+    uint64_t fence;
 };
 
 typedef void named_pin_fn(void *context, const struct cairn_named_pin *pin);

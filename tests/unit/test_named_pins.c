@@ -241,6 +241,39 @@ TEST(an_object_that_is_deleted_while_a_pin_is_being_set_ends_the_pin)
     ck_assert_uint_eq(STATS.named_pins + STATS.pinned_objects, 0);
 }
 
+static void ignore_pin(void *context, const struct cairn_named_pin *pin)
+{
+    (void)context, (void)pin;
+}
+
+/* The change is of the same name in even rounds. It finds no pin, and so does not wait for the job.
+ */
+TEST_ROUNDS(only_a_change_of_its_own_name_voids_a_pin_that_is_being_moved, 4)
+{
+    struct wait wait = {.waiter.done = wait_on_done};
+    uint64_t hash = prompt_hash(1, 20);
+    struct pin_request move = {.name = {(const uint8_t *)"pin 0", 5},
+                               .duration_s = 60,
+                               .quota = PIN_QUOTA_NONE,
+                               .boundaries = {(uint8_t *)&hash, sizeof hash, 1},
+                               .is_moved = true};
+    fixture_configure(256, 0);
+    fixture.config.turn_units = 1;
+    fixture_open();
+    put_prefix(1, 20);
+    move.fence = store_find_pin(fixture.store, fixture.keyspace, move.name, ignore_pin, NULL);
+    ASSERT_OK(store_set_pin(fixture.store, fixture.keyspace, &move, &described, &wait.waiter,
+                            &(struct error){{0}}));
+    for (fixture.takes_single_turns = true; STATS.pinned_objects < 10;)
+        fixture_run();
+    ASSERT_STATUS(call(round < 2 ? store_release_pin : store_renew_pin, round % 2, 0, 5),
+                  CAIRN_MISS);
+    fixture.takes_single_turns = false;
+    ASSERT_STATUS(wait_end(&wait), round % 2 ? CAIRN_OK : CAIRN_VOIDED);
+    fixture_settle();
+    ck_assert_uint_eq(STATS.pinned_objects, round % 2 ? 20 + 2 : 0);
+}
+
 /* Returns the number of turns. */
 static unsigned run_until_all_pins_have_ended(void)
 {

@@ -7,7 +7,6 @@ import pytest
 from clusters import list_of
 from drains import (
     KEYS,
-    SET_PIN,
     SMALL,
     Background,
     alone,
@@ -99,13 +98,14 @@ def test_pins_move_and_can_be_undone_one_by_one(fleet):
 
 
 def test_named_pins_move_and_follow_what_their_gateway_does_meanwhile(fleet):
+    move_pin = 55
     servers = fleet.members(2)
     gates = [fleet.own(Gate(server)) for server in servers]
     prompts = chats(alone(fleet, servers[0]).open(SMALL), 6)
     gateway = fleet.connect(list_of(gates)).open(SMALL)
     for name, prompt in zip(["kept", "renewed", "released"], prompts, strict=False):
         gateway.pin(name, prompt.chain, 600)
-    first_pin, flush = gates[1].hold(SET_PIN), gates[1].hold(Op.FLUSH)
+    first_pin, flush = gates[1].hold(move_pin), gates[1].hold(Op.FLUSH)
     first_copy = gates[1].hold(Op.FINISH)
     drain = fleet.own(Background(list_of(gates), "drain", gates[0].address))
     wait_until(lambda: first_copy.is_holding, "the first prefix is on its way")
