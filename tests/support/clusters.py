@@ -11,7 +11,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from servers import PATIENCE_S, Server, outside_program, server_environment, wait_until
+from servers import (
+    PATIENCE_S,
+    Server,
+    outside_program,
+    reserve_port,
+    server_environment,
+    wait_until,
+)
 
 # Set for a process that has a network of its own, in which it may do as it likes.
 IS_ISOLATED = bool(os.environ.get("CAIRN_TEST_ISOLATED"))
@@ -121,7 +128,8 @@ class Etcd:
         self._scratch = tempfile.TemporaryDirectory(prefix="cairn-etcd-")
         self.scratch = Path(self._scratch.name)
         self.host, self.tls_files = host, tls_files
-        self.port, self.peer_port = free_port(), free_port()
+        self._ports = contextlib.ExitStack()
+        self.port, self.peer_port = reserve_port(self._ports), reserve_port(self._ports)
         self.place = f"{host.ip}:{self.port}"
         self.process = None
 
@@ -187,6 +195,7 @@ class Etcd:
     def close(self):
         if self.process:
             self.kill()
+        self._ports.close()
         self._scratch.cleanup()
 
 

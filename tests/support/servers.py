@@ -1,10 +1,12 @@
 """Starts real cairn-server processes for tests."""
 
+import contextlib
 import json
 import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -150,6 +152,15 @@ def freeze(process):
     )
 
 
+def reserve_port(stack):
+    """A port on loopback that the kernel gives to no other test until the stack closes, also while
+    its server is down. A listener with SO_REUSEADDR can take it."""
+    holder = stack.enter_context(socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
+    holder.bind(("127.0.0.1", 0))
+    return holder.getsockname()[1]
+
+
 class Server:
     """One server with its own directory. A restart keeps its addresses and its store."""
 
@@ -171,6 +182,7 @@ class Server:
             self.tls_options = [f"--tls-cert={chain}", f"--tls-key={key}"]
         self.environment = {**server_environment(), **(variables or {})}
         self.process = None
+        self._ports = contextlib.ExitStack()
 
     def command(self):
         command = [program("cairn-server"), "--ram", self.ram, "--insecure", *self.options]
@@ -189,6 +201,9 @@ class Server:
         return self.addresses["unix" if transport == "unmapped" else transport]
 
     def start(self):
+        for scheme, address in self.addresses.items():
+            if address.endswith("://127.0.0.1:0"):
+                self.addresses[scheme] = f"{scheme}://127.0.0.1:{reserve_port(self._ports)}"
         with (self.scratch / "log").open("w") as log:
             self.process = subprocess.Popen(
                 self.prefix + self.command(), stdout=log, stderr=log, env=self.environment
@@ -235,4 +250,5 @@ class Server:
             if self.process:
                 self.stop()
         finally:
+            self._ports.close()
             self._scratch.cleanup()
