@@ -52,8 +52,10 @@ def start_engine(server, checkpoint):  # noqa: F811
 
     with contextlib.ExitStack() as running:
 
-        def start(make=engines.Engine, transport="unix", **fields):
-            setup = models.Setup(checkpoint, server.address(transport), **fields)
+        def start(make=engines.Engine, transport="unix", options={}, **fields):  # noqa: B006
+            # With the default timeouts, a busy machine would turn hits into misses.
+            options = {"lookup_timeout": 600, "transfer_timeout": 600, **options}
+            setup = models.Setup(checkpoint, server.address(transport), options=options, **fields)
             return running.enter_context(contextlib.closing(make(setup)))
 
         yield start

@@ -19,4 +19,4 @@ def check_purge_by_salt(start, client):
 
 
 def test_only_the_purged_salt_misses(start_engine, client):
-    check_purge_by_salt(lambda: start_engine(options={"lookup_timeout": 600}), client)
+    check_purge_by_salt(start_engine, client)

@@ -15,7 +15,7 @@ PATIENT = {"lookup_timeout": 600, "transfer_timeout": 600}
 @pytest.mark.parametrize("fault", ["kill", "freeze"])
 def test_an_engine_starts_and_serves_without_its_server(start_engine, server, log, fault):
     getattr(server, fault)()
-    engine = start_engine(ranks=2, options={"transfer_timeout": 0.5})
+    engine = start_engine(ranks=2, options={"lookup_timeout": 1, "transfer_timeout": 0.5})
     assert "server cannot be used" in log.text
     assert engine.run(TOKENS) == 0
     assert "A lookup failed in Cairn" in log.text

@@ -81,7 +81,7 @@ def test_without_a_server_the_path_is_logged_once_it_is_there(start_engine, serv
 
 
 def test_a_load_that_ends_during_a_step_is_reported_with_that_step(start_engine, server):
-    engine = start_engine(arguments={"async_scheduling": False}, options={"transfer_timeout": 600})
+    engine = start_engine(arguments={"async_scheduling": False})
     if not engine.read("can_poll")[0]:
         pytest.skip("this release of vLLM asks for finished transfers only at each step")
     engine.run(TOKENS)

@@ -123,11 +123,11 @@ def test_pins_outlast_a_crash_and_expire_also_while_the_server_is_down(start_ser
     cache = connect(server).open(hybrid())
     prompts = {name: Prompt(cache, 3, name).store() for name in ("down", "up", "renewed", "gone")}
     cache.flush()
-    pins = {
-        name: cache.pin(name, one.chain, 2 if name == "up" else 1) for name, one in prompts.items()
-    }
-    renewed = cache.renew_pin("renewed", 600)
-    cache.release_pin("gone")
+    seconds = {"down": 1, "up": 2, "renewed": 600, "gone": 600}
+    pins = {name: cache.pin(name, one.chain, seconds[name]) for name, one in prompts.items()}
+    renewed = cache.renew_pin("renewed", 1200)
+    assert renewed.expires_at_s > pins["renewed"].expires_at_s
+    assert cache.release_pin("gone")
     server.kill()
     wait_until(lambda: time.time() > pins["down"].expires_at_s + 1.05, "the first has expired")
     server.start()

@@ -81,7 +81,8 @@ def test_a_restart_is_a_loss_and_a_damaged_object_is_a_removal(start_server, con
 def test_an_object_that_expires_is_a_removal(start_server, connect):
     cache = connect(start_server("--max-age", "1s")).open(BLOBS)
     subscription = cache.subscribe()
-    assert put_keys(cache, keys(1), 100).ok
+    # Ages are whole seconds, so a put that spans the turn of a second is voided as too old.
+    wait_until(lambda: put_keys(cache, keys(1), 100).ok, "the object is stored")
     (removal,) = wait_until(lambda: drain(subscription), "it has expired")
     assert [removal.key] == keys(1)
 

@@ -114,16 +114,17 @@ def test_a_hot_fork_outlasts_the_server_that_found_it(fleet, new_cache, home_of)
     assert exchange_forks(finder, prompts[0]) == struct.pack("<I", HEAD_BLOCKS * BLOCK)
 
 
-def test_a_wait_that_began_before_the_fork_was_hot_ends_with_the_put(new_cache, home_of):
+def test_a_wait_that_began_before_the_fork_was_hot_ends_with_the_put(fleet, new_cache, home_of):
     writer, reader = new_cache(), new_cache()
     (first,) = chats(writer, "wait", ["first"])
+    make_busy(fleet, home_of(first))
     awaited = [chat(writer, "wait", f"awaited {number}") for number in range(4)]
     waits = [reader.start().lookup(one.chain, wait=3 * PATIENCE_S) for one in awaited]
     chats(writer, "wait", range(10))
     for prompt in awaited:
         prompt.serve()
     assert [one.result(PATIENCE_S).tokens for one in waits] == [first.tokens] * 4
-    assert any(home_of(one) != home_of(first) for one in awaited)
+    assert home_of(first) not in map(home_of, awaited)
 
 
 def test_a_rank_that_probed_before_the_fork_was_hot_follows_one_that_probed_after(

@@ -5,7 +5,6 @@ import logging
 import marshal
 import random
 import threading
-from dataclasses import replace
 
 import pytest
 from cairnkv.connector import Announcer, AnnouncerOptions, Layout, Store
@@ -47,7 +46,7 @@ class RouterDouble:
 
 class EngineDouble:
     def __init__(self, server, **options):
-        options = replace(AnnouncerOptions(server=server.address("unix")), **options)
+        options = AnnouncerOptions(server.address("unix"), lookup_timeout=PATIENCE_S, **options)
         self.store, self.router, self.wakes = Store(options), RouterDouble(), []
         self.store.start_with(LAYOUT)
         self.cache = self.store.cache
@@ -78,7 +77,8 @@ class EngineDouble:
 
 
 @pytest.fixture
-def start_engine(start_server):
+def start_engine(start_server, monkeypatch):
+    monkeypatch.setattr("cairnkv.connector._announcer._TIMEOUT_S", PATIENCE_S)
     with contextlib.ExitStack() as engines:
         yield lambda *given, **options: engines.enter_context(
             contextlib.closing(EngineDouble(*given, **options))

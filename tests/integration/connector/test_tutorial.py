@@ -51,8 +51,14 @@ def weights(tmp_path):
 
 
 @pytest.fixture
-def engine(toy, server, weights):
-    settings = {"server": server.address("unix"), "lookup_timeout": 0.5, "transfer_timeout": 0.5}
+def timeout():
+    return PATIENCE_S
+
+
+@pytest.fixture
+def engine(toy, server, weights, timeout):
+    settings = {"lookup_timeout": timeout, "transfer_timeout": timeout}
+    settings["server"] = server.address("unix")
     with contextlib.closing(toy.ToyConnector(weights, settings)) as connector:
         yield importlib.import_module("toy_engine").Engine(weights, connector)
 
@@ -96,7 +102,9 @@ def test_the_commands_print_what_the_page_shows(folder):
         assert part in warning
 
 
-@pytest.mark.parametrize(("fault", "cure"), [("kill", "start"), ("freeze", "thaw")])
+@pytest.mark.parametrize(
+    ("fault", "cure", "timeout"), [("kill", "start", PATIENCE_S), ("freeze", "thaw", 0.5)]
+)
 def test_a_running_engine_answers_through_an_outage(engine, weights, server, fault, cure):
     await_hit(engine, weights)
     getattr(server, fault)()

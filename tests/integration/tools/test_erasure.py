@@ -145,14 +145,16 @@ def test_a_cluster_purges_a_salt_and_a_tenant_that_has_left(fleet, tmp_path):
     )
     for cache in (red, blue):
         assert put_keys(cache, keys(30), KIB, tag=ALICE).ok
-        assert put_keys(cache, keys(20, "untagged"), KIB).ok
+        assert put_keys(cache, keys(50, "untagged"), KIB).ok
         cache.flush()
     purge_red = "purge", "--tenant", "red", "--yes"
     assert "operator" in ctl.error(*purge_red, CAIRN_SECRET_FILE=str(tmp_path / "blue"))
     for more in (["--dry-run"], []):
         result = ctl.json(*purge_red, "--salt", "alice", *more, CAIRN_SECRET_FILE=operator)
-        assert (result["objects"], result["untagged_objects"]) == (30, 20)
-    assert len(list(red.keys())) == 20
+        assert (result["objects"], result["untagged_objects"]) == (30, 50)
+    assert len(list(red.keys())) == 50
+    first = fleet.connect(members[0].reachable_address(), secret_file=tmp_path / "red")
+    on_first = len(list(first.open(BLOBS).keys()))
 
     write_auth_file(tmp_path, {"blue": ""})
     for member in members:
@@ -162,9 +164,9 @@ def test_a_cluster_purges_a_salt_and_a_tenant_that_has_left(fleet, tmp_path):
         *purge_red, CAIRN_SECRET_FILE=operator
     )
     members[0].start()
-    assert 0 < ctl.json(*purge_red, CAIRN_SECRET_FILE=operator)["objects"] < 20
+    assert ctl.json(*purge_red, CAIRN_SECRET_FILE=operator)["objects"] == on_first > 0
     left = ctl.json("layouts", "--all-tenants", CAIRN_SECRET_FILE=operator)
-    assert [(row["tenant"], row["objects"]) for row in left] == [("blue", 50)]
+    assert [(row["tenant"], row["objects"]) for row in left] == [("blue", 80)]
 
 
 def test_a_tenants_age_is_reloaded_and_outlasts_its_section(start_server, connect, tmp_path):
