@@ -206,7 +206,7 @@ class KubeletDouble:
         """Waits for so many ready pods, which DNS names, and for so many that have ended."""
 
         def is_settled():
-            named = {line.split()[0] for line in self._hosts_file.read_text().splitlines()}
+            named = {line.split()[0] for line in self._hosts_file.read_text().strip().splitlines()}
             ready = {pod.host.ip for pod in self.pods if pod.is_ready and not pod.hook}
             has_ended = ended in (None, len(self.ended))
             return has_ended and len(self.pods) == len(ready) == count and named == ready
@@ -251,8 +251,10 @@ class KubeletDouble:
                 if endpoint["conditions"]["ready"]:
                     names = service, f"{endpoint['targetRef']['name']}.{service}"
                     lines += [f"{endpoint['addresses'][0]} {name}\n" for name in names]
-        if (text := "".join(sorted(lines))) != self._hosts_file.read_text():
-            self._hosts_file.write_text(text)
+        old = self._hosts_file.read_text()
+        if (text := "".join(sorted(lines)).ljust(len(old), "\n")) != old:
+            with self._hosts_file.open("r+") as file:  # so that no reader finds it empty
+                file.write(text)
 
     def close(self):
         for pod in self.pods:
