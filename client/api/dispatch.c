@@ -131,10 +131,11 @@ static enum cairn_status open_cache(struct cairn_client *client, struct call *ca
     if (status != CAIRN_OK)
         return status;
     cache->client = client;
+    bool is_lazy = client->context.config.flags & CAIRN_CONNECT_LAZY;
+    call->is_hurried = is_lazy; /* since the first use of the cache completes the open */
     status = call->backend->ops->open(call, cache);
     bool is_away = status == CAIRN_UNAVAILABLE || status == CAIRN_TIMEOUT;
-    if (is_away && client->context.config.flags & CAIRN_CONNECT_LAZY) {
-        note_outcome(call, status);
+    if (is_away && is_lazy) {
         call->error.text[0] = '\0';
     } else if (status != CAIRN_OK) {
         cache_free(cache);

@@ -147,7 +147,7 @@ static void run_subrequest(struct fanout_round *round, struct subrequest *sub)
         sub->status = check_admission(&call, sub);
     if (sub->status == CAIRN_OK)
         sub->status = round->run(&call, sub, round->context);
-    if (sub->status == CAIRN_TIMEOUT)
+    if (sub->status == CAIRN_TIMEOUT && !parent->is_hurried)
         liveness_note_timeout(call.liveness);
     if (sub->status == CAIRN_TIMEOUT && call_state(parent) == CAIRN_OK)
         sub->status = FAIL(&call.error, CAIRN_UNAVAILABLE, "the server does not answer");

@@ -52,6 +52,7 @@ struct call job_call(const struct copy_job *job, struct cairn_client *client)
                          .options = {.flags = CAIRN_NO_USE, .timeout_ms = timeout_ms},
                          .deadline_ns =
                              MIN(job->deadline_ns, monotonic_ns() + timeout_ms * NS_PER_MS),
+                         .is_hurried = job->deadline_ns != NEVER_NS,
                          .is_shut_down = &client->backend->is_shut_down,
                          .cancelled = job->settings->is_interrupted,
                          .liveness = client->backend->liveness};

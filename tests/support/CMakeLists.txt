@@ -10,6 +10,10 @@ target_link_options(peer PRIVATE
 add_library(disk_double MODULE disk_double.c)
 set_target_properties(disk_double PROPERTIES C_VISIBILITY_PRESET default)
 
+add_library(clock_double MODULE clock_double.c)
+set_target_properties(clock_double PROPERTIES C_VISIBILITY_PRESET default)
+target_link_libraries(clock_double PRIVATE ${CMAKE_DL_LIBS})
+
 if(TARGET unit_runner)
     add_executable(queue-suite queue_suite.c)
     target_link_libraries(queue-suite PRIVATE cairn_static unit_runner)

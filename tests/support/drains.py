@@ -1,5 +1,6 @@
 """What the tests of drain and copy share."""
 
+import os
 import subprocess
 
 from prompts import KIB, Turn, hybrid, keys
@@ -36,6 +37,22 @@ def states(client):
 
 def described(cache):
     return {one.key: (one.end_token, one.parent, one.tag, one.stored_at_s) for one in cache.keys()}
+
+
+class ClockDouble:
+    """The clock of the cairnctl that gets `variables`. It runs, and the test can put it forward."""
+
+    def __init__(self, directory):
+        self._path = directory / "clock"
+        self._path.touch()
+        self.variables = {
+            "LD_PRELOAD": program("libclock_double.so"),
+            "ASAN_OPTIONS": "verify_asan_link_order=0",
+            "CLOCK_DOUBLE_FILE": str(self._path),
+        }
+
+    def advance(self, seconds):
+        os.truncate(self._path, self._path.stat().st_size + seconds)
 
 
 class Background:

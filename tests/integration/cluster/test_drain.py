@@ -1,9 +1,12 @@
 """The steps of cairnctl drain, its failures, and release 0.1 beside it."""
 
+import contextlib
+import itertools
 import json
 import pty
 import signal
 import subprocess
+import time
 
 import cairnkv
 import pytest
@@ -17,6 +20,7 @@ from drains import (
     SURVEY,
     TENANTS,
     Background,
+    ClockDouble,
     alone,
     chats,
     described,
@@ -274,18 +278,46 @@ def test_a_member_that_stops_while_it_is_told_of_a_retirement_fails_no_drain(fle
     drain.finish()
 
 
-def test_a_drain_keeps_to_its_rate_and_its_time_limit(fleet):
+def test_a_drain_keeps_to_its_rate_and_its_time_limit(fleet, tmp_path):
     members = leaver, other = fleet.members(2)
+    gate, clock = fleet.own(Gate(other)), ClockDouble(tmp_path)
     prompts = chats(alone(fleet, leaver).open(SMALL), 40)
-    tool = Tool("cairnctl", list_of(members))
-    result = tool.run("--json", "drain", leaver.reachable_address(), "--rate=32KiB", "--within=2")
-    summary, lines = json.loads(result.stdout), list(map(json.loads, result.stderr.splitlines()))
-    assert 0 < summary["copied_bytes"] <= 32 * KIB * summary["elapsed_ms"] / 1000
+    puts = itertools.count(1)
+    later_put = gate.hold(Op.PUT, lambda _: next(puts) == 13)
+    command = "--json", "drain", leaver.reachable_address(), "--rate=32KiB", "--within=1000"
+    began = time.monotonic()
+    drain = fleet.own(Background(list_of([leaver, gate]), *command, **clock.variables))
+    wait_until(lambda: later_put.is_holding, "some prefixes are copied")
+    copying_s = time.monotonic() - began
+    clock.advance(990)  # the rest is for the flush and the retirement
+    output, errors = drain.finish()
+    summary, lines = json.loads(output), list(map(json.loads, errors.splitlines()))
+    assert 0 < summary["copied_bytes"] <= 32 * KIB * copying_s
+    assert summary["elapsed_ms"] >= 990_000
     assert summary["left_bytes"] == summary["total_bytes"] - summary["copied_bytes"] > 0
-    assert [one["phase"] for one in lines if "phase" in one] == ["listing", "copying", "flushing"]
+    phases = itertools.groupby(one["phase"] for one in lines if "phase" in one)
+    assert [phase for phase, _ in phases] == ["listing", "copying", "flushing"]
     assert any("the time is up" in one.get("warning", "") for one in lines)
     assert any(restorable(alone(fleet, other).open(SMALL), prompts))
     assert states(fleet.connect(list_of(members))) == ["retired", "up"]
+
+
+def test_a_member_that_is_slow_when_the_time_is_up_still_retires(fleet, tmp_path):
+    leaver, other = fleet.members(2)
+    gate, clock = fleet.own(Gate(leaver)), ClockDouble(tmp_path)
+    chats(alone(fleet, leaver).open(SMALL))
+    pass_begins = gate.hold(TENANTS)
+    command = "drain", gate.address, "--within=1000"
+    drain = fleet.own(Background(list_of([gate, other]), *command, **clock.variables))
+    wait_until(lambda: pass_begins.is_holding, "the drain waits for the member")
+    leaver.freeze()
+    time.sleep(0.3)  # enough silence to give a server up after a timeout
+    clock.advance(990)
+    assert any("the time is up" in line for line in drain.process.stderr)
+    time.sleep(0.05)
+    leaver.thaw()
+    drain.finish()
+    assert states(fleet.connect(list_of([gate, other]))) == ["retired", "up"]
 
 
 def test_a_terminal_gets_one_line_of_progress_and_a_log_several(fleet):
@@ -301,7 +333,11 @@ def test_a_terminal_gets_one_line_of_progress_and_a_log_several(fleet):
         subprocess.run(
             [program("cairnctl"), *command], stderr=terminal, env=server_environment(), check=True
         )
-        shown = screen.read(4096)
+        terminal.close()
+        shown = b""
+        with contextlib.suppress(OSError):  # which is how a terminal ends
+            while part := screen.read(4096):
+                shown += part
     assert b"\r\033[Kpass 1, copying" in shown
     assert b"\n" not in shown
 

@@ -137,6 +137,17 @@ def test_a_running_save_ends_in_the_layout_that_it_began_in(store, server):
     assert store.lookup(CHAIN, 16).tokens == 16
 
 
+def test_a_server_that_is_slow_to_open_a_new_layout_costs_no_save(store, server):
+    server.freeze()
+    store.use(LAYOUT.with_identity(w=2))
+    tasks = [start_save(store)]
+    assert not tasks[0].wait(0.3)  # enough silence to give a server up after a timeout
+    tasks.append(start_save(store))
+    assert not tasks[1].wait(0.05)
+    server.thaw()
+    assert all(task.wait(PATIENCE_S) and task.result for task in tasks)
+
+
 def test_a_layout_of_the_same_name_is_explained(store, caplog):
     store.start_with(LAYOUT.with_identity(w=2), {"w": "Use one w.", "unit_tokens": "Use one unit."})
     assert caplog.messages[-1].endswith("It differs in: w (2 here, 1 there). Use one w.")
