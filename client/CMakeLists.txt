@@ -18,7 +18,7 @@ add_library(cairn_client STATIC
     cluster/listings.c cluster/locate_objects.c
     cluster/lookup.c cluster/members.c cluster/merge_reports.c cluster/peers.c cluster/probe_chain.c
     cluster/reads.c cluster/removals.c cluster/reports.c cluster/writes.c
-    cluster/removal_feed.c
+    cluster/missing_members.c cluster/removal_feed.c
     api/named_pins.c single/named_pins.c cluster/named_pins.c
     connect.c)
 target_link_libraries(cairn_client PUBLIC cairn_pack cairn_wire cairn_rdma cairn_cluster)

@@ -63,7 +63,7 @@ enum cairn_status {
     CAIRN_LATE = 26,     /* the call with this id has already finished or been cancelled */
     CAIRN_DENIED = 27,   /* a missing or wrong secret, a role too low, or an untrusted server */
 
-    CAIRN_INCOMPLETE = 30, /* a delete or purge has not reached every server of a cluster */
+    CAIRN_INCOMPLETE = 30, /* a delete, purge or search may not have reached every server */
 };
 
 /* The library's version, which may be later than the CAIRN_VERSION compiled against. */
@@ -162,6 +162,9 @@ struct cairn_origin {
 #define CAIRN_IF_ABSENT 512u
 /* For setting or renewing a named pin: ignore the tenant's quota. It needs the role admin. */
 #define CAIRN_NO_QUOTA 1024u
+/* For cairn_purge_tags() and cairn_purge_tenant(): the caller knows that only one server is behind
+ * each address that is a proxy's, or is translated. */
+#define CAIRN_ONE_SERVER 2048u
 
 struct cairn_options {
     uint32_t struct_bytes;     /* sizeof(struct cairn_options) */
@@ -199,6 +202,12 @@ struct cairn_options {
     /* NULL, or the id of the engine's request that a lookup is for, of which the server keeps 127
      * bytes for cairn_find_request(). It must be valid as long as the chain. */
     const char *request_id;
+    /*
+     * NULL, or the address of a NULL pointer. If a report, a page of a listing, cairn_stat() or a
+     * dry run lacks members of a cluster, that pointer gets a JSON array with the `id`, `address`
+     * and `error` of each. Free it with cairn_free(), also if the call has failed.
+     */
+    char **missing_members;
 };
 
 /* CAIRN_OPTIONS(.timeout_ms = 500) is a pointer to options, in C. */
@@ -549,6 +558,9 @@ CAIRN_API enum cairn_status cairn_read_removals(struct cairn_cache *cache,
  *
  * The first deletes the prompts with any of up to 4,096 tags. CAIRN_TAG_NONE stands for the prompts
  * that have no tag at all. The second needs a client whose config names its `tenant`.
+ *
+ * A proxy may hide servers. So through one, they purge the server that they reach and then fail
+ * with CAIRN_INCOMPLETE, unless they have CAIRN_ONE_SERVER or etcd has named that server.
  */
 CAIRN_API enum cairn_status cairn_purge_tags(struct cairn_client *client, const uint64_t *tags,
                                              size_t count, const struct cairn_options *options,
@@ -654,7 +666,8 @@ CAIRN_API enum cairn_status cairn_server_tenants(struct cairn_client *client,
 CAIRN_API enum cairn_status cairn_server_lookups(struct cairn_client *client,
                                                  const struct cairn_options *options, char **json);
 /* Likewise the latest 256 on each server whose `request_id` is this, or has this between dashes or
- * underscores. A server keeps about 100,000 lookups with an id. */
+ * underscores. A server keeps about 100,000 lookups with an id. If it finds none and lacks members
+ * of a cluster, it fails with CAIRN_INCOMPLETE. */
 CAIRN_API enum cairn_status cairn_find_request(struct cairn_client *client, const char *request_id,
                                                const struct cairn_options *options, char **json);
 /* For `cairnctl record`: the layout's lookups since the last call with this `id`, as a JSON array

@@ -1,4 +1,5 @@
-add_library(cairn_tools STATIC common/cli.c common/files.c common/layout_entries.c common/output.c)
+add_library(cairn_tools STATIC common/cli.c common/files.c common/layout_entries.c common/output.c
+    common/caveats.c)
 target_link_libraries(cairn_tools PUBLIC cairn_static cairn_keys cairn_cluster cairn_wire)
 
 add_executable(cairnctl

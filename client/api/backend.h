@@ -70,6 +70,7 @@ struct connection_stats {
     json_int_t busy_count;
     unsigned session_counts[TRANSPORT_RDMA + 1]; /* by transport */
     json_t *rails;                               /* may be NULL */
+    json_t *proxied_servers;                     /* may be NULL */
 };
 
 /* Any number of threads may be in these at once. Those that take a call block until it is over,

@@ -18,7 +18,7 @@ static enum cairn_status begin_call(struct cairn_client *client, struct call *ca
         return CAIRN_INVALID;
     if (call->options.flags &
         ~(CAIRN_NO_WAIT | CAIRN_NO_HOLD | CAIRN_GPU_READY | CAIRN_NO_USE | CAIRN_DRY_RUN |
-          CAIRN_EVERY_BOUNDARY | CAIRN_IF_ABSENT | CAIRN_NO_QUOTA))
+          CAIRN_EVERY_BOUNDARY | CAIRN_IF_ABSENT | CAIRN_NO_QUOTA | CAIRN_ONE_SERVER))
         return FAIL(&call->error, CAIRN_INVALID, "unknown flags 0x%x in cairn_options",
                     call->options.flags);
     if (call->options.timeout_ms == 0)

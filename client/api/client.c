@@ -151,11 +151,11 @@ const char *cairn_data_path(struct cairn_client *client)
 
 static json_t *describe_client(struct cairn_client *client)
 {
-    struct connection_stats sum = {.rails = json_array()};
+    struct connection_stats sum = {.rails = json_array(), .proxied_servers = json_array()};
     client->backend->ops->add_stats(client->backend, &sum);
     const struct client_memory *memory = &client->context.memory;
     // clang-format off
-    return json_pack("{ss sb sI sI sI sI sI sI sI ss? so}",
+    return json_pack("{ss sb sI sI sI sI sI sI sI ss? so so}",
                      "data_path", cairn_data_path(client),
                      "gpu_support", true,
                      "idle_links", sum.idle_count,
@@ -166,7 +166,8 @@ static json_t *describe_client(struct cairn_client *client)
                      "pinned_bytes", (json_int_t)memory->mappings.locked_bytes,
                      "staging_bytes", (json_int_t)memory->staging.bytes,
                      "gpu_packing_fallback", atomic_load(&memory->gpu_packing_fallback),
-                     "rails", sum.rails);
+                     "rails", sum.rails,
+                     "proxied_servers", sum.proxied_servers);
     // clang-format on
 }
 

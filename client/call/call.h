@@ -24,6 +24,7 @@ struct call {
     uint64_t boot_id;                /* of the only run of the server that it may use; 0: any */
     bool is_hurried;           /* its deadline may be too near for a timeout to blame the server */
     bool found_nobody;         /* its last try to connect showed that the server does not run */
+    bool found_no_route;       /* that try showed that this host has no way to the address */
     uint64_t gpus;             /* a bit for each GPU that its buffers lie on */
     struct liveness *liveness; /* of its server, which is pinged while it waits; may be NULL */
     unsigned idle_steps;

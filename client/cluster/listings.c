@@ -5,6 +5,7 @@
 #include "base/xxh3.h"
 #include "client/cluster/admission.h"
 #include "client/cluster/locate_objects.h"
+#include "client/cluster/missing_members.h"
 #include "client/cluster/operations.h"
 #include "client/single/operations.h"
 
@@ -88,6 +89,11 @@ static enum cairn_status list_next(struct fanout *fanout, const struct list_args
                      : FAIL_NO_MEMORY(&fanout->call->error);
     else
         fanout->call->error = sub->error;
+    /* An old member has no named pins, so none of its own is missing. */
+    if (is_too_old)
+        sub->status = CAIRN_OK;
+    if (status == CAIRN_OK)
+        status = report_missing_members(fanout, cursor == 0);
     if (status != CAIRN_OK)
         return status;
     uint64_t *next = *page;

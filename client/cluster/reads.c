@@ -3,6 +3,7 @@
 #include "client/cluster/admission.h"
 #include "client/cluster/known_forks.h"
 #include "client/cluster/locate_objects.h"
+#include "client/cluster/missing_members.h"
 #include "client/cluster/operations.h"
 
 enum cairn_status cluster_query(struct call *call, const struct batch_args *request)
@@ -23,6 +24,8 @@ enum cairn_status cluster_query(struct call *call, const struct batch_args *requ
         fanout_add_first(&fanout, fanout.view->serving_count);
     if (status == CAIRN_OK)
         status = search_run(&search, &fanout);
+    if (status == CAIRN_OK && request->op == OP_STAT)
+        status = report_missing_members(&fanout, true);
     if (status == CAIRN_OK)
         search_report(&search, call);
     search_end(&search);

@@ -8,6 +8,7 @@
 #include "client/cluster/absences.h"
 #include "client/cluster/discovery.h"
 #include "client/cluster/locate_objects.h"
+#include "client/cluster/missing_members.h"
 #include "client/cluster/operations.h"
 #include "client/cluster/probe_chain.h"
 #include "client/single/operations.h"
@@ -33,7 +34,8 @@ static enum cairn_status remove_at(struct call *call, struct subrequest *sub, vo
 {
     struct removal_round *round = context;
     call->boot_id = sub->peers->boot_id;
-    enum cairn_status status = round->removal->remove(call, sub, round->removal->context);
+    enum cairn_status status =
+        confirm_removal(call, round->removal->remove(call, sub, round->removal->context));
     return status == CAIRN_OK && sub->cache ? probe_member(call, sub, &round->request) : status;
 }
 
@@ -246,6 +248,8 @@ static enum cairn_status count_everywhere(struct call *call, const struct remova
         if ((status = fanout_all(&fanout)) == CAIRN_UNAVAILABLE)
             status = fanout_any(&fanout);
     }
+    if (status == CAIRN_OK && call->options.flags & CAIRN_DRY_RUN)
+        status = report_missing_members(&fanout, true);
     fanout_end(&fanout);
     return status;
 }

@@ -3,6 +3,7 @@
 #include "client/cluster/absences.h"
 #include "client/cluster/known_forks.h"
 #include "client/cluster/merge_reports.h"
+#include "client/cluster/missing_members.h"
 #include "client/cluster/operations.h"
 #include "client/single/operations.h"
 
@@ -108,6 +109,10 @@ enum cairn_status cluster_report(struct call *call, const struct report_args *ar
     }
     if (status == CAIRN_OK && args->op == OP_STATUS)
         sum = with_count(with_count(sum, "members", fanout.view->count), "members_up", answered);
+    if (status == CAIRN_OK)
+        status = args->op == OP_FIND_REQUEST && json_array_size(sum) == 0
+                     ? require_all_members(&fanout, "no lookup of this request was found")
+                     : report_missing_members(&fanout, true);
     fanout_end(&fanout);
     return deliver_json(call, status, sum, args->json);
 }

@@ -20,6 +20,7 @@ struct client_connection {
     struct endpoint endpoint;
     struct hello_reply server;
     uint64_t secret_id;                /* of the secret that it has offered, or 0 */
+    uint64_t opening_ms;               /* how long it took to connect and greet */
     const struct transport *transport; /* NULL until one is attached */
     struct rdma_target *target;        /* the RDMA queue pair, or NULL */
 

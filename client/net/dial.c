@@ -19,6 +19,7 @@ static enum cairn_status connect_socket(struct call *call, int fd, const struct 
     while (connect(fd, &endpoint->any, endpoint->bytes) != 0) {
         int cause = errno;
         enum cairn_status status = CAIRN_OK;
+        call->found_no_route = cause == ENETUNREACH || cause == EADDRNOTAVAIL;
         if (cause == EINPROGRESS) {
             status = call_poll_fd(call, fd, POLLOUT);
             getsockopt(fd, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){sizeof cause});
@@ -41,8 +42,9 @@ static enum cairn_status open_socket(struct client_connection *conn, struct call
 {
     int family = conn->endpoint.any.sa_family;
     conn->fd = socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    call->found_no_route = conn->fd < 0 && errno == EAFNOSUPPORT;
     if (conn->fd < 0)
-        return FAIL(&call->error, errno == EAFNOSUPPORT ? CAIRN_UNAVAILABLE : CAIRN_SYSTEM_ERROR,
+        return FAIL(&call->error, call->found_no_route ? CAIRN_UNAVAILABLE : CAIRN_SYSTEM_ERROR,
                     "create a socket: %m");
     enum cairn_status status = connect_socket(call, conn->fd, &conn->endpoint);
     if (status != CAIRN_OK) {
@@ -260,6 +262,7 @@ static enum cairn_status try_other_secret(const struct dialer *dialer,
 static enum cairn_status establish(const struct dialer *dialer, const struct endpoint *endpoint,
                                    struct client_connection **conn, struct call *call)
 {
+    uint64_t started_ns = monotonic_ns();
     enum cairn_status status = reach_and_greet(dialer, endpoint, *conn, call);
     if (status != CAIRN_OK)
         return status;
@@ -272,6 +275,7 @@ static enum cairn_status establish(const struct dialer *dialer, const struct end
         client_secret_other(secret, credential.id, &credential))
         status = try_other_secret(dialer, endpoint, &credential, conn, call);
     explicit_bzero(&credential, sizeof credential);
+    (*conn)->opening_ms = (monotonic_ns() - started_ns) / NS_PER_MS;
     if (status == CAIRN_DENIED && !is_file_usable)
         error_prefix(&call->error,
                      "the secret's file has no secret now (%s), and the last one is refused",

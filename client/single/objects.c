@@ -2,6 +2,8 @@
 #include "client/single/operations.h"
 #include "client/single/rpc.h"
 
+#include <inttypes.h>
+
 enum cairn_status server_lookup(struct call *call, const struct lookup_args *lookup)
 {
     struct request_body body = {.chain = *lookup->chain,
@@ -49,6 +51,18 @@ static enum cairn_status precede_delete(struct call *call)
     pending_puts_note(pending, (struct server_sequence){.boot_id = rpc.conn->server.boot_id,
                                                         .sequence = read_u64(&rpc.reply)});
     return rpc_end(&rpc, call);
+}
+
+enum cairn_status confirm_removal(struct call *call, enum cairn_status status)
+{
+    struct session_pool *pool = &server_of(call)->sessions;
+    if (status != CAIRN_OK || call->options.flags & CAIRN_DRY_RUN)
+        return status;
+    status = address_check_decide(&pool->address_check, &pool->dialer, call);
+    if (status != CAIRN_UNAVAILABLE)
+        return status;
+    error_prefix(&call->error, "it was applied on one server only");
+    return CAIRN_INCOMPLETE;
 }
 
 static void read_infos(struct reader *reply, const struct results *results,
@@ -170,12 +184,24 @@ enum cairn_status fetch_tenant_purge(struct call *call, const struct report_args
     *layouts = json_loadb((const char *)text.data, text.bytes, 0, NULL);
     if (!json_is_array(*layouts))
         reader_fail(&rpc.reply);
-    return rpc_end(&rpc, call);
+    const struct address *address = rpc.conn->address;
+    uint64_t boot_id = rpc.conn->server.boot_id;
+    bool is_in_doubt = !(call->options.flags & (CAIRN_DRY_RUN | CAIRN_ONE_SERVER)) &&
+                       address_may_hide_servers(&server_of(call)->sessions.dialer, rpc.conn);
+    if ((status = rpc_end(&rpc, call)) != CAIRN_OK || !is_in_doubt)
+        return status;
+    return FAIL(&call->error, CAIRN_INCOMPLETE,
+                "only the server with the boot id %016" PRIx64 " is purged: %.128s is a proxy or a "
+                "translated address, which may hide other servers; give the server's own address, "
+                "or the cluster's (etcd://, or a list or dns:// name of the servers' own "
+                "addresses); or if only one server is behind it, give --one-server (one_server in "
+                "Python, CAIRN_ONE_SERVER in C)",
+                boot_id, address->text);
 }
 
 enum cairn_status server_purge_tenant(struct call *call, const struct report_args *purge)
 {
     json_t *layouts = NULL;
     enum cairn_status status = fetch_tenant_purge(call, purge, &layouts, &(uint64_t){0});
-    return deliver_json(call, status, layouts, purge->json);
+    return deliver_json(call, confirm_removal(call, status), layouts, purge->json);
 }

@@ -6,6 +6,9 @@
 
 enum cairn_status server_lookup(struct call *call, const struct lookup_args *lookup);
 enum cairn_status server_release_hold(struct call *call, struct cairn_cache *cache, uint64_t hold);
+/* Takes the status of a delete, purge, pin or unpin. It makes a success CAIRN_INCOMPLETE unless the
+ * address has proved to lead to one server. */
+enum cairn_status confirm_removal(struct call *call, enum cairn_status status);
 enum cairn_status server_query(struct call *call, const struct batch_args *query);
 enum cairn_status server_transfer(struct call *call, struct transfer_args *args);
 enum cairn_status server_flush(struct call *call, struct cairn_cache *cache);

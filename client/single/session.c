@@ -110,6 +110,8 @@ static enum cairn_status start_session(struct session_pool *pool, struct client_
                                           .may_fall_back = pool->dialer.is_member,
                                           .mutex = &pool->mutex},
                                 .refs = 1};
+    if (address_may_hide_servers(&pool->dialer, conn))
+        session->translated = conn->address;
     conn->session = session;
     enum cairn_status status = choose_transport(session, conn, call);
     /* If another thread was quicker, this session serves one call and ends. */

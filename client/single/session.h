@@ -24,7 +24,8 @@ enum connection_use {
 struct session {
     struct session_pool *pool;
     uint64_t boot_id;
-    uint64_t secret_id; /* another secret may have other rights, such as no mapping */
+    uint64_t secret_id;               /* another secret may have other rights, such as no mapping */
+    const struct address *translated; /* NULL, or its address if that may hide other servers */
     struct transport_state state;
     /* Under the pool's mutex: */
     unsigned refs; /* the pool's, and one for each connection in use */

@@ -1,9 +1,11 @@
 /* The backend that talks to one server: its start, its end and its table of operations. */
 #include "base/clock.h"
+#include "base/text.h"
 #include "client/single/operations.h"
 #include "client/single/rpc.h"
 
 #include <assert.h>
+#include <inttypes.h>
 #include <stdio.h>
 
 static struct server_client *server_of_backend(struct backend *backend)
@@ -78,6 +80,22 @@ static enum cairn_status server_await(struct client_await *await)
     return await_thread_enter(&server_of(await->call)->awaits, await);
 }
 
+static enum cairn_status query(struct call *call, const struct batch_args *batch)
+{
+    enum cairn_status status = server_query(call, batch);
+    return batch->op == OP_DELETE && batch->count > 0 ? confirm_removal(call, status) : status;
+}
+
+static enum cairn_status purge(struct call *call, struct cairn_cache *cache, uint64_t *deleted)
+{
+    return confirm_removal(call, server_purge(call, cache, deleted));
+}
+
+static enum cairn_status change_scope(struct call *call, const struct scope_args *change)
+{
+    return confirm_removal(call, server_change_scope(call, change));
+}
+
 static json_t *describe_ip(struct ip ip)
 {
     char text[INET6_ADDRSTRLEN];
@@ -97,6 +115,16 @@ static void add_rails(json_t *list, const struct rails *rails)
     }
 }
 
+static void add_if_proxied(json_t *list, const struct session *session)
+{
+    if (!list || !session->translated)
+        return;
+    struct address address = *session->translated;
+    text_make_printable(address.text);
+    json_array_append_new(list, json_pack("{ss so}", "address", address.text, "boot_id",
+                                          json_sprintf("%016" PRIx64, session->boot_id)));
+}
+
 static void add_stats(struct backend *backend, struct connection_stats *stats)
 {
     struct session_pool *pool = &server_of_backend(backend)->sessions;
@@ -106,6 +134,7 @@ static void add_stats(struct backend *backend, struct connection_stats *stats)
         stats->busy_count += pool->current->refs - 1;
         stats->session_counts[pool->current->state.transport->number]++;
         add_rails(stats->rails, pool->current->state.rails);
+        add_if_proxied(stats->proxied_servers, pool->current);
     }
     pthread_mutex_unlock(&pool->mutex);
 }
@@ -125,12 +154,12 @@ static const struct backend_ops SERVER_OPS = {
     .open = server_open,
     .lookup = server_lookup,
     .release_hold = server_release_hold,
-    .query = server_query,
+    .query = query,
     .transfer = server_transfer,
     .flush = server_flush,
-    .purge = server_purge,
+    .purge = purge,
     .purge_tenant = server_purge_tenant,
-    .change_scope = server_change_scope,
+    .change_scope = change_scope,
     .change_pin = server_change_pin,
     .list = server_list,
     .read_removals = server_read_removals,

@@ -16,6 +16,7 @@ from ._calls import Call, Result
 from ._handle import Handle
 from ._hit import Hit
 from ._library import CData, ffi, lib, text
+from ._missing import Missing, collecting_missing
 from ._removals import Subscription
 from ._results import Info, read_info
 from ._status import ArgumentError, Error, Status, check, last_error
@@ -195,12 +196,16 @@ class Cache:
         chain, limit = self.prompt_chain(tokens, salt, extra_key, lora=lora)
         return self.lookup(chain, limit, counted=False, timeout=timeout)
 
-    def keys(self, *, timeout: float | None = None) -> Iterator[Info]:
+    def keys(
+        self, *, missing_members: Missing = None, timeout: float | None = None
+    ) -> Iterator[Info]:
         """Lists the objects, a page at a time. `timeout` applies to each page."""
         listed = ffi.new("struct cairn_page **")
         cursor = 0
         while True:
-            self._call(lib.cairn_list, cursor, arguments.options(timeout), listed)
+            options = arguments.options(timeout)
+            with collecting_missing(options, missing_members):
+                self._call(lib.cairn_list, cursor, options, listed)
             with ffi.gc(listed[0], lib.cairn_free) as page:
                 cursor = page.cursor
                 infos = [read_info(Info, page.infos[i], page.tags[i]) for i in range(page.count)]
@@ -208,12 +213,16 @@ class Cache:
             if cursor == 0:
                 return
 
-    def pins(self, *, timeout: float | None = None) -> Iterator[_pins.Pin]:
+    def pins(
+        self, *, missing_members: Missing = None, timeout: float | None = None
+    ) -> Iterator[_pins.Pin]:
         """Lists the named pins, a page at a time. `timeout` applies to each page."""
         listed = ffi.new("struct cairn_pin_page **")
         cursor = None
         while cursor != 0:
-            self._call(lib.cairn_list_pins, cursor or 0, arguments.options(timeout), listed)
+            options = arguments.options(timeout)
+            with collecting_missing(options, missing_members):
+                self._call(lib.cairn_list_pins, cursor or 0, options, listed)
             with ffi.gc(listed[0], lib.cairn_free) as page:
                 cursor = page.cursor
                 found = [_pins.read_pin(page.pins[i]) for i in range(page.count)]

@@ -12,6 +12,7 @@ from ._buffers import Buffer
 from ._gpu import Event, Stream, ordering
 from ._hit import Hit
 from ._library import CData, ffi, lib
+from ._missing import Missing, ask_for_missing
 from ._paged import PagedBuffers
 from ._results import Key, Position, Stat, Statuses, read_info
 from ._tags import TaggedChain
@@ -323,15 +324,18 @@ def stat(
     *,
     wait: float = 0,
     chain: Sequence[bytes] | None = None,
+    missing_members: Missing = None,
     timeout: float | None = None,
 ) -> Call[list[Stat]]:
     """With `wait`, this is how a consumer learns the size of a blob that is still on its way."""
     options = arguments.options(timeout, wait_ms=arguments.wait_ms(wait))
+    collect_missing = ask_for_missing(options, missing_members)
     batch = _batch_of(keys, chain)
     infos = ffi.new("struct cairn_info[]", len(batch))
     options.origins = origins = ffi.new("struct cairn_origin[]", len(batch))
 
     def read_infos(reason: str) -> list[Stat]:
+        collect_missing()
         statuses = batch.statuses(reason)
         return [
             read_info(Stat, infos[i], origins[i].tag, status=status)

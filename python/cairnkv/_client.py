@@ -14,6 +14,7 @@ from ._cache import Cache
 from ._handle import Handle
 from ._interrupts import raise_if_interrupted
 from ._library import CData, ffi, lib, text
+from ._missing import Missing, collecting_missing
 from ._results import DataPath
 from ._status import check
 from ._tags import salt_tag
@@ -60,6 +61,10 @@ def connect(
     raise_if_interrupted()  # also installs this thread's check for interrupts
     check(lib.cairn_connect(where, config, client))
     return Client(client[0])
+
+
+def _purge_flags(dry_run: bool, one_server: bool) -> int:
+    return int((lib.CAIRN_DRY_RUN if dry_run else 0) | (lib.CAIRN_ONE_SERVER if one_server else 0))
 
 
 class Client:
@@ -135,17 +140,23 @@ class Client:
             self._fetch(lambda client, _, json: lib.cairn_client_status(client, json), None)
         )
 
-    def status(self, *, timeout: float | None = None) -> dict[str, Any]:
+    def status(
+        self, *, missing_members: Missing = None, timeout: float | None = None
+    ) -> dict[str, Any]:
         """The server's limits, use and counters."""
-        return dict(self._fetch(lib.cairn_server_status, timeout))
+        return dict(self._fetch(lib.cairn_server_status, timeout, missing=missing_members))
 
-    def layouts(self, *, timeout: float | None = None) -> list[dict[str, Any]]:
+    def layouts(
+        self, *, missing_members: Missing = None, timeout: float | None = None
+    ) -> list[dict[str, Any]]:
         """The server's layouts and their use."""
-        return list(self._fetch(lib.cairn_server_layouts, timeout))
+        return list(self._fetch(lib.cairn_server_layouts, timeout, missing=missing_members))
 
-    def tenants(self, *, timeout: float | None = None) -> list[dict[str, Any]]:
+    def tenants(
+        self, *, missing_members: Missing = None, timeout: float | None = None
+    ) -> list[dict[str, Any]]:
         """The client's tenant and its use, or for an admin or operator every tenant's."""
-        return list(self._fetch(lib.cairn_server_tenants, timeout))
+        return list(self._fetch(lib.cairn_server_tenants, timeout, missing=missing_members))
 
     def members(self, *, timeout: float | None = None) -> list[dict[str, Any]]:
         """A cluster's servers, each with its state and status."""
@@ -157,12 +168,16 @@ class Client:
         *,
         untagged: bool = False,
         dry_run: bool = False,
+        one_server: bool = False,
+        missing_members: Missing = None,
         timeout: float | None = None,
     ) -> list[dict[str, Any]]:
         """Durably deletes the prompts with these salts, in all layouts of the client's tenant.
 
         With `untagged` it also deletes those whose salt is not known. For each layout, the result
         has the `objects` that were deleted and the `untagged_objects` that are left.
+
+        Through a proxy it ends as `incomplete`, unless `one_server` says that it hides no others.
         """
         if isinstance(salts, (str, bytes)) or None in (listed := list(salts)):
             raise TypeError("expected a list of salts, each of which is text or bytes")
@@ -171,33 +186,51 @@ class Client:
         def purge(client: CData, options: CData, report: CData) -> int:
             return int(lib.cairn_purge_tags(client, tags, len(tags), options, report))
 
-        return list(self._fetch(purge, timeout, lib.CAIRN_DRY_RUN if dry_run else 0))
+        return list(self._fetch(purge, timeout, _purge_flags(dry_run, one_server), missing_members))
 
     def purge_tenant(
-        self, *, dry_run: bool = False, timeout: float | None = None
+        self,
+        *,
+        dry_run: bool = False,
+        one_server: bool = False,
+        missing_members: Missing = None,
+        timeout: float | None = None,
     ) -> list[dict[str, Any]]:
         """Durably deletes all objects of the `tenant` that was given to `connect`.
 
-        For each layout, the result has the number of `objects` that were deleted.
+        For each layout, the result has the number of `objects` that were deleted. `one_server` is
+        as for `purge_salts`.
         """
-        flags = lib.CAIRN_DRY_RUN if dry_run else 0
-        return list(self._fetch(lib.cairn_purge_tenant, timeout, flags))
+        flags = _purge_flags(dry_run, one_server)
+        return list(self._fetch(lib.cairn_purge_tenant, timeout, flags, missing_members))
 
     def find_request(
-        self, request_id: str, *, timeout: float | None = None
+        self, request_id: str, *, missing_members: Missing = None, timeout: float | None = None
     ) -> list[dict[str, Any]]:
-        """The lookups that were made for this request, newest first, each with why it missed."""
+        """The lookups that were made for this request, newest first, each with why it missed.
+
+        If it finds none and could not ask every member of a cluster, it fails as `incomplete`.
+        """
         wanted = arguments.request_id(request_id)
         return list(
             self._fetch(
-                lambda client, *rest: lib.cairn_find_request(client, wanted, *rest), timeout
+                lambda client, *rest: lib.cairn_find_request(client, wanted, *rest),
+                timeout,
+                missing=missing_members,
             )
         )
 
-    def _fetch(self, function: Callable[..., int], timeout: float | None, flags: int = 0) -> Any:
+    def _fetch(
+        self,
+        function: Callable[..., int],
+        timeout: float | None,
+        flags: int = 0,
+        missing: Missing = None,
+    ) -> Any:
         report = ffi.new("char **")
-        with self._handle.use():
-            check(function(self._handle.pointer, arguments.options(timeout, flags=flags), report))
+        options = arguments.options(timeout, flags=flags)
+        with collecting_missing(options, missing), self._handle.use():
+            check(function(self._handle.pointer, options, report))
         with ffi.gc(report[0], lib.cairn_free) as owned:
             return json.loads(text(owned))
 

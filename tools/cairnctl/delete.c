@@ -86,8 +86,10 @@ static enum cairn_status delete_keys(struct invocation *run)
                                    : FAIL_NO_MEMORY(&run->error);
     if (status == CAIRN_OK)
         status = delete_batches(run, &deletion);
-    if (status == CAIRN_OK)
+    if (status == CAIRN_OK) {
+        caveats_note_proxies(&run->caveats, run->client, run->json);
         status = report(run, &deletion);
+    }
     free(deletion.keys);
     free(deletion.caches);
     free(deletion.objects);

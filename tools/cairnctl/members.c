@@ -1,13 +1,9 @@
 /* cairnctl members */
-#include "tools/cairnctl/members.h"
-
 #include "base/json.h"
-#include "cluster/url.h"
 #include "tools/cairnctl/commands.h"
 #include "tools/common/output.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 static const char *forgotten;
 
@@ -39,19 +35,6 @@ static size_t count_up(const json_t *members)
         count += strcmp(state, "unreachable") != 0 && strcmp(state, "away") != 0;
     }
     return count;
-}
-
-void members_warn_of_absent(struct invocation *run)
-{
-    const char *address = run->server ? run->server : getenv("CAIRN_SERVER");
-    json_auto_t *members = NULL;
-    if (!address || !is_cluster_url(address) ||
-        report_fetch(run, cairn_members, &members) != CAIRN_OK)
-        return;
-    size_t absent = json_array_size(members) - count_up(members);
-    if (absent > 0)
-        fprintf(stderr, "cairnctl: %zu of %zu members are not up; see cairnctl members\n", absent,
-                json_array_size(members));
 }
 
 /* As text, the member's own status gives a few columns. */

@@ -173,8 +173,8 @@ static enum cairn_status find_request(struct invocation *run, json_t **found)
     if (status != CAIRN_OK)
         return status;
     char *text = NULL;
-    status = cairn_find_request(run->client, request_id, NULL, &text);
-    if (status == CAIRN_UNSUPPORTED)
+    status = cairn_find_request(run->client, request_id, REPORT_OPTIONS(run, .flags = 0), &text);
+    if (cli_check(run, status) == CAIRN_UNSUPPORTED)
         return FAIL(&run->error, status, "the server is too old to keep request ids");
     if ((status = report_parse(run, status, text, &lookups)) != CAIRN_OK)
         return status;

@@ -88,7 +88,9 @@ static enum cairn_status list_layout(struct listing *listing, json_t *entry)
     enum cairn_status status = layout_reader_open(listing->run, entry, &reader);
     for (uint64_t cursor = 0; status == CAIRN_OK;) {
         struct cairn_pin_page *page;
-        status = cli_check(listing->run, cairn_list_pins(reader.cache, cursor, NULL, &page));
+        status = cli_check(
+            listing->run,
+            cairn_list_pins(reader.cache, cursor, REPORT_OPTIONS(listing->run, .flags = 0), &page));
         if (status != CAIRN_OK)
             break;
         status = list_page(listing, reader.layout, page);

@@ -34,6 +34,8 @@ static const struct cli_option PURGE_OPTIONS[] = {
      CLI_LIST(choice.salt_paths)},
     {"--untagged", NULL, "In all layouts, the prompts whose salt is not known",
      .flag = &choice.takes_untagged},
+    {"--one-server", NULL, "For a salt or tenant: a proxy's address has only one server behind it",
+     .flag = &choice.has_one_server},
     {"--yes", NULL, "Do not ask first", .alias = "-y", .flag = &is_confirmed},
     {0},
 };
@@ -114,9 +116,12 @@ static enum cairn_status find_target(struct invocation *run, struct scope_target
 static enum cairn_status apply(struct invocation *run, const struct scope_target *target,
                                change_fn *change, bool only_counts, struct cairn_tally *tally)
 {
-    return cli_check(run,
-                     change(target->reader.cache, target->scope, target->hash, target->hash_bytes,
-                            CAIRN_OPTIONS(.flags = only_counts ? CAIRN_DRY_RUN : 0), tally));
+    caveats_forget_missing(&run->caveats);
+    enum cairn_status status = cli_check(
+        run, change(target->reader.cache, target->scope, target->hash, target->hash_bytes,
+                    REPORT_OPTIONS(run, .flags = only_counts ? CAIRN_DRY_RUN : 0), tally));
+    caveats_note_proxies(&run->caveats, run->client, run->json);
+    return status;
 }
 
 static enum cairn_status confirm(struct invocation *run, const struct scope_target *target)

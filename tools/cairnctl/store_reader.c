@@ -4,7 +4,6 @@
 #include "pack/objects.h"
 #include "reports/reports.h"
 #include "storage/offline/offline.h"
-#include "tools/cairnctl/members.h"
 #include "tools/common/layout_entries.h"
 
 #include <stdio.h>
@@ -71,11 +70,7 @@ static enum cairn_status open_store(struct invocation *run)
         return offline.store ? CAIRN_OK : open_offline(run);
     if (stopped_options.extent_directories.count > 0)
         return MISUSE(run, "--extent-dir goes with --dir");
-    bool is_new = !run->client;
-    enum cairn_status status = cli_connect(run);
-    if (status == CAIRN_OK && is_new)
-        members_warn_of_absent(run);
-    return status;
+    return cli_connect(run);
 }
 
 enum cairn_status store_reader_switch_tenant(struct invocation *run, const char *name)
@@ -165,7 +160,8 @@ enum cairn_status store_reader_explain(struct invocation *run, struct layout *la
     if (offline.store)
         return offline_explain(layout, chain, limit_tokens, report, &run->error);
     char *text = NULL;
-    status = cairn_explain(run->client, layout->json, chain, limit_tokens, NULL, &text);
+    status = cairn_explain(run->client, layout->json, chain, limit_tokens,
+                           REPORT_OPTIONS(run, .flags = 0), &text);
     return report_parse(run, status, text, report);
 }
 
@@ -213,9 +209,11 @@ enum cairn_status layout_reader_each_object(struct invocation *run,
     enum cairn_status status;
     do {
         struct cairn_page *page = NULL;
-        status = reader->keyspace ? store_list(offline.store, reader->keyspace, &cursor, visit,
-                                               context, &run->error)
-                                  : cli_check(run, cairn_list(reader->cache, cursor, NULL, &page));
+        status =
+            reader->keyspace
+                ? store_list(offline.store, reader->keyspace, &cursor, visit, context, &run->error)
+                : cli_check(run, cairn_list(reader->cache, cursor, REPORT_OPTIONS(run, .flags = 0),
+                                            &page));
         for (size_t i = 0; page && i < page->count; i++)
             visit(context, &page->infos[i], page->tags[i]);
         cursor = page ? page->cursor : cursor;
@@ -232,10 +230,12 @@ enum cairn_status layout_reader_each_boundary(struct invocation *run,
     enum cairn_status status;
     do {
         struct cairn_boundary_page *page = NULL;
-        status = reader->keyspace
-                     ? store_list_boundaries(offline.store, reader->keyspace, &cursor, visit,
-                                             context, &run->error)
-                     : cli_check(run, cairn_list_boundaries(reader->cache, cursor, NULL, &page));
+        status =
+            reader->keyspace
+                ? store_list_boundaries(offline.store, reader->keyspace, &cursor, visit, context,
+                                        &run->error)
+                : cli_check(run, cairn_list_boundaries(reader->cache, cursor,
+                                                       REPORT_OPTIONS(run, .flags = 0), &page));
         for (size_t i = 0; page && i < page->count; i++)
             visit(context, &page->boundaries[i]);
         cursor = page ? page->cursor : cursor;
@@ -276,8 +276,8 @@ enum cairn_status layout_reader_stat(struct invocation *run, const struct layout
     if (!reader->keyspace) {
         struct cairn_object object = object_of_key(key);
         struct cairn_origin origin = {0};
-        enum cairn_status status =
-            cairn_stat(reader->cache, NULL, &object, 1, info, CAIRN_OPTIONS(.origins = &origin));
+        enum cairn_status status = cairn_stat(reader->cache, NULL, &object, 1, info,
+                                              REPORT_OPTIONS(run, .origins = &origin));
         *tag = origin.tag;
         return cli_check_objects(run, status, &object, 1);
     }

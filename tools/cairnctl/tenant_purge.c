@@ -109,16 +109,22 @@ static enum cairn_status gather_tags(struct invocation *run, const struct purge_
     return status == CAIRN_OK && tags->all.failed ? FAIL_NO_MEMORY(&run->error) : status;
 }
 
-static enum cairn_status ask_servers(struct invocation *run, const struct tag_list *tags,
-                                     bool is_dry_run, json_t **layouts)
+static enum cairn_status ask_servers(struct invocation *run, const struct purge_choice *choice,
+                                     const struct tag_list *tags, bool is_dry_run, json_t **layouts)
 {
     char *text = NULL;
-    const struct cairn_options *options = CAIRN_OPTIONS(.flags = is_dry_run ? CAIRN_DRY_RUN : 0);
+    uint32_t flags =
+        (is_dry_run ? CAIRN_DRY_RUN : 0) | (choice->has_one_server ? CAIRN_ONE_SERVER : 0);
+    const struct cairn_options *options = REPORT_OPTIONS(run, .flags = flags);
+    caveats_forget_missing(&run->caveats);
     enum cairn_status status =
         tags->all.count > 0
             ? cairn_purge_tags(run->client, tags->all.items, tags->all.count, options, &text)
             : cairn_purge_tenant(run->client, options, &text);
-    return report_parse(run, status, text, layouts);
+    status = report_parse(run, status, text, layouts);
+    if (status == CAIRN_OK && !choice->has_one_server)
+        caveats_note_proxies(&run->caveats, run->client, run->json);
+    return status;
 }
 
 static uint64_t total_of(const json_t *layouts, const char *field)
@@ -149,7 +155,7 @@ static enum cairn_status confirm(struct invocation *run, const struct purge_choi
                                  const struct tag_list *tags)
 {
     json_auto_t *layouts = NULL;
-    enum cairn_status status = ask_servers(run, tags, true, &layouts);
+    enum cairn_status status = ask_servers(run, choice, tags, true, &layouts);
     if (status != CAIRN_OK)
         return status;
     size_t salt_count = tags->all.count - choice->takes_untagged;
@@ -218,7 +224,7 @@ enum cairn_status purge_all_layouts(struct invocation *run, const struct purge_c
     if (status == CAIRN_OK && !choice->is_dry_run && !choice->is_confirmed)
         status = confirm(run, choice, &tags);
     if (status == CAIRN_OK)
-        status = ask_servers(run, &tags, choice->is_dry_run, &layouts);
+        status = ask_servers(run, choice, &tags, choice->is_dry_run, &layouts);
     VECTOR_FREE(&tags.all);
     return status == CAIRN_OK ? print_outcome(run, layouts, choice->is_dry_run) : status;
 }

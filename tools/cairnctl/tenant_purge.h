@@ -9,6 +9,7 @@ struct purge_choice {
     struct cli_list salts;
     struct cli_list salt_paths;
     bool takes_untagged;
+    bool has_one_server;
     bool is_dry_run;
     bool is_confirmed;
 };

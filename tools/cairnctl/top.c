@@ -157,6 +157,18 @@ static bool can_redraw(void)
     return isatty(STDOUT_FILENO) && terminal && strcmp(terminal, "dumb") != 0;
 }
 
+/* Each screen clears what standard error has said. Returns the number of rows. */
+static size_t print_missing_members(const json_t *sample)
+{
+    const json_t *members = json_object_get(sample, "missing_members");
+    for (size_t i = 0; i < json_array_size(members); i++) {
+        const json_t *member = json_array_get(members, i);
+        output_text("Left out  %s %s", field_text(member, "id"), field_text(member, "address"));
+        putchar('\n');
+    }
+    return json_array_size(members);
+}
+
 static void print_screen(json_t *sample, bool is_first)
 {
     struct winsize window = {0};
@@ -169,6 +181,8 @@ static void print_screen(json_t *sample, bool is_first)
     printf("%s  up %" PRIu64 ":%02" PRIu64 ":%02" PRIu64 "  %s%s\n\n", field_text(sample, "time"),
            up_s / 3600, up_s / 60 % 60, up_s % 60, is_whole ? "all tenants" : "tenant ",
            is_whole ? "" : printable(json_object_get(sample, "tenant"), "name").text);
+    size_t missing_rows = print_missing_members(sample);
+    client_rows -= MIN(client_rows - 1, missing_rows);
     print_traffic(sample);
     print_tiers(sample);
     print_requests(json_object_get(sample, "requests"));
@@ -177,7 +191,7 @@ static void print_screen(json_t *sample, bool is_first)
 
 static enum cairn_status show(struct invocation *run, json_t *sample, bool is_first)
 {
-    if (!sample)
+    if (!(sample = with_caveats(sample, &run->caveats)))
         return FAIL_NO_MEMORY(&run->error);
     if (run->json) {
         json_dumpf(sample, stdout, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9));
@@ -195,6 +209,7 @@ static enum cairn_status show(struct invocation *run, json_t *sample, bool is_fi
 static enum cairn_status fetch_report(struct invocation *run, json_t **report)
 {
     json_auto_t *status_report = NULL, *activity = NULL;
+    caveats_forget_missing(&run->caveats);
     enum cairn_status status = store_reader_report(run, REPORT_STATUS, &status_report);
     if (status == CAIRN_OK)
         status = report_fetch(run, cairn_server_activity, &activity);

@@ -128,6 +128,7 @@ static enum cairn_status run_command(const struct command *command, struct invoc
         return MISUSE(run, "--server: %s", reason.text);
     enum cairn_status status = command->run(run);
     cairn_close(run->client);
+    caveats_free(&run->caveats);
     return status;
 }
 
@@ -193,7 +194,8 @@ struct cairn_config cli_config(const struct invocation *run)
 static enum cairn_status check_tenant(struct invocation *run)
 {
     char *text = NULL;
-    enum cairn_status status = cli_check(run, cairn_server_tenants(run->client, NULL, &text));
+    enum cairn_status status =
+        cli_check(run, cairn_server_tenants(run->client, REPORT_OPTIONS(run, .flags = 0), &text));
     if (status != CAIRN_OK)
         return status;
     json_auto_t *tenants = json_loads(text, 0, NULL);
@@ -236,11 +238,12 @@ enum cairn_status cli_open(struct invocation *run, const char *layout_json,
 enum cairn_status cli_check_objects(struct invocation *run, enum cairn_status status,
                                     const struct cairn_object *objects, size_t count)
 {
+    status = cli_check(run, status);
     for (size_t i = 0; status == CAIRN_OK && i < count; i++) {
         enum cairn_status own = objects[i].status;
         if (own != CAIRN_OK)
             return FAIL(&run->error, own, "%s: %s", cairn_status_name(own),
                         *cairn_last_error() ? cairn_last_error() : cairn_status_text(own));
     }
-    return cli_check(run, status);
+    return status;
 }

@@ -3,6 +3,7 @@
 #define CAIRN_TOOLS_COMMON_CLI_H
 
 #include "base/command_line.h"
+#include "tools/common/caveats.h"
 
 #define CLI_LIST_MAX 31
 
@@ -24,6 +25,7 @@ struct invocation {
     char **operands;
     size_t operand_count;
     struct cairn_client *client; /* after cli_connect(); closed, with its caches, at the end */
+    struct caveats caveats;
     struct error error;
     bool misused; /* the failure lies in the command line */
 };
@@ -62,9 +64,15 @@ enum cairn_status cli_connect(struct invocation *run);
 enum cairn_status cli_open(struct invocation *run, const char *layout_json,
                            struct cairn_cache **cache);
 
-/* Passes a libcairn call's status on, and keeps its reason if it failed. */
+/* The options of a call that may go ahead without some members. cli_check() must follow it. */
+#define REPORT_OPTIONS(run, ...)                                                                   \
+    CAIRN_OPTIONS(.missing_members = &(run)->caveats.missing_text, __VA_ARGS__)
+
+/* Passes a libcairn call's status on. Keeps its reason if it failed, and the members it lacked. */
 static inline enum cairn_status cli_check(struct invocation *run, enum cairn_status status)
 {
+    if (run->caveats.missing_text)
+        caveats_note_missing(&run->caveats, run->json);
     return status == CAIRN_OK ? CAIRN_OK : FAIL(&run->error, status, "%s", cairn_last_error());
 }
 

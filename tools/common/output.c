@@ -17,8 +17,8 @@
 enum cairn_status report_parse(struct invocation *run, enum cairn_status status, char *text,
                                json_t **report)
 {
-    if (status != CAIRN_OK)
-        return cli_check(run, status);
+    if (cli_check(run, status) != CAIRN_OK)
+        return status;
     json_error_t syntax;
     *report = json_loads(text, 0, &syntax);
     cairn_free(text);
@@ -29,13 +29,13 @@ enum cairn_status report_parse(struct invocation *run, enum cairn_status status,
 enum cairn_status report_fetch(struct invocation *run, report_call_fn *call, json_t **report)
 {
     char *text = NULL;
-    enum cairn_status status = call(run->client, NULL, &text);
+    enum cairn_status status = call(run->client, REPORT_OPTIONS(run, .flags = 0), &text);
     return report_parse(run, status, text, report);
 }
 
 enum cairn_status output_json(struct invocation *run, json_t *value)
 {
-    if (!value)
+    if (!(value = with_caveats(value, &run->caveats)))
         return FAIL_NO_MEMORY(&run->error);
     json_dumpf(value, stdout, JSON_FLAGS | JSON_INDENT(INDENT_WIDTH));
     putchar('\n');

@@ -374,7 +374,7 @@ def test_cairnctl_covers_the_whole_cluster(fleet, tmp_path):
         assert ctl.json("misses")["lost_tokens"]["deleted"] == (number + 1) * 3 * BLOCK
 
     cluster.members[0].kill()
-    assert b"1 of 3 members are not up" in ctl.run("keys").stderr
+    assert ctl.run("keys").stderr.count(b" is left out: ") == 1
     assert "unreachable" in ctl.text("members")
     assert "1 of 3 members could not be reached" in ctl.error("purge", "--layout=test", "--yes")
     cluster.members[0].start()

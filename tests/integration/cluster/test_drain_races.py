@@ -28,8 +28,8 @@ def removal(kind, prompt):
     options, request = {
         "scope": (["--layout=test", "--from", prompt.chain[0].hex()], (PURGE_SCOPE, is_real(16))),
         "layout": (["--layout=test"], (PURGE_SCOPE, is_real(16))),
-        "salt": (["--salt=prompt"], (PURGE_TAGS, is_real(0))),
-        "tenant": (["--tenant=default"], (PURGE_TENANT, is_real(0))),
+        "salt": (["--salt=prompt", "--one-server"], (PURGE_TAGS, is_real(0))),
+        "tenant": (["--tenant=default", "--one-server"], (PURGE_TENANT, is_real(0))),
     }[kind]
     return ["purge", "--yes", *options], request
 
