@@ -99,6 +99,13 @@ TEST(a_copy_expires_when_its_original_does)
     ck_assert_uint_eq(count_present(RANGE(1, 1)), 0);
 }
 
+TEST(a_copy_from_a_clock_that_is_ahead_counts_as_new)
+{
+    start(2048);
+    ASSERT_OK(put(RANGE(1, 1, .origin.stored_at_s = FAKE_UNIX_S + 1000)));
+    ck_assert_uint_eq(info_of(RANGE(1, 1)).stored_at_s, FAKE_UNIX_S);
+}
+
 TEST(no_step_of_the_clock_makes_an_object_younger)
 {
     start(2048);
@@ -171,6 +178,25 @@ TEST(sweeps_come_once_a_period_in_small_turns_and_not_before_anything_has_expire
     ck_assert_uint_eq(STATS.expired_objects, OBJECTS);
     ck_assert_uint_eq(fixture.keyspace->queued_jobs, OBJECTS / PERIOD_S + 1);
     ck_assert_uint_eq(fake_disk.compactions, 0);
+}
+
+TEST_ROUNDS(an_old_copy_that_arrives_during_a_sweep_is_swept_in_time, 8)
+{
+    start(0);
+    ASSERT_OK(put(RANGE(1, 1)));
+    pass_s(MAX_AGE_S - 1);
+    ASSERT_OK(put(RANGE(2, 1, BLOCKS_MAX)));
+    pass_s(PERIOD_S);
+    fixture.takes_single_turns = true;
+    for (int i = 0; i < 4 + 2 * round; i++)
+        fixture_run();
+    ASSERT_OK(put(RANGE(3, 1, .origin.stored_at_s = FAKE_UNIX_S + 2 * PERIOD_S)));
+    fixture.takes_single_turns = false;
+    fixture_settle();
+    ck_assert_uint_eq(STATS.expired_objects, 1);
+    pass_s(3 * PERIOD_S);
+    fixture_settle();
+    ck_assert_uint_eq(STATS.expired_objects, 2);
 }
 
 TEST(no_turn_frees_a_whole_prompts_boundaries)

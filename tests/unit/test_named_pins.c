@@ -192,6 +192,31 @@ TEST_ROUNDS(a_pin_from_a_clock_that_was_ahead_lasts_no_longer_than_its_duration,
     ck_assert_uint_eq(STATS.named_pins + STATS.pinned_objects, 0);
 }
 
+TEST(a_pin_that_has_expired_cannot_be_renewed_before_it_is_removed)
+{
+    fixture_start(512, 0);
+    put_prefix(1, 3);
+    ASSERT_OK(call(store_set_pin, 0, prompt_hash(1, 3), 60));
+    fixture.now_ns += 61 * NS_PER_S;
+    ASSERT_STATUS(call(store_renew_pin, 0, 0, 60), CAIRN_MISS);
+}
+
+TEST(a_pin_has_its_objects_written_even_if_they_were_put_without_waiting)
+{
+    fixture_configure(512, 2048);
+    fixture.config.write_bytes_per_day = 1;
+    fixture_open();
+    ASSERT_OK(put(RANGE(1, 1, 3, .no_wait = true)));
+    for (enum slot slot = SNAPSHOT_0; slot <= SNAPSHOT_1; slot++)
+        ASSERT_OK(put(RANGE(1, 3, 1, slot, .no_wait = true)));
+    fixture_settle();
+    ck_assert(!(info_of(RANGE(1, 3)).flags & CAIRN_INFO_ON_DISK));
+    ASSERT_OK(call(store_set_pin, 0, prompt_hash(1, 3), 60));
+    fixture_settle();
+    fixture_restart();
+    ck_assert_uint_eq(STATS.pinned_objects, 3 + 2);
+}
+
 TEST(a_flood_of_pins_leaves_room_for_a_purge)
 {
     static struct wait waits[TENANT_JOBS_MAX + 1];

@@ -106,6 +106,16 @@ TEST(a_purge_voids_the_earlier_puts_that_could_have_its_salt)
     ASSERT_OK(put(RANGE(7, 1, TAGGED(ALICE))));
 }
 
+TEST(a_dry_run_voids_no_put)
+{
+    struct request early;
+    start();
+    request_claim(&early, RANGE(1, 1, TAGGED(ALICE)), true);
+    purge_tag(ALICE, true);
+    request_finish(&early);
+    ASSERT_OK(early.statuses[0]);
+}
+
 TEST(a_purge_takes_pins_in_small_turns_and_is_durable)
 {
     struct wait pin;
@@ -142,6 +152,19 @@ TEST(a_purge_compacts_only_if_objects_may_have_been_evicted)
     ck_assert_uint_eq(fake_disk.compactions, 0);
     purge_tag(BOB, false);
     purge_tag(BOB, false);
+    ck_assert_uint_eq(fake_disk.compactions, 1);
+}
+
+TEST(a_purge_compacts_after_an_expiry_which_the_delete_log_does_not_have)
+{
+    start();
+    ASSERT_OK(put(RANGE(1, 1, 4, TAGGED(ALICE))));
+    ASSERT_OK(flush());
+    store_set_max_age(fixture.store, keyspace_info(fixture.keyspace)->tenant, 1);
+    fixture_pass_ms(2000);
+    fixture_settle();
+    ck_assert_uint_eq(STATS.objects + fake_disk.compactions, 0);
+    purge_tag(ALICE, false);
     ck_assert_uint_eq(fake_disk.compactions, 1);
 }
 

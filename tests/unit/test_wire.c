@@ -285,12 +285,12 @@ TEST(the_fields_of_named_pins_are_pinned)
     body.tokens = 32;
     body.cursor = 9;
     const char *const bodies[] = {
-        [OP_SET_PIN] = LAYOUT_HEX "00200000" NAME_HEX "3c000000 20000000" CHAIN_HEX,
-        [OP_RENEW_PIN] = LAYOUT_HEX "00200000" NAME_HEX "3c000000",
-        [OP_RELEASE_PIN] = LAYOUT_HEX NAME_HEX,
-        [OP_PINS] = LAYOUT_HEX "0900000000000000",
-        [OP_FIND_PIN] = LAYOUT_HEX NAME_HEX,
-        [OP_MOVE_PIN] = LAYOUT_HEX "0900000000000000" NAME_HEX "3c000000 20000000" CHAIN_HEX};
+        [OP_SET_PIN] = (LAYOUT_HEX "00200000" NAME_HEX "3c000000 20000000" CHAIN_HEX),
+        [OP_RENEW_PIN] = (LAYOUT_HEX "00200000" NAME_HEX "3c000000"),
+        [OP_RELEASE_PIN] = (LAYOUT_HEX NAME_HEX),
+        [OP_PINS] = (LAYOUT_HEX "0900000000000000"),
+        [OP_FIND_PIN] = (LAYOUT_HEX NAME_HEX),
+        [OP_MOVE_PIN] = (LAYOUT_HEX "0900000000000000" NAME_HEX "3c000000 20000000" CHAIN_HEX)};
     struct writer out = {0};
     for (enum op op = OP_SET_PIN; op < COUNT_OF(bodies); op++, out.bytes = 0) {
         if (!bodies[op])

@@ -36,7 +36,7 @@ class Scene:
     def begin(self, name):
         self.name = name
         self.gateway = self.fleet.connect(list_of(self.gates)).open(SMALL)
-        self.gateway.pin(name, Prompt(self.open(0), 3, name).store().chain, LONG_S)
+        self.open(0).pin(name, Prompt(self.open(0), 3, name).store().chain, LONG_S)
 
     def hold_steps(self):
         """The requests before which a drain is at each of the MOMENTS."""
