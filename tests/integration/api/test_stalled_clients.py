@@ -126,13 +126,8 @@ def test_a_reader_that_stalls_past_its_hold_gets_the_right_bytes_or_an_error(
     assert cache.exists(everything, hold=0.05).ok
     for peer, wanted in zip(peers, batches, strict=True):
         peer.begin("get", wanted, SIZE, "freeze")
-
-    def ended_gets():
-        """A socket may take all the bytes of one. Any other is cut off."""
-        sent = sum(stat.gets for stat in cache.stat([wanted[0] for wanted in batches]))
-        return sent + server.log().count("the client stalled")
-
-    wait_until(lambda: ended_gets() == len(batches), "the server is done with both")
+    firsts = [wanted[0] for wanted in batches]
+    wait_until(lambda: all(stat.gets for stat in cache.stat(firsts)), "the server has begun both")
     await_gauges(cache.client, claims=0)
     wait_until(lambda: not any(stat.held for stat in cache.stat(everything)), "the holds expire")
     churn(cache)

@@ -7,7 +7,7 @@ import cairnkv
 import pytest
 from cairnkv.connector import Announcer, AnnouncerOptions, Layout, Store
 from clusters import await_present, list_of
-from drains import DRAIN, KEYS, TENANTS, Background, alone
+from drains import DRAIN, KEYS, TENANTS, Background, ClockDouble, alone
 from gates import Gate
 from prompts import BLOBS, BLOCK, KIB, RECURRENT, Turn, get_keys, hybrid, keys, put_keys
 from protocol import Op
@@ -71,41 +71,40 @@ def test_the_objects_on_an_unavailable_drive_are_not_taken_for_gone(fleet, tmp_p
     assert get_keys(alone(fleet, case.other).open(BLOBS), KEYS, 64 * KIB).ok
 
 
-def test_a_drain_reports_what_it_loses_at_whichever_step_its_time_is_up(fleet, tmp_path):
-    """It repeats its pass while the drive is away. All cases run at once, since each waits."""
-    steps = [(TENANTS, 1), (Op.LIST, 1), (Op.FLUSH, 1), (TENANTS, 2), (Op.LIST, 2), (Op.STAT, 2)]
-    cases, holds = [], []
-    for op, number in steps:
-        directory = tmp_path / f"{op}-{number}"
-        directory.mkdir()
-        cases.append(case := LostDrive(fleet, directory))
-        seen = itertools.count(1)
-        gate = case.gates[op == Op.FLUSH]
-        holds.append(gate.hold(op, lambda _, seen=seen, last=number: next(seen) == last))
-    drains = [
-        fleet.own(Background(case.address, "--json", *case.command, "--within=5")) for case in cases
-    ]
-    for step, case, hold, drain in zip(steps, cases, holds, drains, strict=True):
-        result = json.loads(drain.finish()[0])
-        lost = len(KEYS) - alone(fleet, case.other).status()["objects"]
-        assert len(KEYS) == result["total_objects"] >= result["left_objects"] >= lost > 0, step
-        # Before that step, the time may be up with a put on its way.
-        assert result["left_objects"] == lost or not hold.is_holding, step
-        assert result["left_bytes"] >= lost * 64 * KIB, step
-        assert alone(fleet, case.leaver).status()["state"] == "retired"
+def result_at_time_limit(fleet, directory, hold, address, *command):
+    clock = ClockDouble(directory)
+    running = fleet.own(Background(address, "--json", *command, "--within=1000", **clock.variables))
+    wait_until(lambda: hold.is_holding, "it has reached the step")
+    clock.advance(990 if command[0] == "drain" else 1000)  # a drain keeps 10 s for its last steps
+    return json.loads(running.finish()[0])
 
 
-@pytest.mark.parametrize("is_listed", [False, True])
-def test_a_copy_reports_what_it_has_not_listed_or_could_not_read(fleet, tmp_path, is_listed):
+@pytest.mark.parametrize(
+    ("op", "number"),
+    [(TENANTS, 1), (Op.LIST, 1), (Op.FLUSH, 1), (TENANTS, 2), (Op.LIST, 2), (Op.STAT, 2)],
+)
+def test_a_drain_reports_what_it_loses_at_whichever_step_its_time_is_up(
+    fleet, tmp_path, op, number
+):
+    """It repeats its pass while the drive is away."""
+    case, seen = LostDrive(fleet, tmp_path), itertools.count(1)
+    hold = case.gates[op == Op.FLUSH].hold(op, lambda _: next(seen) == number)
+    result = result_at_time_limit(fleet, tmp_path, hold, case.address, *case.command)
+    lost = len(KEYS) - alone(fleet, case.other).status()["objects"]
+    assert lost >= case.hidden
+    assert (result["total_objects"], result["left_objects"]) == (len(KEYS), lost)
+    assert result["left_bytes"] >= lost * 64 * KIB
+    assert alone(fleet, case.leaver).status()["state"] == "retired"
+
+
+def test_a_copy_reports_what_it_has_not_listed_or_could_not_read(fleet, tmp_path):
     case = LostDrive(fleet, tmp_path)
-    if not is_listed:
-        case.gates[0].hold(Op.LIST)
-    limit = "--within=60" if is_listed else "--within=1"
-    result = Tool("cairnctl", case.gates[0].address).json(
-        "copy", "--to", case.gates[1].address, limit
-    )
-    left = case.hidden if is_listed else len(KEYS)
-    assert (result["total_objects"], result["left_objects"]) == (len(KEYS), left)
+    source, destination = case.gates
+    command = "copy", "--to", destination.address
+    result = result_at_time_limit(fleet, tmp_path, source.hold(Op.LIST), source.address, *command)
+    assert (result["total_objects"], result["left_objects"]) == (len(KEYS), len(KEYS))
+    result = Tool("cairnctl", source.address).json(*command)
+    assert (result["total_objects"], result["left_objects"]) == (len(KEYS), case.hidden)
 
 
 def test_a_large_cluster_finds_the_bare_objects_that_are_put_while_a_member_leaves(fleet):
