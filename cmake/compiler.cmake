@@ -33,5 +33,7 @@ endif()
 if(CAIRN_SANITIZE)
     add_compile_options(-fsanitize=${CAIRN_SANITIZE} -fno-sanitize-recover=all
                         -fno-omit-frame-pointer)
+    # A report needs only line numbers, and this halves the build's time.
+    add_compile_options("$<$<CONFIG:RelWithDebInfo>:-O1;-g1>")
     add_link_options(-fsanitize=${CAIRN_SANITIZE})
 endif()

@@ -25,7 +25,6 @@ def pytest_configure(config):
         os.environ["CAIRN_TLS_CA_FILE"] = certificate()[0]
     config.addinivalue_line("markers", "rdma: needs an RDMA device, so it runs in the guest")
     config.addinivalue_line("markers", "full: only tests/campaigns runs it")
-    config.addinivalue_line("markers", "stress: what `tests/run --stress` runs")
     config.addinivalue_line("markers", "install: builds a wheel, whatever CAIRN_BUILD is")
 
 

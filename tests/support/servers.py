@@ -23,6 +23,8 @@ PYTHON_PACKAGES = ROOT / "python"
 # Set inside the Soft-RoCE guest, to its first device's address.
 RDMA_HOST = os.environ.get("CAIRN_TEST_RDMA_HOST")
 PATIENCE_S = 120 if RDMA_HOST else 30
+# In the guest, one look takes tens of milliseconds from the processes that it waits for.
+POLL_S = 0.1 if RDMA_HOST else 0.005
 # A --stall-timeout that tests can wait for, and that a healthy client does not run into.
 STALL_S = 1.5 if RDMA_HOST else 0.5
 EXIT_FAILURE, EXIT_USAGE = 1, 2
@@ -117,7 +119,7 @@ def wait_until(condition, what, patience_s=PATIENCE_S):
     deadline = time.monotonic() + patience_s
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(0.005)
+        time.sleep(POLL_S)
     return value
 
 

@@ -2,10 +2,7 @@
 
 import os
 
-import pytest
 from servers import WITH_CONTROL_THREAD, run_program
-
-pytestmark = pytest.mark.stress
 
 
 def stress(server, transport, count):
