@@ -6,6 +6,8 @@
 
 #include <assert.h>
 
+#define HURRIED_BELOW_MS 1000
+
 static enum cairn_status prepare_transfer(struct api_call *api, struct transfer_args *args)
 {
     struct call *call = &api->call;
@@ -115,7 +117,7 @@ void api_call_prepare(struct api_call *api)
 
 static void note_outcome(struct call *call, enum cairn_status status)
 {
-    if (status == CAIRN_TIMEOUT && call->liveness)
+    if (status == CAIRN_TIMEOUT && call->liveness && !call->is_hurried)
         liveness_note_timeout(call->liveness);
 }
 
@@ -131,11 +133,10 @@ static enum cairn_status open_cache(struct cairn_client *client, struct call *ca
     if (status != CAIRN_OK)
         return status;
     cache->client = client;
-    bool is_lazy = client->context.config.flags & CAIRN_CONNECT_LAZY;
-    call->is_hurried = is_lazy; /* since the first use of the cache completes the open */
     status = call->backend->ops->open(call, cache);
     bool is_away = status == CAIRN_UNAVAILABLE || status == CAIRN_TIMEOUT;
-    if (is_away && is_lazy) {
+    if (is_away && client->context.config.flags & CAIRN_CONNECT_LAZY) {
+        note_outcome(call, status);
         call->error.text[0] = '\0';
     } else if (status != CAIRN_OK) {
         cache_free(cache);
@@ -208,9 +209,19 @@ static enum cairn_status run(struct cairn_client *client, struct call *call, str
     abort();
 }
 
+/* The timeout of a lookup or transfer is all that the program can wait for the server. Another call
+ * gets a short one because the program can do without its answer. */
+static bool is_hurried(const struct api_call *api)
+{
+    enum call_kind kind = api->args->kind;
+    return kind != CALL_LOOKUP && kind != CALL_QUERY && kind != CALL_TRANSFER &&
+           api->call.options.timeout_ms < HURRIED_BELOW_MS;
+}
+
 enum cairn_status api_call_perform(struct api_call *api)
 {
     struct call_args *args = api->args;
+    api->call.is_hurried = is_hurried(api);
     VECTOR_FOREACH (request, &api->await.requests)
         free(request->batch.entries);
     VECTOR_FREE(&api->await.requests);

@@ -7,6 +7,7 @@ import time
 import pytest
 from cairnkv import Error, Status
 from cairnkv.connector import Counters, Layout, Options, Store, digest_files, digest_json
+from clusters import list_of
 from servers import PATIENCE_S, wait_until
 
 GROUP = {"kind": "attention", "block_tokens": 16, "bytes": 64}
@@ -137,14 +138,35 @@ def test_a_running_save_ends_in_the_layout_that_it_began_in(store, server):
     assert store.lookup(CHAIN, 16).tokens == 16
 
 
-def test_a_server_that_is_slow_to_open_a_new_layout_costs_no_save(store, server):
-    server.freeze()
+def open_new_layout(store):
     store.use(LAYOUT.with_identity(w=2))
+
+
+def explain_path(store):
+    with pytest.raises(Error):
+        store.client.explain_path(bytes(64), timeout=0.05)
+
+
+def list_layouts(store):
+    with pytest.raises(Error):
+        store.client.layouts(timeout=0.05)
+
+
+@pytest.mark.parametrize("brief_call", [open_new_layout, explain_path, list_layouts])
+@pytest.mark.parametrize("server_count", [1, 2])
+def test_a_brief_call_that_times_out_costs_no_save(fleet, server_count, brief_call):
+    servers = fleet.members(server_count, ram="8MiB")
+    store = fleet.own(Store(Options(list_of(servers), lookup_timeout=PATIENCE_S)))
+    store.start_with(LAYOUT)
+    for server in servers:
+        server.freeze()
+    brief_call(store)
     tasks = [start_save(store)]
     assert not tasks[0].wait(0.3)  # enough silence to give a server up after a timeout
     tasks.append(start_save(store))
     assert not tasks[1].wait(0.05)
-    server.thaw()
+    for server in servers:
+        server.thaw()
     assert all(task.wait(PATIENCE_S) and task.result for task in tasks)
 
 
