@@ -11,6 +11,13 @@ void client_secret_init(struct client_secret *secret)
     *secret = (struct client_secret){.mutex = PTHREAD_MUTEX_INITIALIZER};
 }
 
+/* A pipe gives its bytes once, and may block its reader. */
+static bool is_special_file(const char *path)
+{
+    struct stat file;
+    return stat(path, &file) == 0 && !S_ISREG(file.st_mode);
+}
+
 enum cairn_status client_secret_load(struct client_secret *secret, const char *given_path,
                                      const char *working_directory, struct error *error)
 {
@@ -18,9 +25,7 @@ enum cairn_status client_secret_load(struct client_secret *secret, const char *g
     if (user_path_expand(given_path, path, error) != CAIRN_OK)
         return FAIL(error, CAIRN_INVALID, USER_PATH_REFUSAL);
     enum cairn_status status = credential_from_file(&secret->newest.credential, path, error);
-    /* A pipe gives its secret once, and would block a second reader. */
-    struct stat file;
-    if (stat(path, &file) != 0 || !S_ISREG(file.st_mode) ||
+    if (is_special_file(path) ||
         user_path_anchor(path, working_directory, &(struct error){{0}}) != CAIRN_OK)
         *path = '\0';
     return status;
@@ -39,7 +44,8 @@ static void replace_newest(struct client_secret *secret, const struct credential
 enum cairn_status client_secret_newest(struct client_secret *secret, struct credential *credential,
                                        struct error *error)
 {
-    bool has_file = *secret->path != '\0';
+    /* A path such as /dev/fd/5 may by now name a pipe of the program's own. */
+    bool has_file = *secret->path != '\0' && !is_special_file(secret->path);
     enum cairn_status status =
         has_file ? credential_from_file(credential, secret->path, error) : CAIRN_OK;
     pthread_mutex_lock(&secret->mutex);

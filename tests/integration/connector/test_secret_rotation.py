@@ -179,3 +179,17 @@ def test_a_relative_path_stays_where_it_was_and_a_pipe_is_read_once(site, monkey
     site.give(secret_of("new"))
     site.accept(server, "new")
     assert client.status()["role"] == piped.status()["role"] == "write"
+
+
+def test_a_pipe_that_takes_over_the_number_of_the_secrets_file_is_left_alone(site):
+    server = site.start("old")
+    with site.file.open() as file:
+        client = site.connect(server, secret_file=f"/dev/fd/{file.fileno()}", lazy=True)
+        reading, writing = os.pipe()
+        os.dup2(reading, file.fileno())
+        os.close(reading)
+        os.write(writing, b"the program's own")
+        os.close(writing)
+        server.crash_and_restart()
+        assert client.status()["role"] == "write"
+        assert file.read() == "the program's own"
