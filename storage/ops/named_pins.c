@@ -119,10 +119,12 @@ static void restart_timer(struct disk_tier *disk, struct keyspace *keyspace, str
 
 /* ---- Fences ---- */
 
-/* A count of all names' requests would not do, since busy gateways would void every move. */
-static uint32_t *fence_of(struct index *index, struct slice name)
+/* A count of all names' requests would not do, since busy gateways would void every move. Without
+ * the keyspace, a tenant could watch when another uses a name. */
+static uint32_t *fence_of(struct index *index, const struct keyspace *keyspace, struct slice name)
 {
-    uint64_t hash = XXH3_64bits_withSeed(name.data, name.bytes, index->config->seed);
+    uint64_t seed = XXH3_64bits_withSeed(&keyspace->key, sizeof keyspace->key, index->config->seed);
+    uint64_t hash = XXH3_64bits_withSeed(name.data, name.bytes, seed);
     return &index->pin_entries.fences[hash % PIN_FENCES];
 }
 
@@ -324,7 +326,7 @@ enum cairn_status named_pins_set(struct keyspace_jobs *jobs, struct keyspace *ke
         return FAIL(error, CAIRN_LIMIT, "a pin is set at no more than %d boundaries",
                     PIN_REQUEST_HASHES_MAX);
     struct named_pin_job *own = NULL;
-    uint32_t *fence = fence_of(jobs->disk->index, request->name);
+    uint32_t *fence = fence_of(jobs->disk->index, keyspace, request->name);
     *fence += !request->is_moved;
     enum cairn_status status = pin_name_check(request->name, error);
     if (status == CAIRN_OK)
@@ -358,7 +360,7 @@ enum cairn_status named_pins_renew(struct disk_tier *disk, struct keyspace *keys
     enum cairn_status status = pin_name_check(request->name, error);
     if (status != CAIRN_OK || (status = check_request(request, error)) != CAIRN_OK)
         return status;
-    ++*fence_of(disk->index, request->name);
+    ++*fence_of(disk->index, keyspace, request->name);
     struct named_pin *pin = pin_table_find(&keyspace->named_pins, request->name);
     if (!is_live(disk->index, pin))
         return fail_for_name(error);
@@ -388,7 +390,7 @@ enum cairn_status named_pins_release(struct keyspace_jobs *jobs, struct keyspace
 {
     struct named_pin_job *own;
     enum cairn_status status = pin_name_check(name, error);
-    ++*fence_of(jobs->disk->index, name);
+    ++*fence_of(jobs->disk->index, keyspace, name);
     /* A cluster's client asks every member, and must not wait for the jobs of those without it. */
     if (status == CAIRN_OK && !pin_table_find(&keyspace->named_pins, name))
         status = fail_for_name(error);
@@ -408,7 +410,7 @@ uint64_t named_pins_find(struct index *index, const struct keyspace *keyspace, s
         struct cairn_named_pin described = describe_pin(index, pin);
         describe(context, &described);
     }
-    return *fence_of(index, name);
+    return *fence_of(index, keyspace, name);
 }
 
 enum cairn_status named_pins_list(struct index *index, const struct keyspace *keyspace,

@@ -299,6 +299,17 @@ TEST_ROUNDS(only_a_change_of_its_own_name_voids_a_pin_that_is_being_moved, 4)
     ck_assert_uint_eq(STATS.pinned_objects, round % 2 ? 20 + 2 : 0);
 }
 
+TEST(a_fence_tells_nothing_of_other_tenants_pins)
+{
+    struct slice name = {(const uint8_t *)"pin 0", 5};
+    struct keyspace *other;
+    fixture_start(256, 0);
+    ASSERT_OK(fixture_open_layout(store_tenant(fixture.store, name), &other));
+    ASSERT_STATUS(call(store_release_pin, 0, 0, 0), CAIRN_MISS);
+    ck_assert_uint_eq(store_find_pin(fixture.store, fixture.keyspace, name, ignore_pin, NULL), 1);
+    ck_assert_uint_eq(store_find_pin(fixture.store, other, name, ignore_pin, NULL), 0);
+}
+
 /* Returns the number of turns. */
 static unsigned run_until_all_pins_have_ended(void)
 {
