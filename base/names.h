@@ -22,7 +22,7 @@ static inline void client_name_copy(char name[CLIENT_NAME_BYTES_MAX + 1], struct
 static inline struct slice request_id_of(const char *text)
 {
     return (struct slice){.data = (const uint8_t *)text,
-                          .bytes = text ? strnlen(text, REQUEST_ID_BYTES_MAX) : 0};
+                          .bytes = text ? MIN(strlen(text), REQUEST_ID_BYTES_MAX) : 0};
 }
 
 #endif
