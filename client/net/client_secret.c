@@ -5,17 +5,11 @@
 
 #include <stdio.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 void client_secret_init(struct client_secret *secret)
 {
     *secret = (struct client_secret){.mutex = PTHREAD_MUTEX_INITIALIZER};
-}
-
-/* A pipe gives its bytes once, and may block its reader. */
-static bool is_special_file(const char *path)
-{
-    struct stat file;
-    return stat(path, &file) == 0 && !S_ISREG(file.st_mode);
 }
 
 enum cairn_status client_secret_load(struct client_secret *secret, const char *given_path,
@@ -25,7 +19,11 @@ enum cairn_status client_secret_load(struct client_secret *secret, const char *g
     if (user_path_expand(given_path, path, error) != CAIRN_OK)
         return FAIL(error, CAIRN_INVALID, USER_PATH_REFUSAL);
     enum cairn_status status = credential_from_file(&secret->newest.credential, path, error);
-    if (is_special_file(path) ||
+    struct stat file = {0};
+    stat(path, &file);
+    secret->owner = file.st_uid;
+    /* A pipe gives its bytes once. */
+    if (!S_ISREG(file.st_mode) ||
         user_path_anchor(path, working_directory, &(struct error){{0}}) != CAIRN_OK)
         *path = '\0';
     return status;
@@ -41,13 +39,27 @@ static void replace_newest(struct client_secret *secret, const struct credential
     secret->newest = (struct known_secret){.credential = *credential, .was_accepted = was_accepted};
 }
 
+/* A path such as /dev/fd/5 may by now name a pipe of the program's own, and one in /tmp the file of
+ * a stranger, whose server the client would then trust. */
+static enum cairn_status read_again(const struct client_secret *secret,
+                                    struct credential *credential, struct error *error)
+{
+    struct stat file;
+    if (stat(secret->path, &file) != 0)
+        return FAIL(error, CAIRN_INVALID, "%m");
+    if (!S_ISREG(file.st_mode))
+        return FAIL(error, CAIRN_INVALID, "it is not a regular file");
+    if (file.st_uid != secret->owner && file.st_uid != geteuid() && file.st_uid != 0)
+        return FAIL(error, CAIRN_INVALID, "it has passed to another user, with the id %u",
+                    file.st_uid);
+    return credential_from_file(credential, secret->path, error);
+}
+
 enum cairn_status client_secret_newest(struct client_secret *secret, struct credential *credential,
                                        struct error *error)
 {
-    /* A path such as /dev/fd/5 may by now name a pipe of the program's own. */
-    bool has_file = *secret->path != '\0' && !is_special_file(secret->path);
-    enum cairn_status status =
-        has_file ? credential_from_file(credential, secret->path, error) : CAIRN_OK;
+    bool has_file = *secret->path != '\0';
+    enum cairn_status status = has_file ? read_again(secret, credential, error) : CAIRN_OK;
     pthread_mutex_lock(&secret->mutex);
     if (has_file && status == CAIRN_OK && credential->id != secret->newest.credential.id)
         replace_newest(secret, credential);

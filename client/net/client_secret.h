@@ -11,6 +11,7 @@
 
 #include <limits.h>
 #include <pthread.h>
+#include <sys/types.h>
 
 struct known_secret {
     struct credential credential; /* an id of 0: there is none */
@@ -19,6 +20,7 @@ struct known_secret {
 
 struct client_secret {
     char path[PATH_MAX];   /* absolute; empty if there is no file to read again */
+    uid_t owner;           /* of the file, at the start */
     pthread_mutex_t mutex; /* for the rest */
     struct known_secret newest;
     struct known_secret previous;

@@ -105,6 +105,19 @@ def test_an_engine_that_was_shut_out_returns_with_its_file(site, caplog):
     assert MARK not in caplog.text + server.log()
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_a_file_that_has_passed_to_a_stranger_is_not_read(site):
+    server = site.start("old")
+    client = site.connect(server)
+    site.give(secret_of("new"))
+    os.chown(site.file, 65534, -1)
+    site.accept(server, "new")
+    with pytest.raises(cairnkv.Error, match="passed to another user, with the id 65534"):
+        client.status()
+    os.chown(site.file, 0, -1)
+    assert client.status()["tenant"]["name"] == "red"
+
+
 def test_the_last_secret_that_worked_outlasts_files_that_do_not(site):
     server = site.start("old", "foreign")
     client = site.connect(server)
