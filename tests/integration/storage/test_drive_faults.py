@@ -300,7 +300,7 @@ def test_the_other_drives_take_what_a_full_one_cannot(connect):
         batches = store_flushed(cache, "old", 2)
         fill(volume.path / "other")
         batches += store_flushed(cache, "new", 10)
-        assert states(client) == ["ok", "full"]
+        await_states(client, "ok", "full")
         server.crash_and_restart()
         assert all(get_keys(cache, batch, SIZE).ok for batch in batches)
 
@@ -315,6 +315,6 @@ def test_a_small_first_drive_does_not_limit_the_tier(connect, drive):
         client = connect(server.start())
         cache = client.open(plain(SIZE))
         batches = store_flushed(cache, "fill", 48)
-        assert states(client) == ["full", "ok"]
+        await_states(client, "full", "ok")
         server.crash_and_restart()
         assert all(get_keys(cache, batch, SIZE).ok for batch in batches)
