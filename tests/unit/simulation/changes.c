@@ -17,8 +17,10 @@ void purge(void)
 {
     job.is_moot = true;
     purge_layout();
-    for (size_t i = 0; i < KEYS; i++)
+    for (size_t i = 0; i < KEYS; i++) {
         note_deleted(&keys[i]);
+        keys[i].is_doomed = false;
+    }
 }
 
 static void note_pins(void)
@@ -193,10 +195,8 @@ void expire_all(void)
     fixture.calendar_s = (int64_t)index_read_clock(index) - FAKE_UNIX_S + MAX_AGE_S;
     index_read_clock(index);
     for (size_t i = 0; i < KEYS; i++) {
-        bool is_doomed = keys[i].is_doomed;
         note_deleted(&keys[i]);
         keys[i].floor = keys[i].deleted;
-        keys[i].is_doomed = is_doomed;
     }
 }
 

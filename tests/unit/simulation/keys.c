@@ -33,9 +33,11 @@ struct range random_range(void)
     return range;
 }
 
+/* A purge that is under way may also take the key's next object. */
 void note_deleted(struct key *key)
 {
-    *key = (struct key){.floor = key->floor, .deleted = fixture.last_stamp + 1};
+    *key = (struct key){
+        .floor = key->floor, .deleted = fixture.last_stamp + 1, .is_doomed = key->is_doomed};
 }
 
 const struct object *object_of(size_t index)
