@@ -33,10 +33,11 @@ class Site:
         self.auth_files = {}
         self.give(secret_of("old"))
 
-    def give(self, text):
+    def give(self, text, owner=-1):
         """Replaces the file behind a link, as Kubernetes does."""
         target, link = self.directory / f"data-{hash(text)}", self.directory / "link"
         target.write_text(text + "\n")
+        os.chown(target, owner, -1)
         link.symlink_to(target)
         link.replace(self.file)
 
@@ -109,8 +110,7 @@ def test_an_engine_that_was_shut_out_returns_with_its_file(site, caplog):
 def test_a_file_that_has_passed_to_a_stranger_is_not_read(site):
     server = site.start("old")
     client = site.connect(server)
-    site.give(secret_of("new"))
-    os.chown(site.file, 65534, -1)
+    site.give(secret_of("new"), owner=65534)
     site.accept(server, "new")
     with pytest.raises(cairnkv.Error, match="passed to another user, with the id 65534"):
         client.status()
